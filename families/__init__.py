@@ -1,0 +1,1 @@
+"""Task families: one module each, registered through the `trainsmith.families` entry point."""

@@ -1,0 +1,81 @@
+"""Dependent look-ups in a world of people. Every item has a world of its own."""
+
+import random
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
+
+PEOPLE = (
+    *("Ada", "Ben", "Cleo", "Dev", "Eli", "Fay", "Gus", "Hana", "Ivo", "Jun", "Kai", "Lea"),
+    *("Max", "Nia", "Omar", "Pia", "Quin", "Rosa", "Sam", "Tara", "Uma", "Vic", "Wes", "Zoe"),
+)
+RELATIONS = ("boss", "friend", "mentor", "rival", "cousin", "doctor", "coach", "landlord")
+TOOL_NAMES = ("lookup", "find", "relative", "who_is")
+WORDINGS = (("Who is", "?"), ("Name", "."), ("Tell me", "."), ("Identify", "."))
+
+
+@dataclass(frozen=True)
+class MultiHop(Task):
+    tool_name: str
+    wording: tuple[str, str]
+    depth: tuple[int, int]
+    people: tuple[str, ...]
+    relations: tuple[str, ...]
+
+    @property
+    def description(self) -> str:
+        low, high = self.depth
+        return (
+            f"Follow {low} to {high} relations ({', '.join(self.relations)}) from a person, "
+            "with one tool call a hop. Reply with the name alone."
+        )
+
+    @cached_property
+    def tools(self) -> list[ToolSpec]:
+        description = "Return the name of the person's relation."
+        return [ToolSpec(self.tool_name, description, {"person": str, "relation": str})]
+
+    @property
+    def max_calls(self) -> int:
+        return self.depth[1]
+
+    def item(self, rng: random.Random) -> Item:
+        size = len(self.people)
+        ties = {
+            relation: dict(zip(self.people, rng.choices(self.people, k=size), strict=True))
+            for relation in self.relations
+        }
+        start = person = rng.choice(self.people)
+        hops = rng.sample(self.relations, rng.randint(*self.depth))
+        for hop in hops:
+            person = ties[hop][person]
+        opening, closing = self.wording
+        chain = "'s ".join([start, *hops])
+        world = {"ties": ties, "start": start, "hops": hops}
+        return Item(f"{opening} {chain}{closing}", person, world)
+
+    def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
+        if arguments["relation"] not in self.relations:
+            raise ValueError("unknown relation")
+        if arguments["person"] not in self.people:
+            raise ValueError("unknown person")
+        return str(item.world["ties"][arguments["relation"]][arguments["person"]])
+
+    def solve(self, item: Item, call: CallTool) -> str:
+        person: str = item.world["start"]
+        for hop in item.world["hops"]:
+            person = call(self.tool_name, {"person": person, "relation": hop})
+        return person
+
+
+def make_task(variant: int, level: Level) -> MultiHop:
+    name = TOOL_NAMES[variant % len(TOOL_NAMES)]
+    wording = WORDINGS[(variant + variant // len(TOOL_NAMES)) % len(WORDINGS)]
+    if level == "small":
+        return MultiHop(name, wording, (3, 4), PEOPLE[:16], RELATIONS[:5])
+    return MultiHop(name, wording, (4, 7), PEOPLE, RELATIONS)
+
+
+family = Family("multi_hop", make_task)

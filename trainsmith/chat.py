@@ -1,0 +1,98 @@
+"""Turns messages into tokens and back, through a model's own chat template.
+
+A conversation is rendered once and then only appended to. Rendering history again can change
+its tokens, and the trainer would then score tokens that the sampler never produced.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import TemplateError
+
+from trainsmith import tool_calls
+from trainsmith.tool_calls import Reply
+
+Message = dict[str, str]
+ToolSchema = dict[str, Any]
+
+_MARKER = "TRAINSMITHPREVIOUSTURN"
+_PLAIN_TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}:\n{{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+)
+
+
+class ChatFormat:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._template: str = (
+            tokenizer.get_chat_template(tools=[]) if tokenizer.chat_template else _PLAIN_TEMPLATE
+        )
+        self._template_has_tools = "tools" in self._template
+        # Short tool results repeat a great deal within a batch of rollouts.
+        self._after_turn = lru_cache(maxsize=4096)(self._render_after_turn)
+        closing = self._after_turn((("user", "."),))[0]
+        ends = {tokenizer.eos_token_id} | ({closing} & set(tokenizer.added_tokens_decoder))
+        self.stop_tokens: frozenset[int] = frozenset(ends - {None})
+
+    def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[int]:
+        """The tokens that open a conversation and ask for the first reply."""
+        return self._encode(self._render(messages, tools))
+
+    def continuation(self, sampled: Sequence[int], messages: Sequence[Message]) -> list[int]:
+        """The tokens to append after `sampled` that add `messages` and ask for the next reply."""
+        tokens = self._after_turn(tuple((m["role"], m["content"]) for m in messages))
+        already_closed = bool(sampled) and sampled[-1] == tokens[0] in self.stop_tokens
+        return list(tokens[1:] if already_closed else tokens)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        if tokens and tokens[-1] in self.stop_tokens:
+            tokens = tokens[:-1]
+        return str(self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def parse(self, tokens: Sequence[int]) -> Reply:
+        return tool_calls.parse_reply(self.text(tokens))
+
+    def _render_after_turn(self, messages: tuple[tuple[str, str], ...]) -> tuple[int, ...]:
+        history = (("user", "."), ("assistant", _MARKER), *messages)
+        text = self._render([{"role": role, "content": text} for role, text in history], [])
+        return tuple(self._encode(text.partition(_MARKER)[2]))
+
+    def _render(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
+        if not self._template_has_tools:
+            messages, tools = _spell_out_tools(messages, tools), []
+        try:
+            text = self._tokenizer.apply_chat_template(
+                list(messages),
+                tools=[{"type": "function", "function": tool} for tool in tools] or None,
+                chat_template=self._template,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                tokenize=False,
+            )
+        except TemplateError as error:
+            raise ValueError(f"the model's chat template refuses these messages: {error}") from None
+        return str(text)
+
+    def _encode(self, text: str) -> list[int]:
+        # A lone surrogate is legal in JSON and in Python, but the tokenizer raises on one.
+        text = text.encode(errors="replace").decode()
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+
+def _spell_out_tools(messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[Message]:
+    """Carry tools in ordinary messages, for a template that knows nothing of them."""
+    plain = [
+        {"role": "user", "content": f"<tool_response>{m['content']}</tool_response>"}
+        if m["role"] == "tool"
+        else m
+        for m in messages
+    ]
+    if not tools:
+        return plain
+    lines = [f"Call a tool with {tool_calls.SHAPE}. The tools:", *map(json.dumps, tools)]
+    if plain and plain[0]["role"] == "system":
+        lines.insert(0, plain.pop(0)["content"])
+    return [{"role": "system", "content": "\n".join(lines)}, *plain]

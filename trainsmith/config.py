@@ -1,0 +1,131 @@
+"""The one typed config of a run. Its defaults are the `nano` preset."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+
+from trainsmith.seeds import SEED_BITS
+from trainsmith.tasks import Level
+
+RUN_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+# Temporal advises at most 500 pending children for one workflow.
+MAX_EPISODES_PER_STEP = 500
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+SandboxLayer = Literal["landlock", "seccomp", "uid"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation != bool:  # noqa: E721
+            raise ValueError("true and false are not allowed here")
+        return value
+
+
+class TasksConfig(Section):
+    families: tuple[str, ...] = Field(("calc_chain", "multi_hop"), min_length=1)
+    level: Level = "small"
+    variants: Count = Field(4, le=10_000)
+    per_step: Count = 5
+    group_size: int = Field(8, ge=2)
+
+    @model_validator(mode="after")
+    def _step_fits(self) -> Self:
+        if self.per_step * self.group_size > MAX_EPISODES_PER_STEP:
+            raise ValueError(f"per_step times group_size is over {MAX_EPISODES_PER_STEP}")
+        return self
+
+
+class AgentConfig(Section):
+    policy: Literal["local"] = "local"
+    model: str = "nano-agent"
+    device: Device = "cpu"
+    threads: Count = 1
+    lora_rank: Count = 8
+    lora_alpha: Positive = 16
+    lr: Positive = 2e-4
+    output_lr: Positive = 6e-3
+    temperature: Positive = 1.0
+    max_turns: Count = Field(12, le=200)
+    max_attempts: Count = 3
+    max_context_tokens: Count = 2048
+    max_turn_tokens: Count = 640
+    max_files: int = Field(16, ge=3, le=256)
+    max_file_bytes: int = Field(65_536, ge=8192, le=4_000_000)
+
+
+class JobLimits(Section):
+    """The hard limits that a task spec states."""
+
+    base_models: tuple[str, ...] = Field(("nano-small", "nano-large"), min_length=1)
+    max_steps: Count = 20
+    max_batch_size: Count = 64
+    max_seq_len: Count = 256
+    max_turns: Count = 10
+    max_sampled_tokens: Count = 60_000
+    max_dataset_rows: Count = 20_000
+
+
+class EvalConfig(Section):
+    items: Count = Field(200, le=10_000)
+    temperature: Positive = 1.0
+    max_turn_tokens: Count = 24
+    max_context_tokens: Count = 256
+    spare_turns: int = Field(1, ge=0)
+    batch_size: Count = 200
+
+
+class RewardConfig(Section):
+    validation_weight: Share = 0.35
+    quality_weight: Share = 0.60
+    speed_weight: Share = 0.05
+    attempt_decay: Share = 0.9
+    post_weight: Share = 0.25
+    uplift_weight: Share = 0.75
+    no_submission: float = -0.1
+
+
+class SandboxConfig(Section):
+    memory_mb: int = Field(512, ge=64)
+    probe_cpu_seconds: Count = 5
+    train_cpu_seconds: Count = 30
+    stall_seconds: Positive = 60
+    output_bytes: Count = 1_000_000
+    without: tuple[SandboxLayer, ...] = ()
+
+
+class ComputeConfig(Section):
+    provider: Literal["local"] = "local"
+    pods: Count = Field(2, le=256)
+    device: Device = "cpu"
+    threads: Count = 1
+    lease_seconds: float = Field(120, ge=1)
+    idle_seconds: Positive = 300
+    boot_seconds: Positive = 300
+
+
+class RetryConfig(Section):
+    heartbeat_seconds: float = Field(15, ge=1)
+    attempts: Count = 8
+
+
+class RunConfig(Section):
+    preset: str = "nano"
+    name: str | None = Field(None, pattern=RUN_NAME_PATTERN)
+    steps: Count = Field(2, le=10_000)
+    seed: int | None = Field(None, ge=0, lt=2**SEED_BITS)
+    tasks: TasksConfig = TasksConfig()
+    agent: AgentConfig = AgentConfig()
+    job: JobLimits = JobLimits()
+    eval: EvalConfig = EvalConfig()
+    reward: RewardConfig = RewardConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+    compute: ComputeConfig = ComputeConfig()
+    retry: RetryConfig = RetryConfig()

@@ -1,0 +1,114 @@
+"""Builds a `RunConfig` from a preset, a TOML file and `key=value` overrides, in that order."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from trainsmith.config import RunConfig
+from trainsmith.errors import UsageError
+from trainsmith.tasks import load_family
+from trainsmith.toml_text import decode_text, flatten, parse_toml, suggestion
+
+MAX_CONFIG_BYTES = 256_000
+
+# Dotted keys and their values: only what somebody chose, with no defaults filled in.
+Settings = dict[str, Any]
+
+PRESETS: dict[str, Settings] = {"nano": {}}
+
+_DEFAULTS = flatten(RunConfig().model_dump())
+_SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key}
+
+
+def load_config(path: str | Path | None = None, overrides: Iterable[str] = ()) -> RunConfig:
+    return resolve(read_settings(path, overrides))
+
+
+def read_settings(path: str | Path | None, overrides: Iterable[str]) -> Settings:
+    settings = _read_file(Path(path).expanduser()) if path is not None else {}
+    return settings | dict(map(_parse_override, overrides))
+
+
+def resolve(settings: Mapping[str, Any], base: RunConfig | None = None) -> RunConfig:
+    """Lay `settings`, nested or dotted, over `base` or else over their preset."""
+    chosen = {
+        key: value
+        for key, value in flatten(settings).items()
+        if not (key in _SECTIONS and value == {})
+    }
+    for key in chosen:
+        if key in _SECTIONS:
+            raise UsageError(f"{key}: must be a table of settings")
+        if key not in _DEFAULTS:
+            raise UsageError(f"{key[:100]}: no such setting.{suggestion(key, _DEFAULTS)}")
+    preset = chosen.get("preset", base.preset if base else "nano")
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise UsageError(f"preset: no preset named {preset!r}; known: {', '.join(PRESETS)}")
+    below = flatten(base.model_dump()) if base else PRESETS[preset]
+    nested: dict[str, Any] = {}
+    for key, value in (below | chosen).items():
+        section, _, leaf = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[leaf] = value
+    try:
+        config = RunConfig.model_validate(nested)
+    except ValidationError as error:
+        raise UsageError(_describe(error)) from None
+    for family in config.tasks.families:
+        try:
+            load_family(family)
+        except UsageError as error:
+            raise UsageError(f"tasks.families: {error}") from None
+    return config
+
+
+def differences(old: RunConfig, new: RunConfig) -> dict[str, tuple[Any, Any]]:
+    before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
+    return {key: (before[key], after[key]) for key in before if before[key] != after[key]}
+
+
+def _read_file(path: Path) -> Settings:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_CONFIG_BYTES:
+        raise UsageError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config")
+    try:
+        return parse_toml(decode_text(data))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals:
+        raise UsageError(f"--set takes key=value, not {override!r}")
+    default = _DEFAULTS.get(key)
+    try:
+        value = parse_toml(f"value = {text}")["value"]
+    except (ValueError, KeyError):
+        value = text
+    # A shell strips quotes, so accept `a,b` and `[a,b]` for a list, and `7` for a name.
+    if isinstance(default, tuple) and isinstance(value, str):
+        value = [word.strip() for word in value.strip("[]").split(",") if word.strip()]
+    elif (key == "name" or isinstance(default, str)) and not isinstance(value, str):
+        value = text
+    return key, value
+
+
+def _describe(error: ValidationError) -> str:
+    lines = []
+    for problem in error.errors():
+        key = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ")
+        if key == "name":
+            message = "use up to 100 letters, digits, '.', '_' and '-', from a letter or digit"
+        message = message.replace("a valid tuple", "a list").replace("Tuple", "The list")
+        got = "" if key in _SECTIONS else f" (got {problem['input']!r:.60})"
+        lines.append(f"{key}: {message}{got}")
+    return "; ".join(lines)

@@ -1,0 +1,38 @@
+"""Every error that trainsmith raises on purpose."""
+
+
+class TrainsmithError(Exception):
+    """The root. Its message is written for the user."""
+
+
+class UsageError(TrainsmithError):
+    """A setting, name or file that the user gave is wrong. Trying again cannot help."""
+
+
+class StoreError(TrainsmithError):
+    """A stored record is missing, damaged or from a newer release."""
+
+
+class SandboxUnavailable(TrainsmithError):
+    """This host cannot confine agent-written code."""
+
+
+class PodLost(TrainsmithError):
+    """The pod is gone, or now serves a later lease. Another pod can take the work."""
+
+
+class Cancelled(TrainsmithError):
+    """The caller withdrew the work."""
+
+
+class JobFault(TrainsmithError):
+    """The job's own fault, as opposed to the host's. `cause` is a short, stable name."""
+
+    def __init__(
+        self, cause: str, message: str, file: str | None = None, line: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.message = message
+        self.file = file
+        self.line = line

@@ -1,0 +1,34 @@
+"""The folder that holds a machine's state: the store, the server's database, logs and pods."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainsmith.errors import UsageError
+from trainsmith.store import Store
+from trainsmith.store.folder import FolderStore
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        return cls(Path(os.environ.get("TRAINSMITH_HOME") or ".trainsmith").expanduser().resolve())
+
+    @property
+    def store(self) -> Store:
+        return FolderStore(self.path / "store")
+
+    def folder(self, name: str) -> Path:
+        """A subfolder, made on first use. Private, since the store holds each run's seed."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.path / name).mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot use TRAINSMITH_HOME {self.path}: {error.strerror}") from None
+        return self.path / name
+
+    def log(self, process: str) -> Path:
+        return self.folder("logs") / f"{process}.log"

@@ -1,0 +1,22 @@
+"""Seeds and cache keys, computed the same way in every process."""
+
+import hashlib
+import json
+import secrets
+
+# Seeds travel as JSON numbers, which the Temporal UI and jq read as doubles.
+SEED_BITS = 53
+
+
+def digest(*parts: object) -> str:
+    """A hex key for JSON-compatible values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def derive_seed(seed: int, *purpose: object) -> int:
+    """A seed for one purpose. One-way, so a job's training seed says nothing of the eval's."""
+    return int(digest(seed, *purpose), 16) % 2**SEED_BITS
+
+
+def random_seed() -> int:
+    return secrets.randbits(SEED_BITS)

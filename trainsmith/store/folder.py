@@ -1,0 +1,73 @@
+"""A store in a local folder."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root.absolute()
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            return self._path(key).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def put(self, key: str, value: bytes) -> None:
+        path = self._path(key)
+        with _staged(path.parent, value) as draft:
+            draft.replace(path)
+
+    def put_if_absent(self, key: str, value: bytes) -> bool:
+        path = self._path(key)
+        with _staged(path.parent, value) as draft:
+            try:
+                # Unlike a rename, a link fails if the name is taken.
+                os.link(draft, path)
+            except FileExistsError:
+                return False
+        return True
+
+    def delete(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
+
+    def keys(self, folder: str) -> list[str]:
+        skip = len(str(self._root)) + 1
+        return sorted(
+            f"{parent[skip:]}/{name}"
+            for parent, _, names in os.walk(self._path(folder))
+            for name in names
+            if not name.startswith(".")
+        )
+
+    def url(self, key: str) -> str:
+        return str(self._path(key))
+
+    def _path(self, key: str) -> Path:
+        if any(not part or part.startswith(".") for part in key.split("/")):
+            raise ValueError(f"not a store key: {key!r}")
+        return self._root / key
+
+
+@contextmanager
+def _staged(folder: Path, value: bytes) -> Iterator[Path]:
+    """A hidden file that holds all of `value` on disk, ready to be given its name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=folder, prefix=".")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(value)
+            file.flush()
+            os.fsync(descriptor)
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)
+    directory = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)

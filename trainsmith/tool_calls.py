@@ -1,0 +1,71 @@
+"""The `<tool_call>{"name": ..., "arguments": ...}</tool_call>` format, as Qwen3 writes it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+OPEN, CLOSE = "<tool_call>", "</tool_call>"
+SHAPE = OPEN + '{"name": NAME, "arguments": {...}}' + CLOSE
+
+# Not strict: models often put a raw line break inside a string, and its meaning is plain.
+_DECODER = json.JSONDecoder(strict=False)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+
+    def __str__(self) -> str:
+        body = json.dumps({"name": self.name, "arguments": self.arguments}, ensure_ascii=False)
+        return f"{OPEN}{body}{CLOSE}"
+
+
+@dataclass(frozen=True)
+class MalformedCall:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One assistant turn: its prose, and its attempts at calls in order."""
+
+    content: str
+    attempts: list[ToolCall | MalformedCall]
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [attempt for attempt in self.attempts if isinstance(attempt, ToolCall)]
+
+
+def parse_reply(text: str) -> Reply:
+    if text.lstrip().startswith("<think>"):
+        text = text.partition("</think>")[2]
+    prose: list[str] = []
+    attempts: list[ToolCall | MalformedCall] = []
+    while True:
+        before, opened, text = text.partition(OPEN)
+        prose.append(before)
+        if not opened:
+            return Reply("".join(prose).strip(), attempts)
+        attempt, text = _parse_call(text.lstrip())
+        attempts.append(attempt)
+
+
+def _parse_call(text: str) -> tuple[ToolCall | MalformedCall, str]:
+    # Decoding before looking for the closing tag lets an argument contain that tag.
+    try:
+        body, end = _DECODER.raw_decode(text)
+    except (ValueError, RecursionError) as error:
+        reason = error.msg if isinstance(error, json.JSONDecodeError) else "it is too large"
+        reason = reason.removesuffix(" at").removesuffix(" starting")
+        return MalformedCall(f"the call is not valid JSON ({reason})"), text.partition(CLOSE)[2]
+    gap, closed, rest = text[end:].partition(CLOSE)
+    if not closed or gap.strip():
+        return MalformedCall(f"{CLOSE} must follow the JSON object"), rest
+    if not isinstance(body, dict) or not isinstance(body.get("name"), str):
+        return MalformedCall('the call needs a "name"'), rest
+    arguments = body.get("arguments", {})
+    if not isinstance(arguments, dict):
+        return MalformedCall('"arguments" must be an object'), rest
+    return ToolCall(body["name"], arguments), rest

@@ -1,0 +1,1 @@
+"""Temporal workflows: control flow only."""
