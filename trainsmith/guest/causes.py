@@ -1,0 +1,27 @@
+"""Why a sandbox was stopped, as (cause, message), worded once for the guest and the host."""
+
+from trainsmith.sandbox.confine import Confinement
+
+NETWORK = ("network", "the sandbox has no network, not even loopback.")
+PROCESS = ("new_process", "the sandbox cannot start other processes.")
+PROTOCOL = ("protocol", "the code interfered with the sandbox's channel.")
+
+
+def cpu_limit(rules: Confinement) -> tuple[str, str]:
+    return "cpu_limit", f"the code used over {rules.cpu_seconds} s of CPU time."
+
+
+def stalled(rules: Confinement) -> tuple[str, str]:
+    return "stalled", f"the code gave no answer for {rules.stall_seconds:g} s."
+
+
+def memory_limit(rules: Confinement) -> tuple[str, str]:
+    return "memory_limit", f"the code asked for over {rules.memory_mb} MB of memory."
+
+
+def output_limit(rules: Confinement) -> tuple[str, str]:
+    return "output_limit", f"the code printed over {rules.output_bytes:,} bytes."
+
+
+def exited(code: object) -> tuple[str, str]:
+    return "exit", f"the code ended its own process (status {code})."

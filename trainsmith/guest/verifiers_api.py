@@ -1,0 +1,276 @@
+"""All that touches verifiers. Its later releases drop the classic style; port this module then."""
+
+import difflib
+import inspect
+import json
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import verifiers as vf
+from datasets import Dataset
+from verifiers.types import CustomBaseModel, Response, ResponseMessage, ToolCall
+
+from trainsmith.errors import JobFault
+from trainsmith.guest.batch import Batch, Json
+from trainsmith.guest.faults import Locator, Place
+from trainsmith.guest.watchers import Watchers, current_rollout
+
+_MODEL = "policy"
+
+
+class Environment:
+    """A job's environment, loaded and watched."""
+
+    def __init__(self, build: Callable[[], Any], locator: Locator, watchers: Watchers) -> None:
+        # Swallowed errors reach the host as findings, and must not count as the job's printing.
+        logging.getLogger("verifiers").handlers = [logging.NullHandler()]
+        self._locator, self._watchers = locator, watchers
+        self._place: Place = locator.definition(build)
+        try:
+            with self._checked_constructor():
+                self._env = build()
+        except Exception as error:
+            raise self._explain(error) from None
+        if not isinstance(self._env, vf.Environment):
+            kind = type(self._env).__name__
+            message = f"load_environment returned {kind}, not a verifiers environment."
+            raise JobFault("no_environment", message, *self._place)
+        self._watch()
+
+    def load_rows(self, limit: int) -> None:
+        if self._env.build_dataset() is None:
+            raise JobFault("bad_dataset", "there is no training dataset.", *self._place)
+        dataset = self._env.get_dataset()
+        if not 0 < len(dataset) <= limit:
+            message = f"the dataset has {len(dataset)} rows; it needs 1 to {limit}."
+            raise JobFault("bad_dataset", message, *self._place)
+        self._rows: list[Json] = dataset.to_list()
+        for number, row in enumerate(self._rows):
+            if complaint := _row_complaint(row):
+                self._watchers.note(
+                    JobFault("bad_dataset", f"row {number} {complaint}", *self._place)
+                )
+                break
+
+    def outline(self) -> Json:
+        defaults = [
+            (name, parameter.name, *self._locator.definition(tool))
+            for name, tool in getattr(self._env, "tool_map", {}).items()
+            for parameter in inspect.signature(tool).parameters.values()
+            if parameter.default is not parameter.empty
+            and parameter.name not in getattr(self._env, "skipped_args", {}).get(name, ())
+        ]
+        return {
+            "rows": len(self._rows),
+            "tools": _schemas(self._env.tool_defs),
+            "max_turns": getattr(self._env, "max_turns", None),
+            "place": self._place,
+            "defaulted_parameters": defaults,
+        }
+
+    def answer(self, row: int) -> str:
+        return str(self._rows[row].get("answer") or "")[:2000]
+
+    def watch_dict_tests(self) -> None:
+        self._watchers.watch_dict_tests(CustomBaseModel)
+
+    async def run_group(self, batch: Batch, row: int, numbers: range) -> list[Json]:
+        inputs = [dict(self._rows[row]) for _ in numbers]
+        outputs = await self._env.run_group(inputs, _PipeClient(batch, numbers), _MODEL, {})
+        return [
+            {"reward": float(output["reward"]), "error": output.get("error_chain")}
+            for output in outputs
+        ]
+
+    def _watch(self) -> None:
+        env, rollout = self._env, self._env.rollout
+
+        def tracked(row: Json, client: _PipeClient, *rest: Any, **options: Any) -> Any:
+            return client.batch.track(next(client.numbers), rollout(row, client, *rest, **options))
+
+        env.rollout = tracked
+        members = getattr(env, "envs", [env])
+        for member in members:
+            if isinstance(member, vf.ToolEnv):
+                member.call_tool = self._watchers.tool_caller(member.call_tool, member.tool_map)
+        rubrics = [rubric for member in members for rubric in _leaf_rubrics(member.rubric)]
+        for rubric in rubrics:
+            rubric.funcs = [
+                self._watchers.reward(function, rubric._is_group_func(function))
+                for function in rubric.funcs
+            ]
+        if not any(
+            any(rubric.weights) or type(rubric).score_group is not vf.Rubric.score_group
+            for rubric in rubrics
+        ):
+            message = "nothing gives a reward; pass rubric=vf.Rubric(funcs=[...])."
+            raise JobFault("no_rubric", message, *self._place)
+
+    @contextmanager
+    def _checked_constructor(self) -> Iterator[None]:
+        """The base class keeps any keyword as an attribute, so a misspelt one is lost silently."""
+        original = vf.Environment.__init__
+        known = inspect.signature(original).parameters
+
+        def checked(env: Any, *positional: Any, **keywords: Any) -> None:
+            self._place = self._locator.here()
+            for name in sorted(keywords.keys() - known.keys()):
+                raise JobFault("unknown_argument", _unknown_argument(env, name), *self._place)
+            dataset = positional[0] if positional else keywords.get("dataset")
+            if complaint := _dataset_complaint(dataset):
+                raise JobFault("bad_dataset", complaint, *self._place)
+            original(env, *positional, **keywords)
+
+        vf.Environment.__init__ = checked
+        try:
+            yield
+        finally:
+            vf.Environment.__init__ = original
+
+    def _explain(self, error: Exception) -> BaseException:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if frame.f_code.co_name == "convert_func_to_tool_def":
+                tool = frame.f_locals["func"]
+                message = (
+                    f"{getattr(tool, '__name__', 'a tool')} has no strict schema. Give it simple "
+                    f"typed parameters, and hide any dict with args_to_skip. ({error!s:.120})"
+                )
+                place = self._locator.definition(tool)
+                return JobFault(
+                    "tool_schema", message, *(place if place[1] else self._locator.error(error))
+                )
+        return error if isinstance(error, MemoryError) else self._locator.fault(error)
+
+
+class _PipeClient(vf.Client):  # type: ignore[misc]
+    """Sends a group's model calls to the host, which keeps all tokens and logprobs."""
+
+    def __init__(self, batch: Batch, numbers: range) -> None:
+        super().__init__(None)
+        self.batch, self.numbers = batch, iter(numbers)
+        self._seen: dict[int | None, tuple[list[Json], Any]] = {}
+
+    async def get_response(self, prompt: Any, tools: Any = None, **_: Any) -> Any:
+        messages = [_plain(message) for message in prompt]
+        seen, seen_tools = self._seen.get(current_rollout.get(), ([], None))
+        if 0 < len(seen) < len(messages) and messages[: len(seen)] == seen and tools is seen_tools:
+            request: Json = {"continues": True, "messages": messages[len(seen) :]}
+        else:
+            request = {"continues": False, "messages": messages, "tools": _schemas(tools)}
+        reply = await self.batch.ask_model(request)
+        if reply["overlong"]:
+            raise vf.OverlongPromptError
+        calls = [
+            ToolCall(id=f"call_{len(messages)}_{index}", name=name, arguments=arguments)
+            for index, (name, arguments) in enumerate(reply["calls"])
+        ]
+        message = ResponseMessage(
+            content=reply["content"] or (None if calls else ""),
+            tool_calls=calls or None,
+            finish_reason="length" if reply["cut_off"] else "tool_calls" if calls else "stop",
+            is_truncated=reply["cut_off"],
+        )
+        self._seen[current_rollout.get()] = ([*messages, _plain(message)], tools)
+        return Response(id="", created=0, model=_MODEL, message=message)
+
+    async def close(self) -> None:
+        pass
+
+    def _unused(self, *_: Any, **__: Any) -> None:
+        raise NotImplementedError("only get_response reaches the model")
+
+    setup_client = to_native_tool = to_native_prompt = get_native_response = _unused
+    raise_from_native_response = from_native_response = _unused
+
+
+def _plain(message: Any) -> Json:
+    content = message.content or ""
+    if not isinstance(content, str):
+        content = "".join(part.get("text", "") for part in content)
+    calls = message.tool_calls if message.role == "assistant" else None
+    for call in calls or ():
+        name = json.dumps(call.name)
+        content += f'<tool_call>{{"name": {name}, "arguments": {call.arguments}}}</tool_call>'
+    return {"role": "user" if message.role == "text" else message.role, "content": content}
+
+
+def _schemas(tools: Any) -> list[Json]:
+    return [
+        {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        for tool in tools or ()
+    ]
+
+
+def _leaf_rubrics(rubric: Any) -> Iterator[Any]:
+    if isinstance(rubric, vf.RubricGroup):
+        for member in rubric.rubrics:
+            yield from _leaf_rubrics(member)
+    # verifiers adds counters of its own, which need no watching.
+    elif not (
+        type(rubric).__module__.startswith("verifiers.") and "Monitor" in type(rubric).__name__
+    ):
+        yield rubric
+
+
+def _unknown_argument(env: Any, name: str) -> str:
+    accepted = {
+        parameter
+        for kind in type(env).__mro__
+        for parameter in inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+    }
+    close = difflib.get_close_matches(name, sorted(accepted), 1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return f"{type(env).__name__} has no argument {name}.{hint}"
+
+
+def _dataset_complaint(dataset: Any) -> str | None:
+    if dataset is None or callable(dataset):
+        return None
+    if not isinstance(dataset, Dataset):
+        return f"the dataset is a {type(dataset).__name__}; use datasets.Dataset.from_list(rows)."
+    if len(dataset) == 0:
+        return "the dataset has no rows."
+    if not {"question", "prompt"} & set(dataset.column_names):
+        return "rows need a question or a prompt column."
+    return None
+
+
+def _row_complaint(row: Json) -> str | None:
+    prompt, info = row["prompt"], row.get("info")
+    if not prompt or (isinstance(prompt, list) and not prompt[-1].get("content")):
+        return "has an empty question."
+    if isinstance(row.get("task"), str) and not _is_json_object(row["task"]):
+        return "has a plain-string task column, which verifiers refuses; rename it."
+    if isinstance(info, str) and not _is_json_object(info):
+        return "has an info string that is not a JSON object."
+    if _holds_none(info):
+        return (
+            "has None in its info, as a Dataset pads dicts whose keys differ; "
+            "store json.dumps(info), which verifiers decodes."
+        )
+    return None
+
+
+def _holds_none(info: Any) -> bool:
+    return isinstance(info, dict) and any(v is None or _holds_none(v) for v in info.values())
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except ValueError:
+        return False
+
+
+def practice_environment() -> Any:
+    """The smallest environment that makes verifiers and datasets load their lazy parts."""
+
+    def echo(text: str) -> str:
+        """Return the text."""
+        return text
+
+    dataset = Dataset.from_list([{"question": "?", "answer": "!", "info": {"n": 1}}])
+    return vf.ToolEnv(dataset=dataset, tools=[echo], rubric=vf.Rubric(funcs=[lambda answer: 1.0]))

@@ -1,0 +1,136 @@
+"""Wraps a job's reward functions and tools, to see the failures that verifiers swallows."""
+
+import builtins
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from trainsmith.errors import JobFault
+from trainsmith.guest.faults import Locator, Place
+
+current_rollout: ContextVar[int | None] = ContextVar("current_rollout", default=None)
+
+_HINTS = {
+    "no attribute 'function'": "Tool calls are flat: use call.name and call.arguments.",
+    "'NoneType' object": "A message's content or tool_calls can be None.",
+    "required positional argument": "It may take prompt, completion, answer, state, info, parser.",
+}
+
+
+class Watchers:
+    """Collects findings: faults that the environment carried on from."""
+
+    def __init__(self, locator: Locator, stop: Callable[[BaseException], NoReturn]) -> None:
+        self._locator, self._stop = locator, stop
+        self._findings: list[tuple[int | None, JobFault]] = []
+        self._dict_test: Place | None = None
+        self._messages_pass_for_dicts = False
+
+    def note(self, fault: JobFault) -> None:
+        self._findings.append((current_rollout.get(), fault))
+
+    def take_findings(self) -> list[dict[str, object]]:
+        found, self._findings = self._findings, []
+        return [{"rollout": rollout, **self._locator.describe(fault)} for rollout, fault in found]
+
+    def reward(self, function: Callable[..., Any], per_group: bool) -> Callable[..., Any]:
+        name = getattr(function, "__name__", "the reward function")
+
+        @functools.wraps(function)
+        async def watched(**arguments: Any) -> Any:
+            self._dict_test = None
+            try:
+                value = await _call(function, arguments)
+            except MemoryError as error:
+                self._stop(error)
+            except Exception as error:
+                self.note(self._reward_error(name, function, error))
+                raise
+            if not (_are_numbers(value) if per_group else _is_number(value)):
+                message = f"{name} returned {value!r:.40}; it must return a finite number"
+                message += " for each rollout." if per_group else "."
+                self.note(JobFault("bad_reward", message, *self._locator.definition(function)))
+            elif self._dict_test:
+                await self._compare_with_dicts(function, arguments, value, self._dict_test)
+            return value
+
+        watched.__name__ = name
+        return watched
+
+    def tool_caller(
+        self, call_tool: Callable[..., Awaitable[Any]], tools: dict[str, Callable[..., Any]]
+    ) -> Callable[..., Awaitable[Any]]:
+        async def watched(tool_name: str, tool_args: Any, *rest: Any, **options: Any) -> Any:
+            try:
+                return await call_tool(tool_name, tool_args, *rest, **options)
+            except MemoryError as error:
+                self._stop(error)
+            except (NameError, ImportError) as error:
+                # Any other error may be the tool's way to refuse its input.
+                self.note(self._locator.fault(error, "tool_error", f"{tool_name} raised "))
+                raise
+            except TypeError:
+                if tool_name in tools:
+                    self._check_signature(tool_name, tools[tool_name], tool_args)
+                raise
+
+        return watched
+
+    def watch_dict_tests(self, message_class: type) -> None:
+        """See when job code asks `isinstance(message, dict)`, which is always false."""
+
+        def traced(value: object, kinds: Any) -> bool:
+            result = builtins.isinstance(value, kinds)
+            if not result and isinstance(value, message_class) and isinstance({}, kinds):
+                self._dict_test = self._locator.here()
+                return self._messages_pass_for_dicts
+            return result
+
+        for module in list(sys.modules.values()):
+            if self._locator.job_file(getattr(module, "__dict__", {}).get("__file__")):
+                module.__dict__.setdefault("isinstance", traced)
+
+    async def _compare_with_dicts(
+        self, function: Callable[..., Any], arguments: dict[str, Any], value: Any, place: Place
+    ) -> None:
+        # Code that handles both forms is fine. The test is a bug only if it changes the score.
+        self._messages_pass_for_dicts = True
+        with suppress(Exception):
+            if await _call(function, arguments) != value:
+                message = "messages are not dicts, so this test is always false; use m.get(...)."
+                self.note(JobFault("message_not_dict", message, *place))
+        self._messages_pass_for_dicts = False
+
+    def _reward_error(self, name: str, function: object, error: Exception) -> JobFault:
+        fault = self._locator.fault(error, "reward_error", f"{name} raised ")
+        hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in fault.message), "")
+        place = self._locator.error(error) if fault.line else self._locator.definition(function)
+        return JobFault(fault.cause, f"{fault.message}.{hint}", *place)
+
+    def _check_signature(self, name: str, tool: Callable[..., Any], arguments: Any) -> None:
+        try:
+            inspect.signature(tool).bind(**arguments)
+        except TypeError as error:
+            message = f"{name} cannot be called ({error}); check update_tool_args."
+            self.note(JobFault("tool_signature", message, *self._locator.definition(tool)))
+
+
+async def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    value = function(**arguments)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        return math.isfinite(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
+def _are_numbers(values: Any) -> bool:
+    return hasattr(values, "__len__") and all(map(_is_number, values))

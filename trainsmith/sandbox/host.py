@@ -1,0 +1,165 @@
+"""Starts the zygote and opens sandboxes from it."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Self
+
+from trainsmith.config import SandboxConfig
+from trainsmith.errors import JobFault, SandboxUnavailable
+from trainsmith.home import Home
+from trainsmith.job import write_job
+from trainsmith.processes import Child, python_module, start_child, stop_child
+from trainsmith.records import JobFiles
+from trainsmith.sandbox.allow_list import library_folders, readable_paths
+from trainsmith.sandbox.confine import Confinement
+from trainsmith.sandbox.session import Session
+
+_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "TZ": "UTC",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    # A fork copies one thread only, so no library may start others in the zygote.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    # The other allocators reserve address space up front, which the memory limit counts.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+class Sandbox:
+    """One warm zygote, which any number of threads may share. It restarts if it dies."""
+
+    def __init__(self, home: Home | None = None, purpose: str = "jobs") -> None:
+        self._private = [(home or Home.from_environment()).path]
+        self._purpose = purpose
+        self._lock = threading.RLock()
+        self._zygote: tuple[Child, socket.socket] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> socket.socket:
+        """Wait until the zygote is warm. `open` does this itself when it must."""
+        with self._lock:
+            if self._zygote is None or self._zygote[0].poll() is not None:
+                self.close()
+                self._zygote = _start_zygote(self._purpose)
+            return self._zygote[1]
+
+    def close(self) -> None:
+        with self._lock:
+            if self._zygote is not None:
+                stop_child(self._zygote[0])
+                self._zygote[1].close()
+                self._zygote = None
+
+    @contextmanager
+    def open(self, files: JobFiles, config: SandboxConfig, cpu_seconds: int) -> Iterator[Session]:
+        """A confined process that can read `files`. It is dead once the block ends."""
+        if self._purpose == "jobs":
+            self_test(config)
+        with tempfile.TemporaryDirectory(prefix="trainsmith-job-") as temporary:
+            folder = Path(temporary).resolve()
+            write_job(files, folder)
+            for path in (folder, *folder.rglob("*")):
+                path.chmod(0o755)
+            rules = Confinement(
+                folder=str(folder),
+                readable=self._readable,
+                listable=[str(path) for path in library_folders()],
+                without=list(config.without),
+                memory_mb=config.memory_mb,
+                cpu_seconds=cpu_seconds,
+                stall_seconds=config.stall_seconds,
+                output_bytes=config.output_bytes,
+            )
+            session = self._fork(rules)
+            try:
+                try:
+                    missing = session.ask(asdict(rules)).get("missing")
+                except JobFault as fault:
+                    # No job code has run yet, so this cannot be the job's doing.
+                    raise OSError(f"the sandbox did not start: {fault}") from None
+                if missing:
+                    raise _unavailable(*missing)
+                yield session
+            finally:
+                session.close()
+
+    @cached_property
+    def _readable(self) -> list[str]:
+        return [str(path) for path in readable_paths(self._private)]
+
+    def _fork(self, rules: Confinement) -> Session:
+        control = self.start()
+        channel, guest_channel = socket.socketpair()
+        output, guest_output = socket.socketpair()
+        with guest_channel, guest_output:
+            pid = self._ask(control, b"fork", [guest_channel.fileno(), guest_output.fileno()])
+        return Session(channel, output, rules, lambda: self._ask(control, b"%d" % pid, []))
+
+    def _ask(self, control: socket.socket, request: bytes, descriptors: list[int]) -> int:
+        with self._lock, suppress(ValueError, OSError):
+            socket.send_fds(control, [request], descriptors)
+            return int(control.recv(64))
+        raise OSError("the sandbox's parent process died")
+
+
+@cache
+def self_test(config: SandboxConfig) -> None:
+    """Raise SandboxUnavailable unless each layer that is switched on really stops something."""
+    with tempfile.NamedTemporaryFile() as canary, Sandbox(purpose="self-test") as sandbox:
+        Path(canary.name).chmod(0o644)
+        with sandbox.open({}, config, config.probe_cpu_seconds) as session:
+            held = session.ask({"canary": canary.name})
+    for layer, holds in held.items():
+        if not holds and layer not in config.without:
+            raise _unavailable(layer, "it did not stop the self-test")
+
+
+def _unavailable(layer: str, reason: str) -> SandboxUnavailable:
+    return SandboxUnavailable(
+        f"The sandbox's {layer} layer does not work on this host: {reason}. Run trainsmith on "
+        "Linux 5.13 or later, for example in the python:3.11 container image, or accept the risk "
+        f"with --set sandbox.without={layer}. See docs/sandbox.md."
+    )
+
+
+def _start_zygote(purpose: str) -> tuple[Child, socket.socket]:
+    control, remote = socket.socketpair()
+    # Python itself may need these to start and to find this package.
+    needed = {
+        key: os.environ[key] for key in ("LD_LIBRARY_PATH", "PYTHONPATH") if key in os.environ
+    }
+    with remote, tempfile.TemporaryFile() as errors:
+        zygote = start_child(
+            python_module("trainsmith.sandbox.zygote", str(remote.fileno()), purpose),
+            env=_ENVIRONMENT | needed,
+            cwd="/",
+            pass_fds=[remote.fileno()],
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+        )
+        remote.close()
+        if control.recv(64) != b"ready":
+            stop_child(zygote)
+            control.close()
+            errors.seek(0)
+            raise OSError(f"the sandbox did not start: {errors.read().decode()[-2000:]}")
+    return zygote, control

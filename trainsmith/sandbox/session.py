@@ -1,0 +1,112 @@
+"""The host's end of one sandbox: JSON lines each way, and the limits kept from outside."""
+
+import json
+import selectors
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from trainsmith.errors import JobFault
+from trainsmith.guest import causes
+from trainsmith.job import ENVIRONMENT
+from trainsmith.sandbox.confine import Confinement
+
+MAX_MESSAGE_BYTES = 16_000_000
+# The guest's own alarm goes first, because it can name the line.
+_STALL_GRACE_SECONDS = 2
+
+
+class Session:
+    def __init__(
+        self,
+        channel: socket.socket,
+        output: socket.socket,
+        rules: Confinement,
+        reap: Callable[[], int],
+    ) -> None:
+        self._channel, self._output, self._rules, self._reap = channel, output, rules, reap
+        self._exit_code: int | None = None
+        self._printed = 0
+        self._last_words = b""
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        """One request and its reply. Raises JobFault if the guest breaks a limit or ends."""
+        line = self._exchange(json.dumps(request).encode() + b"\n")
+        with suppress(ValueError, RecursionError):
+            if isinstance(reply := json.loads(line), dict):
+                return reply
+        raise JobFault(*causes.PROTOCOL, ENVIRONMENT)
+
+    def close(self) -> None:
+        try:
+            self._end()
+        finally:
+            self._channel.close()
+            self._output.close()
+
+    def _end(self) -> int:
+        if self._exit_code is None:
+            self._exit_code = self._reap()
+        return self._exit_code
+
+    def _exchange(self, request: bytes) -> bytes:
+        unsent, reply = memoryview(request), bytearray()
+        deadline = time.monotonic() + self._rules.stall_seconds + _STALL_GRACE_SECONDS
+        self._channel.setblocking(False)
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._channel, selectors.EVENT_READ | selectors.EVENT_WRITE)
+            selector.register(self._output, selectors.EVENT_READ)
+            while not reply.endswith(b"\n"):
+                ready = selector.select(deadline - time.monotonic())
+                if not ready or (reply and time.monotonic() > deadline):
+                    raise JobFault(*causes.stalled(self._rules), ENVIRONMENT)
+                for key, events in ready:
+                    if key.fileobj is self._output:
+                        if not self._drain_output():
+                            selector.unregister(self._output)
+                    elif events & selectors.EVENT_READ:
+                        reply += self._receive()
+                    elif not (unsent := self._send(unsent)):
+                        selector.modify(self._channel, selectors.EVENT_READ)
+                if len(reply) > MAX_MESSAGE_BYTES:
+                    message = f"one turn's messages are over {MAX_MESSAGE_BYTES:,} bytes."
+                    raise JobFault("message_limit", message, ENVIRONMENT)
+        return bytes(reply)
+
+    def _send(self, unsent: memoryview) -> memoryview:
+        try:
+            return unsent[self._channel.send(unsent) :]
+        except ConnectionError:
+            return unsent[:0]
+
+    def _receive(self) -> bytes:
+        with suppress(ConnectionError):
+            if chunk := self._channel.recv(1 << 20):
+                return chunk
+        raise self._cause_of_death()
+
+    def _drain_output(self) -> bool:
+        chunk = self._output.recv(1 << 16)
+        self._printed += len(chunk)
+        self._last_words = (self._last_words + chunk)[-300:]
+        if self._printed > self._rules.output_bytes:
+            raise JobFault(*causes.output_limit(self._rules), ENVIRONMENT)
+        return bool(chunk)
+
+    def _cause_of_death(self) -> JobFault:
+        code = self._end()
+        if code == -signal.SIGSYS:
+            return JobFault(*causes.NETWORK, ENVIRONMENT)
+        if code == -signal.SIGXCPU:
+            return JobFault(*causes.cpu_limit(self._rules), ENVIRONMENT)
+        if code == -signal.SIGKILL:
+            message = "the code ignored its CPU limit or closed its channel, and was killed."
+            return JobFault("killed", message, ENVIRONMENT)
+        if code >= 0:
+            return JobFault(*causes.exited(code), ENVIRONMENT)
+        last_words = self._last_words.decode(errors="replace").strip()
+        message = f"the process crashed ({signal.strsignal(-code)}). {last_words}"
+        return JobFault("crash", message.strip(), ENVIRONMENT)

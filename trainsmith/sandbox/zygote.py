@@ -1,0 +1,90 @@
+"""The process that every sandbox is forked from.
+
+It starts with an empty environment and imports verifiers once, which would otherwise cost each
+job several seconds. It never loads the store, a family, a key or a job.
+"""
+
+import gc
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from trainsmith.sandbox.confine import Confinement, LayerMissing, confine
+
+Guest = Callable[[socket.socket, Confinement], None]
+
+
+def main(control_descriptor: int, purpose: str) -> None:
+    guest = _prepare(purpose)
+    # Keeps the collector from touching, and so copying, the inherited pages in every child.
+    gc.freeze()
+    control = socket.socket(fileno=control_descriptor)
+    control.sendall(b"ready")
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(control, 64, 2)
+        if not request:
+            return
+        reply = _fork(guest, *descriptors) if descriptors else _reap(int(request))
+        control.sendall(str(reply).encode())
+
+
+def _prepare(purpose: str) -> Guest:
+    if purpose == "self-test":
+        from trainsmith.guest import self_test
+
+        return self_test.serve
+    from trainsmith.guest import serving
+
+    serving.warm_up()
+    return serving.serve
+
+
+def _fork(guest: Guest, channel: int, output: int) -> int:
+    pid = os.fork()
+    if pid == 0:
+        _become_guest(guest, channel, output)
+    os.close(channel)
+    os.close(output)
+    return pid
+
+
+def _become_guest(guest: Guest, channel_descriptor: int, output: int) -> NoReturn:
+    leave = os._exit
+    try:
+        os.setsid()
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        # The channel takes descriptor 3. All else is closed, the control socket above all.
+        os.dup2(channel_descriptor, 3)
+        os.closerange(4, os.sysconf("SC_OPEN_MAX"))
+        channel = socket.socket(fileno=3)
+        with channel.makefile("rb") as lines:
+            rules = Confinement(**json.loads(lines.readline()))
+        try:
+            confine(rules)
+        except LayerMissing as missing:
+            channel.sendall(json.dumps({"missing": missing.args}).encode() + b"\n")
+        else:
+            channel.sendall(b"{}\n")
+            guest(channel, rules)
+    except BaseException:
+        traceback.print_exc()
+    leave(1)
+
+
+def _reap(pid: int) -> int:
+    """Kill the child and all of its group, and return how it ended."""
+    for kill in (os.killpg, os.kill):
+        with suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])
