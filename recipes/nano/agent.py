@@ -1,0 +1,134 @@
+"""The agent's warm start: generated episodes, answered by the real tools and the real probe."""
+
+import random
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from recipes.nano.jobs import BASE_MODELS, draw_job, draw_slips
+from recipes.nano.pretrain import Conversation, Shape, Turn, pretrain
+from recipes.nano.tokenizer import train_tokenizer
+from trainsmith.agent.briefing import opening_messages, verdict_message
+from trainsmith.agent.tools import SCHEMAS, SUBMIT, apply_reply
+from trainsmith.agent.workspace import Workspace
+from trainsmith.config import RunConfig
+from trainsmith.config_loading import resolve
+from trainsmith.job import CONFIG, ENVIRONMENT, template_files
+from trainsmith.probe import check_job
+from trainsmith.records import JobFiles, Verdict
+from trainsmith.sandbox.host import Sandbox
+from trainsmith.seeds import derive_seed
+from trainsmith.tasks import load_family
+from trainsmith.tool_calls import ToolCall, parse_reply
+
+SHAPE = Shape(layers=2, width=96, steps=1400, batch=8)
+FAMILIES = ("calc_chain", "multi_hop")
+VARIANTS = 16
+TYPO_RATE = 0.06
+BROKEN_CALL_RATE = 0.02
+
+Probe = Callable[[str, str], Verdict]
+
+
+def build(name: str, seed: int, out: Path) -> None:
+    rng = random.Random(derive_seed(seed, name))
+    with Sandbox() as sandbox:
+
+        def probe(environment: str, config: str) -> Verdict:
+            return check_job({ENVIRONMENT: environment, CONFIG: config}, sandbox=sandbox)
+
+        episodes = [_episode(rng, probe) for _ in range(SHAPE.steps * SHAPE.batch)]
+    texts = (text for episode in episodes for text in episode.texts())
+    tokenizer = train_tokenizer(texts, vocabulary=1280, context=2048)
+    pretrain(episodes, tokenizer, SHAPE, seed, out / name)
+
+
+class _Writer:
+    """Plays the agent's part, and records what the harness answers."""
+
+    def __init__(self, rng: random.Random, family: str, variant: int) -> None:
+        config = _varied_limits(rng)
+        self.task = load_family(family).task(variant, "small")
+        self.conversation = Conversation(SCHEMAS)
+        self.told = opening_messages(self.task, variant, config)
+        self.workspace = Workspace(template_files(), config.agent)
+        self._baselines = {model: rng.uniform(0.2, 0.6) for model in BASE_MODELS}
+
+    def say(self, text: str, learned: bool = True) -> None:
+        self.conversation.turns.append(Turn(self.told, text, learned))
+        self.told, _ = apply_reply(parse_reply(text), False, self.workspace, self._baselines)
+
+    def call(self, name: str, learned: bool = True, **arguments: str) -> None:
+        self.say(str(ToolCall(name, arguments)), learned)
+
+    def submit(self, probe: Probe) -> bool:
+        self.call(SUBMIT)
+        verdict = probe(self.workspace.files[ENVIRONMENT], self.workspace.files[CONFIG])
+        self.told = [verdict_message(verdict)]
+        return verdict.valid
+
+
+def _episode(rng: random.Random, probe: Probe) -> Conversation:
+    writer = _Writer(rng, rng.choice(FAMILIES), rng.randrange(VARIANTS))
+    job = draw_job(writer.task, rng)
+    if rng.random() < 0.1:
+        writer.call("list_files")
+    if rng.random() < 0.4:
+        writer.call("get_baseline_scores")
+    write = _write_with_typo if rng.random() < TYPO_RATE else _write_with_slips
+    write(writer, job, rng, probe)
+    return writer.conversation
+
+
+def _write_with_slips(writer: _Writer, job: JobFiles, rng: random.Random, probe: Probe) -> None:
+    """Slips are learned, so the agent makes them, and mends them when the probe complains."""
+    slips = draw_slips(job, rng)
+    for path, content in job.items():
+        for slip in slips:
+            if slip.file == path:
+                content = content.replace(slip.right, slip.wrong)
+        if rng.random() < BROKEN_CALL_RATE:
+            call = str(ToolCall("write_file", {"path": path, "content": content}))
+            writer.say(call[: rng.randrange(20, len(call))], learned=False)
+        writer.call("write_file", path=path, content=content)
+    while slips:
+        if writer.submit(probe):
+            raise RuntimeError(f"the probe accepts a job with {slips}")
+        # The probe cannot show a reward's slip while another stops the environment from loading.
+        hidden = [slip for slip in slips if slip.file == ENVIRONMENT][:-1]
+        for slip in slips:
+            if slip not in hidden:
+                writer.call("edit_file", path=slip.file, old=slip.wrong, new=slip.right)
+        slips = hidden
+    writer.call(SUBMIT)
+
+
+def _write_with_typo(writer: _Writer, job: JobFiles, rng: random.Random, probe: Probe) -> None:
+    """A typo is context only. It stands for a sampling error, which the agent mends by rewriting."""
+    broken = rng.choices((ENVIRONMENT, CONFIG), (3, 1))[0]
+    for path, content in job.items():
+        if path == broken:
+            pieces = re.findall(r"\w+|\W", content)
+            pieces[rng.randrange(len(pieces))] = rng.choice(pieces)
+            content = "".join(pieces)
+        writer.call("write_file", learned=path != broken, path=path, content=content)
+    if not writer.submit(probe):
+        writer.call("write_file", path=broken, content=job[broken])
+        writer.call(SUBMIT)
+
+
+def _varied_limits(rng: random.Random) -> RunConfig:
+    """So that a user who changes a limit does not put the agent off its stride."""
+    choices = {
+        "job.max_steps": (6, 8, 10, 30),
+        "job.max_batch_size": (32, 128, 256),
+        "job.max_seq_len": (192, 512, 1024),
+        "job.max_turns": (6, 8, 16),
+        "job.max_dataset_rows": (500, 5000, 100_000),
+        "job.max_sampled_tokens": (5000, 20_000, 250_000),
+        "agent.max_turns": (4, 6, 8, 20, 40),
+        "agent.max_attempts": (1, 2, 5),
+    }
+    return resolve(
+        {key: rng.choice(values) for key, values in choices.items() if rng.random() < 0.2}
+    )

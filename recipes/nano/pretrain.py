@@ -1,0 +1,132 @@
+"""Trains a tiny Qwen3 from scratch on conversations, with the loss on the assistant's tokens."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import Qwen3Config, Qwen3ForCausalLM
+
+from trainsmith.chat import ChatFormat, Message, ToolSchema
+
+IGNORED = -100
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the model is told, and its reply. An unlearned reply is context only."""
+
+    told: list[Message]
+    reply: str
+    learned: bool = True
+
+
+@dataclass
+class Conversation:
+    tools: list[ToolSchema]
+    turns: list[Turn] = field(default_factory=list)
+
+    def texts(self) -> Iterator[str]:
+        yield "".join(f" {tool['name']}" for tool in self.tools)
+        for turn in self.turns:
+            yield from (message["content"] for message in turn.told)
+            yield turn.reply
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    steps: int
+    batch: int
+
+
+def encode(
+    conversation: Conversation, tokenizer: Any, chat: ChatFormat
+) -> tuple[list[int], list[int]]:
+    """Tokens and labels, appended turn by turn just as a rollout appends them."""
+    tokens: list[int] = []
+    labels: list[int] = []
+    for turn in conversation.turns:
+        told = (
+            chat.continuation(tokens, turn.told)
+            if tokens
+            else chat.prompt(turn.told, conversation.tools)
+        )
+        reply = [*tokenizer.encode(turn.reply), tokenizer.eos_token_id]
+        tokens += told + reply
+        labels += [IGNORED] * len(told) + (reply if turn.learned else [IGNORED] * len(reply))
+    return tokens, labels
+
+
+def pretrain(
+    conversations: Sequence[Conversation], tokenizer: Any, shape: Shape, seed: int, folder: Path
+) -> None:
+    torch.manual_seed(seed)
+    model = _new_model(tokenizer, shape)
+    print(f"{folder.name}: {model.num_parameters():,} parameters, {len(tokenizer)} tokens")
+    matrices = [p for name, p in model.named_parameters() if name.endswith("_proj.weight")]
+    others = [p for name, p in model.named_parameters() if not name.endswith("_proj.weight")]
+    optimizers = [
+        torch.optim.Muon(matrices, lr=4e-3, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, lr=4e-3, betas=(0.9, 0.95), weight_decay=0.0),
+    ]
+
+    def rate(step: int) -> float:
+        return min((step + 1) / 30, 1.0, (shape.steps - step) / (0.5 * shape.steps))
+
+    schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, rate) for optimizer in optimizers]
+    chat = ChatFormat(tokenizer)
+    encoded = [encode(conversation, tokenizer, chat) for conversation in conversations]
+    batches = _batches(encoded, shape.batch, random.Random(seed))
+    losses = []
+    for step in range(1, shape.steps + 1):
+        tokens, labels = next(batches)
+        wanted = labels[:, 1:] != IGNORED
+        hidden = model.model(input_ids=tokens[:, :-1], use_cache=False).last_hidden_state
+        logits = model.lm_head(hidden[wanted])
+        loss = torch.nn.functional.cross_entropy(logits, labels[:, 1:][wanted])
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+        losses.append(loss.item())
+        if step % 100 == 0:
+            print(f"{folder.name}: step {step}, loss {sum(losses[-100:]) / 100:.4f}", flush=True)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def _new_model(tokenizer: Any, shape: Shape) -> Any:
+    config = Qwen3Config(
+        vocab_size=len(tokenizer),
+        hidden_size=shape.width,
+        intermediate_size=2 * shape.width,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        head_dim=shape.width // 4,
+        max_position_embeddings=tokenizer.model_max_length,
+        tie_word_embeddings=False,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    return Qwen3ForCausalLM(config)
+
+
+def _batches(
+    encoded: list[tuple[list[int], list[int]]], size: int, rng: random.Random
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Endless shuffled batches. Padding is on the right, so causal attention never sees it."""
+    while True:
+        rng.shuffle(encoded)
+        for start in range(0, len(encoded) - size + 1, size):
+            rows = encoded[start : start + size]
+            width = max(len(tokens) for tokens, _ in rows)
+            yield (
+                torch.tensor([tokens + [0] * (width - len(tokens)) for tokens, _ in rows]),
+                torch.tensor([labels + [IGNORED] * (width - len(labels)) for _, labels in rows]),
+            )

@@ -1,0 +1,66 @@
+"""The agent's six tools, and how one reply is applied to its workspace."""
+
+from collections.abc import Callable, Mapping
+
+from trainsmith import tool_calls
+from trainsmith.agent.workspace import Workspace
+from trainsmith.chat import Message
+from trainsmith.tasks import ToolSpec
+from trainsmith.tool_calls import MalformedCall, Reply, ToolCall
+
+SUBMIT = "submit_job"
+TOOLS = {
+    tool.name: tool
+    for tool in (
+        ToolSpec("read_file", "Return the text of a file in the workspace.", {"path": str}),
+        ToolSpec("write_file", "Create or replace a file.", {"path": str, "content": str}),
+        ToolSpec(
+            "edit_file",
+            "Replace `old`, which must appear exactly once in the file, with `new`.",
+            {"path": str, "old": str, "new": str},
+        ),
+        ToolSpec("list_files", "List the files in the workspace.", {}),
+        ToolSpec("get_baseline_scores", "Return each base model's untrained score.", {}),
+        ToolSpec(SUBMIT, "Check the job and, if it is valid, train it. Uses one attempt.", {}),
+    )
+}
+SCHEMAS = [tool.schema() for tool in TOOLS.values()]
+
+
+def apply_reply(
+    reply: Reply, cut_off: bool, workspace: Workspace, baselines: Mapping[str, float]
+) -> tuple[list[Message], bool]:
+    """The answers, and whether the job was submitted. A submission's answer is still to come."""
+    answers: list[Message] = []
+    for number, attempt in enumerate(reply.attempts, start=1):
+        last = number == len(reply.attempts)
+        if last and attempt == ToolCall(SUBMIT, {}):
+            return answers, True
+        try:
+            if last and cut_off and isinstance(attempt, MalformedCall):
+                raise ValueError("the reply was cut off at its token limit; write less in one turn")
+            answer = _run(attempt, workspace, baselines)
+        except ValueError as error:
+            answer = f"Error: {error}."
+        answers.append({"role": "tool", "content": answer})
+    if not answers:
+        nudge = f"No tool was called. Use a tool, and call {SUBMIT} when the job is ready."
+        answers.append({"role": "user", "content": nudge})
+    return answers, False
+
+
+def _run(
+    call: ToolCall | MalformedCall, workspace: Workspace, baselines: Mapping[str, float]
+) -> str:
+    if isinstance(call, MalformedCall):
+        raise ValueError(f"{call.reason}; write {tool_calls.SHAPE}")
+    if call.name not in TOOLS:
+        raise ValueError(f"there is no tool {call.name[:40]!r}; the tools are {', '.join(TOOLS)}")
+    if complaint := TOOLS[call.name].complaint(call.arguments):
+        raise ValueError(complaint)
+    if call.name == SUBMIT:
+        raise ValueError(f"{SUBMIT} must be the last call of a turn; nothing was submitted")
+    if call.name == "get_baseline_scores":
+        return "\n".join(f"{model}: {score:.2f}" for model, score in baselines.items())
+    method: Callable[..., str] = getattr(workspace, call.name)
+    return method(**call.arguments)

@@ -1,0 +1,108 @@
+"""The training loop of the built-in engine: on-policy GRPO, one update for each batch."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+
+from trainsmith.decoding import Decoder
+from trainsmith.engine import Interrupt
+from trainsmith.engine.objective import learning_rate, summed_loss
+from trainsmith.engine.rollouts import Player, Rollout
+from trainsmith.errors import JobFault
+from trainsmith.job import CONFIG, ENVIRONMENT
+from trainsmith.job_config import JobConfig
+from trainsmith.records import Training
+from trainsmith.reward import advantages
+from trainsmith.scoring import score
+from trainsmith.sequences import Trajectory
+
+# prime-rl gives up after this many batches in a row with nothing to learn from.
+MAX_EMPTY_BATCHES = 10
+
+
+def train(
+    model: Any, player: Player, report: Callable[[Training], None], interrupt: Interrupt
+) -> None:
+    """Changes `model` in place, and reports after every step. Raises JobFault."""
+    job, environment = player.job, player.environment
+    optimizer = _optimizer(model, job)
+    rows = _shuffled_for_ever(environment.outline.rows, player.rng)
+    curve: list[float | None] = []
+    updates = empty_batches = reward_errors = 0
+    for step in range(job.max_steps):
+        interrupt()
+        decoder = Decoder(model, player.chat.stop_tokens, job.temperature, interrupt)
+        groups = player.play(list(islice(rows, job.batch_size // job.group_size)), decoder.generate)
+        del decoder
+        if batch := [trajectory for group in groups for trajectory in _with_advantages(group)]:
+            for parameters in optimizer.param_groups:
+                parameters["lr"] = learning_rate(job, step)
+            _update(model, optimizer, job, batch)
+        updates += bool(batch)
+        empty_batches = 0 if batch else empty_batches + 1
+        rewards = [r.reward for group in groups for r in group if r.reward is not None]
+        # Scaled first, since a sum of huge finite rewards can overflow.
+        curve.append(sum(reward / len(rewards) for reward in rewards) if rewards else None)
+        reward_errors += sum(
+            f.cause in {"reward_error", "bad_reward"} for f in environment.findings
+        )
+        environment.findings.clear()
+        report(
+            Training(
+                curve=curve,
+                updates=updates,
+                sampled_tokens=player.sampled_tokens,
+                reward_errors=reward_errors,
+            )
+        )
+        if empty_batches == min(MAX_EMPTY_BATCHES, job.max_steps):
+            message = f"rewards were tied within every group for {empty_batches} steps in a row."
+            raise JobFault("no_learning_signal", message, ENVIRONMENT)
+
+
+def _optimizer(model: Any, job: JobConfig) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if job.optimizer == "sgd":
+        return torch.optim.SGD(
+            trained, job.lr, momentum=0.9, nesterov=True, weight_decay=job.weight_decay
+        )
+    return torch.optim.AdamW(trained, job.lr, weight_decay=job.weight_decay, fused=True)
+
+
+def _shuffled_for_ever(rows: int, rng: random.Random) -> Iterator[int]:
+    while True:
+        yield from rng.sample(range(rows), rows)
+
+
+def _with_advantages(group: Sequence[Rollout]) -> Iterator[Trajectory]:
+    """Errors take no part in the group's mean, and a rollout at the mean is dropped."""
+    scored = [(r.reward, r.trajectories) for r in group if r.reward is not None]
+    try:
+        centred = advantages([reward for reward, _ in scored])
+    except OverflowError:
+        raise JobFault("bad_reward", "the rewards are too large to add up.", ENVIRONMENT) from None
+    for advantage, (_, trajectories) in zip(centred, scored, strict=True):
+        for trajectory in trajectories if advantage else ():
+            trajectory.advantage = advantage
+            yield trajectory
+
+
+def _update(
+    model: Any, optimizer: torch.optim.Optimizer, job: JobConfig, batch: Sequence[Trajectory]
+) -> None:
+    tokens = sum(len(trajectory.sampled) for trajectory in batch)
+    # Only the adapter's dropout: the model's own would part the trainer from the sampler.
+    for name, module in model.named_modules():
+        if name.endswith("lora_dropout"):
+            module.train()
+    for part in score(model, batch, job.temperature):
+        loss = summed_loss(job, part.logprobs, part.sampler_logprobs, part.advantages)
+        (loss / tokens).backward()
+    model.eval()
+    if not torch.nn.utils.clip_grad_norm_(model.parameters(), job.max_norm).isfinite():
+        raise JobFault("diverged", "the gradient is no longer a finite number.", CONFIG)
+    optimizer.step()
+    optimizer.zero_grad()

@@ -1,0 +1,110 @@
+"""Plays one batch of rollouts between a model and a job's environment.
+
+Tokens and logprobs stay on this side of the sandbox, where the job's code cannot alter them.
+"""
+
+import json
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trainsmith.chat import ChatFormat
+from trainsmith.config import JobLimits
+from trainsmith.environment import JobEnvironment, ModelReply, ModelRequest
+from trainsmith.errors import JobFault
+from trainsmith.job import CONFIG, ENVIRONMENT
+from trainsmith.job_config import JobConfig
+from trainsmith.sequences import Completion, Generate, Prompt, Trajectory
+
+# Text beyond this many characters for each allowed token cannot fit, and is not even tokenized.
+_CHARACTERS_PER_TOKEN = 64
+
+
+@dataclass
+class Rollout:
+    """More than one trajectory only if the environment rewrote its history. None is an error."""
+
+    trajectories: list[Trajectory] = field(default_factory=list)
+    turns: int = 0
+    reward: float | None = None
+
+
+@dataclass
+class Player:
+    environment: JobEnvironment
+    chat: ChatFormat
+    job: JobConfig
+    limits: JobLimits
+    rng: random.Random
+    sampled_tokens: int = 0
+
+    def play(self, rows: Sequence[int], generate: Generate) -> list[list[Rollout]]:
+        """One group for each row."""
+        size = self.job.group_size
+        rollouts = [Rollout() for _ in range(len(rows) * size)]
+        requests = self.environment.start(rows, size)
+        while requests:
+            requests = self.environment.answer(self._take_turn(rollouts, requests, generate))
+        for rollout, result in zip(rollouts, self.environment.results, strict=True):
+            if not math.isfinite(result.reward):
+                raise JobFault("bad_reward", "a reward is not a finite number.", ENVIRONMENT)
+            rollout.reward = None if result.error else result.reward
+        return [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
+
+    def _take_turn(
+        self, rollouts: list[Rollout], requests: list[ModelRequest], generate: Generate
+    ) -> list[ModelReply]:
+        replies, prompts = [], []
+        for request in requests:
+            if prompt := self._extend(rollouts[request.rollout], request):
+                prompts.append(prompt)
+            else:
+                replies.append(ModelReply(request.rollout, overlong=True))
+        for prompt, completion in zip(prompts, generate(prompts), strict=True):
+            rollouts[prompt.key].trajectories[-1].add_sampled(
+                completion.tokens, completion.logprobs
+            )
+            self.sampled_tokens += len(completion.tokens)
+            replies.append(self._reply(prompt.key, completion))
+        if self.sampled_tokens > self.limits.max_sampled_tokens:
+            message = f"training sampled over {self.limits.max_sampled_tokens:,} tokens."
+            raise JobFault("token_limit", message, CONFIG)
+        return replies
+
+    def _extend(self, rollout: Rollout, request: ModelRequest) -> Prompt | None:
+        """Add the environment's messages, unless they would leave no room for a reply."""
+        rollout.turns += 1
+        if rollout.turns > self.limits.max_turns:
+            message = f"a rollout went on past {self.limits.max_turns} turns."
+            raise JobFault("max_turns", message, ENVIRONMENT)
+        messages = [message.model_dump() for message in request.messages]
+        tools = [tool.model_dump() for tool in request.tools]
+        if len(str((messages, tools))) > _CHARACTERS_PER_TOKEN * self.job.seq_len:
+            return None
+        continues = request.continues and bool(rollout.trajectories)
+        trajectory = rollout.trajectories[-1] if continues else Trajectory()
+        try:
+            told = (
+                self.chat.continuation(trajectory.tokens, messages)
+                if continues
+                else self.chat.prompt(messages, tools)
+            )
+        except ValueError as error:
+            raise JobFault("bad_messages", str(error)[:400], ENVIRONMENT) from None
+        room = self.job.seq_len - len(trajectory.tokens) - len(told)
+        if room < 1:
+            return None
+        if not continues:
+            rollout.trajectories.append(trajectory)
+        trajectory.tokens += told
+        max_tokens = min(room, self.job.max_completion_tokens or room)
+        return Prompt(
+            request.rollout, list(trajectory.tokens), max_tokens, self.rng.getrandbits(53)
+        )
+
+    def _reply(self, rollout: int, completion: Completion) -> ModelReply:
+        # As in prime-rl, a malformed call counts as no call.
+        reply = self.chat.parse(completion.tokens)
+        calls = [(call.name, json.dumps(call.arguments)) for call in reply.calls]
+        return ModelReply(rollout, reply.content, calls, completion.cut_off)

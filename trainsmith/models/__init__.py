@@ -1,0 +1,68 @@
+"""Finds and loads models by name. The folders beside this file are the bundled ones."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from trainsmith.chat import ChatFormat
+from trainsmith.errors import UsageError
+
+BUNDLED = Path(__file__).parent
+
+
+def locate(name: str) -> str:
+    """A bundled model's folder; otherwise the user's folder or Hugging Face id."""
+    if "/" not in name and (BUNDLED / name / "config.json").is_file():
+        return str(BUNDLED / name)
+    return str(Path(name).expanduser()) if name.startswith("~") else name
+
+
+@cache
+def fingerprint(name: str) -> str:
+    """Changes when a model folder's files do, so that cached scores cannot outlive them."""
+    folder = Path(locate(name))
+    if not folder.is_dir():
+        return name
+    whole = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix in {".safetensors", ".json", ".jinja"}:
+            with path.open("rb") as file:
+                whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
+
+
+@cache
+def load_chat(name: str) -> ChatFormat:
+    from transformers import AutoTokenizer
+
+    try:
+        return ChatFormat(AutoTokenizer.from_pretrained(locate(name)))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot load the tokenizer of {name!r}: {error}") from error
+
+
+def load_model(name: str) -> Any:
+    """In float32 and from safetensors only, since other weight formats can run code."""
+    import torch
+    from transformers import AutoModelForCausalLM
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    try:
+        model = AutoModelForCausalLM.from_pretrained(
+            locate(name), dtype=torch.float32, use_safetensors=True
+        )
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot load the model {name!r}: {error}") from error
+    return model.eval()
+
+
+def pick_device(device: str) -> str:
+    import torch
+
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if device != "cpu" and not torch.cuda.is_available():
+        raise UsageError(f"the device is set to {device}, but torch finds no CUDA device here")
+    return device
