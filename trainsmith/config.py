@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from trainsmith.seeds import SEED_BITS
+from trainsmith.seeds import SEED_BITS, random_seed
 from trainsmith.tasks import Level
 
 RUN_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
@@ -129,3 +129,13 @@ class RunConfig(Section):
     sandbox: SandboxConfig = SandboxConfig()
     compute: ComputeConfig = ComputeConfig()
     retry: RetryConfig = RetryConfig()
+
+    @property
+    def chosen_seed(self) -> int:
+        if self.seed is None:
+            raise ValueError("the seed is not chosen yet; call with_seed first")
+        return self.seed
+
+    def with_seed(self) -> Self:
+        """Itself if it has a seed; otherwise a copy with a random one."""
+        return self if self.seed is not None else self.model_copy(update={"seed": random_seed()})

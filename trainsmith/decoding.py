@@ -2,24 +2,25 @@
 
 import inspect
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 from transformers.cache_utils import DynamicLayer
 
+from trainsmith.errors import Interrupt, never_interrupt
 from trainsmith.sequences import Completion, Prompt
 
 
 class Decoder:
-    """Valid until the model's weights change. `interrupt` may raise to stop it between tokens."""
+    """Valid until the model's weights change."""
 
     def __init__(
         self,
         model: Any,
         stop_tokens: Collection[int],
         temperature: float,
-        interrupt: Callable[[], None] = lambda: None,
+        interrupt: Interrupt = never_interrupt,
     ) -> None:
         self._model, self._stop_tokens = model, stop_tokens
         self._temperature, self._interrupt = temperature, interrupt

@@ -1,5 +1,7 @@
 """Every error that trainsmith raises on purpose."""
 
+from collections.abc import Callable
+
 
 class TrainsmithError(Exception):
     """The root. Its message is written for the user."""
@@ -21,8 +23,20 @@ class PodLost(TrainsmithError):
     """The pod is gone, or now serves a later lease. Another pod can take the work."""
 
 
+class PodDidNotStart(TrainsmithError):
+    """The message ends with the last lines of the pod's log."""
+
+
 class Cancelled(TrainsmithError):
     """The caller withdrew the work."""
+
+
+# Long work calls this often. It raises Cancelled once the work is no longer wanted.
+Interrupt = Callable[[], None]
+
+
+def never_interrupt() -> None:
+    pass
 
 
 class JobFault(TrainsmithError):

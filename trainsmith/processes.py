@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from os import environ, getpid
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,9 @@ def start_child(command: Sequence[str], log: Path | None = None, **options: Any)
     """In a session of its own, so that Ctrl-C reaches the owner alone, which stops it in order."""
     tied = [sys.executable, "-I", "-S", "-c", _TIE_TO_PARENT, str(getpid()), *command]
     options = {"stdin": subprocess.DEVNULL, "start_new_session": True} | options
-    if log is None:
-        return _STARTER.submit(subprocess.Popen, tied, **options).result()
-    with log.open("ab") as file:
-        return _STARTER.submit(subprocess.Popen, tied, stdout=file, stderr=file, **options).result()
+    with log.open("ab") if log else nullcontext() as file:
+        options |= {"stdout": file, "stderr": file} if file else {}
+        return _STARTER.submit(lambda: Child(tied, **options)).result()
 
 
 def stop_child(child: Child, grace_seconds: float = 5) -> None:

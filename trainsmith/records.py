@@ -89,9 +89,10 @@ class AppliedTurn(Record):
 
 
 class Briefing(Record):
-    """The messages that opened an episode."""
+    """The messages that opened an episode, and each base model's untrained score."""
 
     messages: list[dict[str, str]]
+    baselines: dict[str, float]
 
 
 class Marker(Record):
@@ -111,6 +112,14 @@ class Training(Record):
 class Score(Record):
     score: float
     items: int
+
+
+class Pod(Record):
+    """How to reach a runner. It stays in the store, so that the token enters no history."""
+
+    name: str
+    url: str
+    token: str
 
 
 class EpisodeResult(Record):

@@ -62,3 +62,9 @@ def advantages(rewards: Sequence[float]) -> list[float]:
         return [0.0] * len(rewards)
     mean = fmean(rewards)
     return [reward - mean for reward in rewards]
+
+
+def unchanged_reward(config: RewardConfig, best_pre: float) -> float:
+    """The bar to beat: a valid job on the best base model that changes nothing, at no cost."""
+    terms = episode_reward(config, "trained", attempts=1, post=best_pre, best_pre=best_pre)
+    return terms.reward or 0.0

@@ -15,7 +15,7 @@ def digest(*parts: object) -> str:
 
 def derive_seed(seed: int, *purpose: object) -> int:
     """A seed for one purpose. One-way, so a job's training seed says nothing of the eval's."""
-    return int(digest(seed, *purpose), 16) % 2**SEED_BITS
+    return int(digest(seed, *purpose), 16) % (1 << SEED_BITS)
 
 
 def random_seed() -> int:

@@ -7,13 +7,11 @@ from typing import Protocol
 from pydantic import Field
 
 from trainsmith.config import JobLimits, SandboxConfig
+from trainsmith.errors import Interrupt
 from trainsmith.records import Frozen, JobFiles, Training
 from trainsmith.sequences import Completion, Prompt
 
 WEIGHTS_FILE = "model.safetensors"
-
-# Raises Cancelled once the work is no longer wanted.
-Interrupt = Callable[[], None]
 
 
 class TrainRequest(Frozen):
@@ -29,7 +27,7 @@ class GenerateRequest(Frozen):
     """`job` names trained weights on the pod; without it, the base model answers."""
 
     base_model: str
-    job: str | None = None
+    job: str | None = Field(None, pattern=r"^[0-9a-f]+$")
     temperature: float = Field(gt=0)
     prompts: list[Prompt]
 

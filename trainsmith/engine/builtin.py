@@ -11,13 +11,13 @@ import safetensors.torch
 import torch
 
 from trainsmith.decoding import Decoder
-from trainsmith.engine import GenerateRequest, Interrupt, TrainRequest, grpo
+from trainsmith.engine import GenerateRequest, TrainRequest, grpo
 from trainsmith.engine.rollouts import Player
 from trainsmith.environment import open_environment
-from trainsmith.errors import JobFault
+from trainsmith.errors import Interrupt, JobFault, never_interrupt
 from trainsmith.job import CONFIG
 from trainsmith.job_config import JobConfig, parse_job_config
-from trainsmith.models import load_chat, load_model, pick_device
+from trainsmith.models import context_length, load_chat, load_model, pick_device
 from trainsmith.records import Problem, Training
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.sequences import Completion
@@ -26,11 +26,11 @@ from trainsmith.sequences import Completion
 class BuiltinEngine:
     """Does one thing at a time."""
 
-    def __init__(self, sandbox: Sandbox, device: str = "cpu") -> None:
-        self._sandbox, self._device = sandbox, pick_device(device)
+    def __init__(self, sandbox: Sandbox, device: str = "cpu", threads: int = 1) -> None:
+        self._sandbox, self._device, self._threads = sandbox, pick_device(device), threads
         self._untrained = lru_cache(maxsize=2)(load_model)
         self._sampling: tuple[object, Decoder] | None = None
-        self._interrupt: Interrupt = lambda: None
+        self._interrupt: Interrupt = never_interrupt
 
     def train(
         self,
@@ -76,6 +76,8 @@ class BuiltinEngine:
         self._sampling = None
 
     def _fresh(self, name: str) -> Any:
+        # Fixed, since the order of floating-point sums, and so each sample, depends on it.
+        torch.set_num_threads(self._threads)
         return copy.deepcopy(self._untrained(name)).to(self._device)
 
     def _train(
@@ -87,8 +89,7 @@ class BuiltinEngine:
     ) -> Any:
         torch.manual_seed(request.seed)
         model = self._fresh(job.base_model)
-        positions = getattr(model.config.get_text_config(), "max_position_embeddings", job.seq_len)
-        if job.seq_len > positions:
+        if job.seq_len > (positions := context_length(model)):
             message = f"seq_len is over the {positions} tokens that {job.base_model} can hold."
             raise JobFault("over_limit", message, CONFIG)
         if job.lora_rank:

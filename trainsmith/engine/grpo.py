@@ -8,10 +8,9 @@ from typing import Any
 import torch
 
 from trainsmith.decoding import Decoder
-from trainsmith.engine import Interrupt
 from trainsmith.engine.objective import learning_rate, summed_loss
 from trainsmith.engine.rollouts import Player, Rollout
-from trainsmith.errors import JobFault
+from trainsmith.errors import Interrupt, JobFault
 from trainsmith.job import CONFIG, ENVIRONMENT
 from trainsmith.job_config import JobConfig
 from trainsmith.records import Training

@@ -1,6 +1,7 @@
 """Finds and loads models by name. The folders beside this file are the bundled ones."""
 
 import hashlib
+import math
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -66,3 +67,8 @@ def pick_device(device: str) -> str:
     if device != "cpu" and not torch.cuda.is_available():
         raise UsageError(f"the device is set to {device}, but torch finds no CUDA device here")
     return device
+
+
+def context_length(model: Any) -> float:
+    """The most tokens that a sequence can have; infinite if the model states no limit."""
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or math.inf

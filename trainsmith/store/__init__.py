@@ -1,7 +1,8 @@
 """The store seam: bytes under keys, and versioned records on top of them."""
 
 import json
-from typing import Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 from trainsmith.errors import StoreError
 from trainsmith.records import FORMAT_VERSION, Record
@@ -24,37 +25,52 @@ class Store(Protocol):
     def keys(self, folder: str) -> list[str]:
         """Every key below `folder`, sorted."""
 
+    def children(self, folder: str) -> list[str]:
+        """The names directly in `folder`, of keys and of folders, sorted."""
+
     def url(self, key: str) -> str:
         """Where a person finds it."""
 
 
-def find(store: Store, key: str, kind: type[R]) -> R | None:
-    data = store.get(key)
-    if data is None:
-        return None
-    try:
-        document = json.loads(data)
-        if document["format_version"] > FORMAT_VERSION:
-            raise StoreError(f"{store.url(key)} was written by a newer trainsmith; upgrade")
-        return kind.model_validate(document)
-    except (ValueError, KeyError, TypeError) as error:
-        raise StoreError(f"{store.url(key)} is damaged: {error}") from error
+@dataclass(frozen=True)
+class Slot(Generic[R]):
+    """The place of one record."""
 
+    store: Store
+    key: str
+    kind: type[R]
 
-def read(store: Store, key: str, kind: type[R]) -> R:
-    record = find(store, key, kind)
-    if record is None:
-        raise StoreError(f"{store.url(key)} is missing")
-    return record
+    def find(self) -> R | None:
+        data = self.store.get(self.key)
+        if data is None:
+            return None
+        try:
+            document = json.loads(data)
+            if document["format_version"] > FORMAT_VERSION:
+                raise StoreError(f"{self._url} was written by a newer trainsmith; upgrade")
+            return self.kind.model_validate(document)
+        except (ValueError, KeyError, TypeError) as error:
+            raise StoreError(f"{self._url} is damaged: {error}") from error
 
+    def read(self) -> R:
+        record = self.find()
+        if record is None:
+            raise StoreError(f"{self._url} is missing")
+        return record
 
-def write(store: Store, key: str, record: Record) -> None:
-    store.put(key, _encode(record))
+    def write(self, record: R) -> None:
+        self.store.put(self.key, _encode(record))
 
+    def commit(self, record: R) -> R:
+        """Store `record` unless another attempt got there first. Returns the one that counts."""
+        return record if self.store.put_if_absent(self.key, _encode(record)) else self.read()
 
-def commit(store: Store, key: str, record: R) -> R:
-    """Store `record` unless another attempt got there first, and return the one that counts."""
-    return record if store.put_if_absent(key, _encode(record)) else read(store, key, type(record))
+    def delete(self) -> None:
+        self.store.delete(self.key)
+
+    @property
+    def _url(self) -> str:
+        return self.store.url(self.key)
 
 
 def _encode(record: Record) -> bytes:

@@ -44,6 +44,9 @@ class FolderStore:
             if not name.startswith(".")
         )
 
+    def children(self, folder: str) -> list[str]:
+        return sorted(path.name for path in self._path(folder).glob("[!.]*"))
+
     def url(self, key: str) -> str:
         return str(self._path(key))
 

@@ -1,0 +1,45 @@
+# The first of these that is Python 3.11 to 3.13. Override it with `make PYTHON=...`.
+PYTHON ?= $(shell for p in python3.11 python3.12 python3.13 python3; do \
+	$$p -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null \
+	&& echo $$p && break; done)
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: run test setup lint format evidence models constraints
+
+run: setup
+	$(BIN)/trainsmith run $(ARGS)
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+setup: $(INSTALLED)
+	@test -n "$$TEMPORAL_ADDRESS" || $(BIN)/python -m workers.binary > /dev/null
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@test -n "$(PYTHON)" || { echo "trainsmith needs Python 3.11, 3.12 or 3.13" >&2; exit 2; }
+	$(PYTHON) -m venv .venv
+	@echo "Installing the dependencies. This takes a few minutes, once."
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+evidence: setup
+	$(BIN)/python -m benchmarks.jobs
+	$(BIN)/python -m benchmarks.default_run
+
+models: $(INSTALLED)
+	$(BIN)/python -m recipes.nano
+
+constraints:
+	{ echo '# Exact versions that the tests ran with. Regenerate with `make constraints`.'; \
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt

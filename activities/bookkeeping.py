@@ -1,0 +1,117 @@
+"""The activities of the `trainsmith` queue: short reads and writes of the store."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from temporalio import activity
+from temporalio.service import RPCError
+
+from activities.running import Work, in_thread
+from trainsmith.errors import UsageError
+from trainsmith.exams import exam_for
+from trainsmith.grading import grade
+from trainsmith.records import RunStatus
+from trainsmith.references import (
+    BaselineRef,
+    EpisodeFailure,
+    EpisodeRef,
+    EpisodeSummary,
+    RunEnding,
+    RunOpening,
+    RunPlan,
+    RunSummary,
+    StepRef,
+    StepWork,
+)
+from trainsmith.run_setup import create_or_resume
+from trainsmith.runs import Run
+from trainsmith.seeds import digest
+from trainsmith.store import Store
+
+
+@dataclass(frozen=True)
+class Bookkeeping:
+    store: Store
+
+    @activity.defn
+    async def open_run(self, opening: RunOpening) -> RunPlan:
+        def open_(_: Work) -> RunPlan:
+            settings = {} if opening.settings is None else opening.settings
+            if not isinstance(settings, dict):
+                raise UsageError(
+                    'the input must be a JSON object of settings, such as {"steps": 3}'
+                )
+            run = create_or_resume(self.store, settings, opening.workflow_id)
+            run.status.write(RunStatus(state="running"))
+            return _plan(run)
+
+        return await in_thread(open_)
+
+    @activity.defn
+    async def end_run(self, ending: RunEnding) -> RunSummary:
+        def end(_: Work) -> RunSummary:
+            run = Run(self.store, ending.run)
+            run.status.write(RunStatus(state=ending.state, error=ending.error))
+            return RunSummary(name=run.name, steps_done=run.steps_done, adapter=run.adapter)
+
+        return await in_thread(end, run=ending.run)
+
+    @activity.defn
+    async def open_step(self, ref: StepRef) -> StepWork:
+        return await in_thread(
+            lambda _: _work_left(Run(self.store, ref.run), ref.step), run=ref.run
+        )
+
+    @activity.defn
+    async def grade_episode(self, ref: EpisodeRef) -> EpisodeSummary:
+        def finish(_: Work) -> EpisodeSummary:
+            episode = Run(self.store, ref.run).episode(ref.episode)
+            result = episode.result.commit(grade(episode))
+            return EpisodeSummary(outcome=result.outcome, reward=result.reward)
+
+        return await in_thread(finish, run=ref.run, episode=ref.episode)
+
+    @activity.defn
+    async def record_failure(self, failure: EpisodeFailure) -> None:
+        """Keeps the history too, since the server drops it after its retention period."""
+        history = None
+        with suppress(RPCError):
+            history = (
+                await activity.client().get_workflow_handle(failure.workflow_id).fetch_history()
+            )
+
+        def record(_: Work) -> None:
+            episode = Run(self.store, failure.run).episode(failure.episode)
+            if history:
+                self.store.put(episode.history_key, history.to_json().encode())
+            episode.result.commit(grade(episode, infra_failure=failure.cause))
+
+        await in_thread(record, run=failure.run, episode=failure.episode)
+
+
+def _plan(run: Run) -> RunPlan:
+    config = run.config
+    return RunPlan(
+        name=run.name,
+        steps=config.steps,
+        steps_done=run.steps_done,
+        max_turns=config.agent.max_turns,
+        max_attempts=config.agent.max_attempts,
+        # Runs that want the same pods share them. No run's name can have a slash.
+        pool_id=f"pool/{config.compute.provider}-{digest(config.compute.model_dump())[:8]}",
+        compute=config.compute,
+        retry=config.retry,
+    )
+
+
+def _work_left(run: Run, step: int) -> StepWork:
+    episodes = run.step(step)
+    left = [episode.assignment for episode in episodes if episode.result.find() is None]
+    tasks = dict.fromkeys((assignment.family, assignment.variant) for assignment in left)
+    baselines = [
+        BaselineRef(run=run.name, model=model, family=family, variant=variant)
+        for family, variant in tasks
+        for model in dict.fromkeys(run.config.job.base_models)
+        if exam_for(run.config, family, variant).baseline(run.store, model).find() is None
+    ]
+    return StepWork(baselines=baselines, episodes=[a.id for a in left], size=len(episodes))

@@ -1,0 +1,50 @@
+"""How every activity runs its blocking work: in a thread, with heartbeats and named errors."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import structlog
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from trainsmith.errors import Cancelled, TrainsmithError
+
+T = TypeVar("T")
+
+# Workers limit how many activities run. asyncio's own few threads would be a second, hidden limit.
+_THREADS = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="activity")
+_BEATS_PER_TIMEOUT = 5
+
+
+class Work:
+    """The thread's handle. Whatever it puts in `progress` goes out with the next heartbeat."""
+
+    def __init__(self) -> None:
+        self.progress: object = None
+        self.cancelled = threading.Event()
+
+    def interrupt(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
+
+async def in_thread(function: Callable[[Work], T], **log_context: object) -> T:
+    """Our own errors name a cause that a retry would meet again, so they are not retried."""
+    work, timeout = Work(), activity.info().heartbeat_timeout
+    pause = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else None
+    with structlog.contextvars.bound_contextvars(**log_context):
+        context = contextvars.copy_context()
+    future = asyncio.wrap_future(_THREADS.submit(context.run, function, work))
+    try:
+        while not (await asyncio.wait([future], timeout=pause))[0]:
+            activity.heartbeat(work.progress)
+        return future.result()
+    except TrainsmithError as error:
+        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+    finally:
+        work.cancelled.set()
+        future.cancel()

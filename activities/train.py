@@ -1,0 +1,30 @@
+"""The `train` queue."""
+
+from dataclasses import dataclass
+
+from temporalio import activity
+
+from activities.running import Work, in_thread
+from trainsmith.pod_work import train_job
+from trainsmith.records import Training
+from trainsmith.references import LeasedEpisode
+from trainsmith.runs import Run
+from trainsmith.store import Store
+
+
+@dataclass(frozen=True)
+class TrainActivities:
+    store: Store
+
+    @activity.defn
+    async def train_job(self, ref: LeasedEpisode) -> bool:
+        """Whether there are weights to score."""
+
+        def train(work: Work) -> bool:
+            def report(training: Training) -> None:
+                work.progress = {"steps": len(training.curve), "rewards": training.curve[-10:]}
+
+            run = Run(self.store, ref.run)
+            return train_job(run, run.episode(ref.episode), ref.lease, report, work.interrupt)
+
+        return await in_thread(train, run=ref.run, episode=ref.episode)

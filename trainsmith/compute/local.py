@@ -1,0 +1,100 @@
+"""Pods as runner processes on this machine. They die with the process that started them."""
+
+import secrets
+import shutil
+import socket
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from trainsmith.config import ComputeConfig
+from trainsmith.home import Home
+from trainsmith.processes import (
+    Child,
+    log_tail,
+    python_module,
+    repeatable_environment,
+    start_child,
+    stop_child,
+)
+from trainsmith.records import Pod, Record
+from trainsmith.runner import TOKEN_VARIABLE
+from trainsmith.store import Slot
+from trainsmith.store.folder import FolderStore
+
+
+class _Process(Record):
+    """With its start time, since the system reuses process ids."""
+
+    pod: Pod
+    pid: int
+    started: float
+
+
+class LocalCompute:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._lock = threading.Lock()
+        self._children: dict[str, Child] = {}
+
+    def create(self, name: str, config: ComputeConfig) -> Pod:
+        with self._lock:
+            if self._alive(name):
+                return self._record(name).read().pod
+            self._folder(name).mkdir(exist_ok=True)
+            token = secrets.token_urlsafe(32)
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                pod = Pod(
+                    name=name, url=f"http://127.0.0.1:{listener.getsockname()[1]}", token=token
+                )
+                child = self._children[name] = start_child(
+                    python_module(
+                        "trainsmith.runner",
+                        *(f"--socket={listener.fileno()}", f"--home={self._home.path}"),
+                        *(f"--drafts={self._folder(name)}", f"--device={config.device}"),
+                        f"--threads={config.threads}",
+                    ),
+                    log=self._home.log(name),
+                    env={**repeatable_environment(), TOKEN_VARIABLE: token},
+                    pass_fds=[listener.fileno()],
+                )
+            started = psutil.Process(child.pid).create_time()
+            self._record(name).write(_Process(pod=pod, pid=child.pid, started=started))
+            return pod
+
+    def names(self) -> list[str]:
+        folders = sorted(self._home.folder("pods").iterdir())
+        return [folder.name for folder in folders if self._alive(folder.name)]
+
+    def own_names(self) -> list[str]:
+        """The pods that this process started."""
+        return list(self._children)
+
+    def delete(self, name: str) -> None:
+        if child := self._children.pop(name, None):
+            stop_child(child, grace_seconds=2)
+        elif process := self._alive(name):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        shutil.rmtree(self._folder(name), ignore_errors=True)
+
+    def log_tail(self, name: str) -> str:
+        return log_tail(self._home.log(name))
+
+    def _folder(self, name: str) -> Path:
+        return self._home.folder("pods") / name
+
+    def _record(self, name: str) -> Slot[_Process]:
+        return Slot(FolderStore(self._folder(name)), "process.json", _Process)
+
+    def _alive(self, name: str) -> psutil.Process | None:
+        if record := self._record(name).find():
+            with suppress(psutil.Error):
+                process = psutil.Process(record.pid)
+                # The start time is worked out from the clock, which may have been adjusted since.
+                same = abs(process.create_time() - record.started) < 2
+                if (same or name in self._children) and process.status() != psutil.STATUS_ZOMBIE:
+                    return process
+        return None

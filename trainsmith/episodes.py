@@ -1,0 +1,99 @@
+"""One episode's records in the store, and what can be read from them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainsmith.errors import StoreError
+from trainsmith.planning import Assignment
+from trainsmith.records import (
+    AppliedTurn,
+    Briefing,
+    EpisodeResult,
+    JobFiles,
+    Marker,
+    SampledTurn,
+    Score,
+    Training,
+    Verdict,
+)
+from trainsmith.sequences import Trajectory
+from trainsmith.store import Slot, Store
+
+Phase = Literal["waiting", "writing", "checking", "queued", "training", "scoring", "done"]
+
+
+@dataclass(frozen=True)
+class TurnSlots:
+    sampled: Slot[SampledTurn]
+    applied: Slot[AppliedTurn]
+    verdict: Slot[Verdict]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """`verdict` is there once a submission has been checked."""
+
+    applied: AppliedTurn
+    verdict: Verdict | None
+
+
+class StoredEpisode:
+    """Every key follows from the episode's id, so a retry finds what an earlier try stored."""
+
+    def __init__(self, store: Store, step_folder: str, assignment: Assignment) -> None:
+        self.assignment = assignment
+        self._store = store
+        self.folder = folder = f"{step_folder}/{assignment.id}"
+        self.briefing = Slot(store, f"{folder}/briefing.json", Briefing)
+        self.training_began = Slot(store, f"{folder}/training-began.json", Marker)
+        self.training = Slot(store, f"{folder}/training.json", Training)
+        self.score = Slot(store, f"{folder}/score.json", Score)
+        self.result = Slot(store, f"{folder}/result.json", EpisodeResult)
+        self.history_key = f"{folder}/history.json"
+
+    def turn(self, number: int) -> TurnSlots:
+        stem = f"{self.folder}/turn-{number:03}"
+        return TurnSlots(
+            Slot(self._store, f"{stem}-sampled.json", SampledTurn),
+            Slot(self._store, f"{stem}-applied.json", AppliedTurn),
+            Slot(self._store, f"{stem}-verdict.json", Verdict),
+        )
+
+    def turns(self) -> list[Turn]:
+        turns: list[Turn] = []
+        while applied := (slots := self.turn(len(turns))).applied.find():
+            turns.append(Turn(applied, slots.verdict.find() if applied.submitted else None))
+        return turns
+
+    def accepted_job(self) -> tuple[JobFiles, str]:
+        """The files that passed the probe, and their base model."""
+        for turn in self.turns()[-1:]:
+            if turn.verdict and turn.verdict.valid and turn.verdict.base_model:
+                return turn.applied.files, turn.verdict.base_model
+        raise StoreError(f"{self._store.url(self.folder)} has no job that passed the probe")
+
+    def trajectory(self, turns: int) -> Trajectory:
+        """The first `turns` turns as one sequence, exactly as the sampler saw them."""
+        trajectory = Trajectory()
+        for number in range(turns):
+            sampled = self.turn(number).sampled.read()
+            trajectory.tokens += sampled.prompt
+            trajectory.add_sampled(sampled.tokens, sampled.logprobs)
+        return trajectory
+
+    def phase(self) -> Phase:
+        keys = self._store.keys(self.folder)
+        if self.result.key in keys:
+            return "done"
+        if self.training.key in keys:
+            return "scoring"
+        if self.training_began.key in keys:
+            return "training"
+        if not keys:
+            return "waiting"
+        for turn in self.turns()[-1:]:
+            if turn.applied.submitted and turn.verdict is None:
+                return "checking"
+            if turn.verdict and turn.verdict.valid:
+                return "queued"
+        return "writing"

@@ -1,0 +1,71 @@
+"""One task's hidden eval within a run, and the cache of untrained scores on it."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+
+from trainsmith.config import RunConfig
+from trainsmith.engine import GenerateRequest
+from trainsmith.evaluation import evaluate
+from trainsmith.models import fingerprint, load_chat
+from trainsmith.records import Score
+from trainsmith.seeds import derive_seed, digest
+from trainsmith.sequences import Completion, Prompt
+from trainsmith.store import Slot, Store
+from trainsmith.tasks import Item, hidden_items, load_family
+
+
+class Exam:
+    """A task has the same items and draws all through a run, so each baseline is measured once."""
+
+    def __init__(self, config: RunConfig, family: str, variant: int) -> None:
+        self._config, self._variant = config, variant
+        self._seed = derive_seed(config.chosen_seed, "eval", family, variant)
+        self.task = load_family(family).task(variant, config.tasks.level)
+
+    @cached_property
+    def items(self) -> list[Item]:
+        return hidden_items(self.task, self._variant, self._seed, self._config.eval.items)
+
+    def score(
+        self,
+        base_model: str,
+        job: str | None,
+        answer: Callable[[GenerateRequest], list[Completion]],
+    ) -> Score:
+        config = self._config.eval
+
+        def generate(prompts: Sequence[Prompt]) -> list[Completion]:
+            return answer(
+                GenerateRequest(
+                    base_model=base_model,
+                    job=job,
+                    temperature=config.temperature,
+                    prompts=list(prompts),
+                )
+            )
+
+        # Derived again, since the pod sees the sampling seeds and must not learn the items' one.
+        draws = derive_seed(self._seed, "sampling")
+        return evaluate(self.task, self.items, load_chat(base_model), generate, config, draws)
+
+    def baseline(self, store: Store, model: str) -> Slot[Score]:
+        return Slot(store, f"baselines/{digest(fingerprint(model), self._content)}.json", Score)
+
+    def baselines(self, store: Store) -> dict[str, float]:
+        models = self._config.job.base_models
+        return {model: self.baseline(store, model).read().score for model in models}
+
+    @cached_property
+    def _content(self) -> str:
+        """Covers the items themselves, so that an edited family cannot meet a stale score."""
+        return digest(
+            self._seed,
+            self._config.eval.model_dump(),
+            [tool.schema() for tool in self.task.tools],
+            [(item.question, item.answer) for item in self.items],
+        )
+
+
+@lru_cache(maxsize=64)
+def exam_for(config: RunConfig, family: str, variant: int) -> Exam:
+    return Exam(config, family, variant)

@@ -1,0 +1,67 @@
+"""Turns what an episode stored into its outcome and reward."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from trainsmith.config import RunConfig
+from trainsmith.episodes import StoredEpisode
+from trainsmith.records import EpisodeResult, Outcome, Training
+from trainsmith.reward import RewardTerms, episode_reward
+
+
+def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeResult:
+    assignment, turns = episode.assignment, episode.turns()
+    config = assignment.config
+    briefing = episode.briefing.find()
+    baselines = briefing.baselines if briefing else {}
+    verdicts = [turn.verdict for turn in turns if turn.verdict]
+    base_model = verdicts[-1].base_model if verdicts else None
+    outcome: Outcome
+    cause = post = None
+    if infra_failure is not None:
+        outcome, cause, terms = "infra_failed", infra_failure, RewardTerms()
+    elif not verdicts:
+        outcome, terms = "no_submission", episode_reward(config.reward, "no_submission")
+        cause = "out of turns" if len(turns) == config.agent.max_turns else "out of context"
+    elif not verdicts[-1].valid:
+        outcome, terms = "invalid", episode_reward(config.reward, "invalid")
+        cause = str(verdicts[-1].problems[0])
+    else:
+        training = episode.training.read()
+        outcome = "job_failed" if training.fault else "trained"
+        cause = str(training.fault) if training.fault else None
+        post = None if training.fault else episode.score.read().score
+        terms = job_reward(config, training, post, baselines, len(verdicts))
+    return EpisodeResult(
+        id=assignment.id,
+        step=assignment.step,
+        family=assignment.family,
+        variant=assignment.variant,
+        outcome=outcome,
+        cause=cause,
+        attempts=len(verdicts),
+        turns=len(turns),
+        base_model=base_model,
+        pre=baselines.get(base_model or ""),
+        best_pre=max(baselines.values(), default=None),
+        post=post,
+        **asdict(terms),
+    )
+
+
+def job_reward(
+    config: RunConfig,
+    training: Training,
+    post: float | None,
+    baselines: Mapping[str, float],
+    attempts: int,
+) -> RewardTerms:
+    """The reward of a job that passed the probe."""
+    return episode_reward(
+        config.reward,
+        "job_failed" if training.fault else "trained",
+        attempts=attempts,
+        post=post,
+        best_pre=max(baselines.values()),
+        budget_used=training.sampled_tokens / config.job.max_sampled_tokens,
+    )

@@ -1,0 +1,82 @@
+"""What is done on a leased pod. Each function first looks for its result in the store."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from trainsmith.compute import connect
+from trainsmith.engine import GenerateRequest, TrainRequest
+from trainsmith.episodes import StoredEpisode
+from trainsmith.errors import Interrupt, PodLost
+from trainsmith.exams import Exam, exam_for
+from trainsmith.records import Marker, Score, Training
+from trainsmith.references import BaselineRef, Lease
+from trainsmith.runner.client import RunnerClient
+from trainsmith.runs import Run
+from trainsmith.seeds import digest
+from trainsmith.sequences import Completion
+
+
+def job_id(run: Run, episode: StoredEpisode) -> str:
+    return digest(run.uid, episode.assignment.id, episode.accepted_job()[0])
+
+
+def train_job(
+    run: Run,
+    episode: StoredEpisode,
+    lease: Lease,
+    report: Callable[[Training], None],
+    interrupt: Interrupt,
+) -> bool:
+    """Whether there are now weights on the pod to score."""
+    stored = episode.training.find()
+    if stored and (stored.fault or episode.score.find()):
+        return False
+    job = job_id(run, episode)
+    request = TrainRequest(
+        files=episode.accepted_job()[0],
+        seed=episode.assignment.training_seed,
+        limits=run.config.job,
+        sandbox=run.config.sandbox,
+    )
+    with connect(run.store, lease) as runner:
+        episode.training_began.commit(Marker())
+        training = runner.train(job, request, report, interrupt)
+        # Replaced, not committed: if lost weights were trained again, this describes the new ones.
+        episode.training.write(training)
+        if training.fault:
+            _discard(runner, job)
+    return training.fault is None
+
+
+def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
+    if episode.score.find():
+        return
+    job, assignment = job_id(run, episode), episode.assignment
+    exam = exam_for(run.config, assignment.family, assignment.variant)
+    with connect(run.store, lease) as runner:
+        episode.score.commit(_sit(exam, runner, episode.accepted_job()[1], job, interrupt))
+        _discard(runner, job)
+
+
+def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Interrupt) -> None:
+    exam = exam_for(run.config, baseline.family, baseline.variant)
+    slot = exam.baseline(run.store, baseline.model)
+    if slot.find() is None:
+        with connect(run.store, lease) as runner:
+            slot.commit(_sit(exam, runner, baseline.model, None, interrupt))
+
+
+def _sit(
+    exam: Exam, runner: RunnerClient, model: str, job: str | None, interrupt: Interrupt
+) -> Score:
+    def answer(request: GenerateRequest) -> list[Completion]:
+        interrupt()
+        return runner.generate(request)
+
+    return exam.score(model, job, answer)
+
+
+def _discard(runner: RunnerClient, job: str) -> None:
+    # The result is stored, so a pod lost now has cost nothing.
+    with suppress(PodLost):
+        runner.discard(job)

@@ -1,0 +1,166 @@
+"""The embedded policy: any Hugging Face causal model, with a LoRA adapter kept in the store."""
+
+import copy
+import hashlib
+import json
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import safetensors.torch
+import torch
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from transformers.pytorch_utils import Conv1D
+
+from trainsmith.chat import ChatFormat
+from trainsmith.config import AgentConfig
+from trainsmith.decoding import Decoder
+from trainsmith.errors import Interrupt, StoreError, UsageError
+from trainsmith.models import context_length, load_chat, load_model, pick_device
+from trainsmith.policy import Update
+from trainsmith.records import FORMAT_VERSION, Checkpoint
+from trainsmith.scoring import score
+from trainsmith.seeds import derive_seed
+from trainsmith.sequences import Completion, Prompt, Trajectory
+from trainsmith.store import Store
+
+ADAPTER, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+OPTIMIZER = "optimizer.safetensors"
+# Tinker's defaults, so that the two policies take the same kind of step.
+_BETAS, _EPSILON = (0.9, 0.95), 1e-8
+
+
+class LocalPolicy:
+    """A checkpoint is a PEFT folder, named by its content, with the optimizer's state in it."""
+
+    def __init__(self, store: Store, folder: str, config: AgentConfig, seed: int) -> None:
+        self._store, self._folder, self._config, self._seed = store, folder, config, seed
+        self._lock = threading.Lock()
+        self._model = _with_adapter(load_model(config.model), config).to(pick_device(config.device))
+        self._merged: tuple[Checkpoint, Any] | None = None
+
+    @property
+    def chat(self) -> ChatFormat:
+        return load_chat(self._config.model)
+
+    def initialise(self) -> Checkpoint:
+        generator = torch.Generator().manual_seed(derive_seed(self._seed, "adapter"))
+        with self._lock, torch.no_grad():
+            for name, weight in self._trained().items():
+                start = torch.zeros(weight.shape)
+                if "lora_A" in name:
+                    torch.nn.init.kaiming_uniform_(start, a=math.sqrt(5), generator=generator)
+                weight.copy_(start)
+            return self._save({})
+
+    def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
+        with self._lock:
+            if self._merged is None or self._merged[0] != checkpoint:
+                self._merged = None
+                self._load(checkpoint)
+                # Merged, because the adapter's extra layers would double the time of each token.
+                self._merged = checkpoint, copy.deepcopy(self._model).merge_and_unload()
+            model = self._merged[1]
+        torch.set_num_threads(self._config.threads)
+        decoder = Decoder(model, self.chat.stop_tokens, self._config.temperature, interrupt)
+        return decoder.generate([prompt])[0]
+
+    def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
+        with self._lock, torch.no_grad():
+            self._load(checkpoint)
+            return [
+                row.tolist()
+                for part in score(self._model, batch, self._config.temperature)
+                for row in part.logprobs.split([len(t.sampled) for t in part.trajectories])
+            ]
+
+    def update(
+        self, parent: Checkpoint, batch: Sequence[Trajectory], interrupt: Interrupt
+    ) -> Update:
+        with self._lock:
+            self._load(parent)
+            optimizer = self._optimizer(parent)
+            optimizer.zero_grad()
+            gap = 0.0
+            for part in score(self._model, batch, self._config.temperature):
+                interrupt()
+                log_ratio = part.logprobs - part.sampler_logprobs
+                gap = max(gap, log_ratio.abs().max().item())
+                (-(log_ratio.exp() * part.advantages).sum()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            moments = {
+                f"{name}/{kind}": value
+                for name, weight in self._trained().items()
+                for kind, value in optimizer.state[weight].items()
+            }
+            return Update(self._save(moments), gap)
+
+    def _trained(self) -> dict[str, torch.nn.Parameter]:
+        return {name: p for name, p in self._model.named_parameters() if p.requires_grad}
+
+    def _optimizer(self, parent: Checkpoint) -> torch.optim.Optimizer:
+        trained = self._trained()
+        output = {id(weight) for weight in self._model.get_output_embeddings().parameters()}
+        groups = [
+            {"params": [p for p in trained.values() if (id(p) in output) == is_output], "lr": lr}
+            for is_output, lr in ((False, self._config.lr), (True, self._config.output_lr))
+        ]
+        optimizer = torch.optim.Adam(groups, betas=_BETAS, eps=_EPSILON)
+        for key, value in self._tensors(f"{parent.state}/{OPTIMIZER}").items():
+            name, _, kind = key.rpartition("/")
+            device = "cpu" if kind == "step" else trained[name].device
+            optimizer.state[trained[name]][kind] = value.to(device, copy=True)
+        return optimizer
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        torch.set_num_threads(self._config.threads)
+        set_peft_model_state_dict(self._model, self._tensors(f"{checkpoint.sampler}/{ADAPTER}"))
+
+    def _tensors(self, key: str) -> dict[str, torch.Tensor]:
+        data = self._store.get(key)
+        if data is None:
+            raise StoreError(f"{self._store.url(key)} is missing")
+        try:
+            return safetensors.torch.load(data)
+        except safetensors.SafetensorError as error:
+            raise StoreError(f"{self._store.url(key)} is damaged: {error}") from error
+
+    def _save(self, moments: dict[str, torch.Tensor]) -> Checkpoint:
+        adapter = get_peft_model_state_dict(self._model, save_embedding_layers=False)
+        settings = self._model.peft_config["default"].to_dict()
+        settings["base_model_name_or_path"] = self._config.model
+        files = {
+            ADAPTER: safetensors.torch.save(adapter),
+            OPTIMIZER: safetensors.torch.save(moments, {"format_version": str(FORMAT_VERSION)}),
+            ADAPTER_CONFIG: json.dumps(settings, indent=2, default=sorted).encode(),
+        }
+        name = hashlib.sha256(files[ADAPTER] + files[OPTIMIZER]).hexdigest()[:16]
+        folder = f"{self._folder}/{name}"
+        for file, data in files.items():
+            self._store.put(f"{folder}/{file}", data)
+        return Checkpoint(state=folder, sampler=folder)
+
+
+def _with_adapter(model: Any, config: AgentConfig) -> Any:
+    """On every linear layer, and on the output layer, without which a tiny agent does not learn."""
+    if config.max_context_tokens > (positions := context_length(model)):
+        raise UsageError(f"agent.max_context_tokens: {config.model} holds only {positions} tokens")
+    output = model.get_output_embeddings()
+    if output.weight is model.get_input_embeddings().weight:
+        # Or merging the output layer's adapter would change the input embeddings too.
+        output.weight = torch.nn.Parameter(output.weight.detach().clone())
+        model.config.tie_word_embeddings = False
+    linear = {
+        name.rpartition(".")[2]
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D)
+    }
+    settings = LoraConfig(
+        r=config.lora_rank,
+        lora_alpha=config.lora_alpha,
+        target_modules=sorted(linear),
+        task_type="CAUSAL_LM",
+    )
+    return get_peft_model(model, settings).eval()

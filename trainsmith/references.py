@@ -1,0 +1,164 @@
+"""What workflows pass around: names and small numbers. All else is in the store."""
+
+from typing import Any, Literal
+
+from trainsmith.config import ComputeConfig
+from trainsmith.config import RetryConfig as RetryConfig
+from trainsmith.records import Frozen, Outcome, RunState
+
+Queue = Literal["trainsmith", "agent", "probe", "train", "eval", "update", "pool"]
+WORKFLOW_QUEUE: Queue = "trainsmith"
+
+
+class RunOpening(Frozen):
+    """`settings` is whatever the user started the workflow with."""
+
+    settings: Any
+    workflow_id: str
+
+
+class RunPlan(Frozen):
+    """The part of a run's config that steers its workflows. The seed is not part of it."""
+
+    name: str
+    steps: int
+    steps_done: int
+    max_turns: int
+    max_attempts: int
+    pool_id: str
+    compute: ComputeConfig
+    retry: RetryConfig
+
+
+class RunEnding(Frozen):
+    run: str
+    state: RunState
+    error: str | None = None
+
+
+class RunSummary(Frozen):
+    name: str
+    steps_done: int
+    adapter: str | None
+
+
+class StepRef(Frozen):
+    run: str
+    step: int
+
+
+class StepInput(Frozen):
+    plan: RunPlan
+    step: int
+
+
+class BaselineRef(Frozen):
+    run: str
+    model: str
+    family: str
+    variant: int
+
+
+class StepWork(Frozen):
+    """What a step still lacks. `size` counts its finished episodes too."""
+
+    baselines: list[BaselineRef]
+    episodes: list[str]
+    size: int
+
+
+class StepSummary(Frozen):
+    episodes: int
+    mean_reward: float | None
+    updated: bool
+
+
+class EpisodeRef(Frozen):
+    run: str
+    episode: str
+
+
+class EpisodeInput(Frozen):
+    plan: RunPlan
+    episode: str
+
+
+class EpisodeFailure(EpisodeRef):
+    cause: str
+    workflow_id: str
+
+
+class EpisodeSummary(Frozen):
+    outcome: Outcome
+    reward: float | None
+
+
+class TurnRef(EpisodeRef):
+    turn: int
+
+
+TurnEnd = Literal["continued", "submitted", "out_of_context"]
+
+
+class Lease(Frozen):
+    """A runner refuses a `number` below the highest that it has seen."""
+
+    pod: str
+    number: int
+
+
+class LeasedEpisode(EpisodeRef):
+    lease: Lease
+
+
+class LeasedBaseline(Frozen):
+    baseline: BaselineRef
+    lease: Lease
+
+
+class LeaseRequest(Frozen):
+    """`ticket` names the request, so asking again changes nothing."""
+
+    ticket: str
+    workflow_id: str
+    run_id: str
+
+
+class LeaseAnswer(Frozen):
+    ticket: str
+    lease: Lease | None = None
+    error: str | None = None
+
+
+class LeaseReturn(Frozen):
+    ticket: str
+    pod_lost: bool = False
+
+
+class PoolCall(Frozen):
+    plan: RunPlan
+    request: LeaseRequest
+
+
+class PodRef(Frozen):
+    name: str
+    compute: ComputeConfig
+
+
+class PooledPod(Frozen):
+    """`due` is when a lease runs out or, with no holder, when the idle pod is deleted."""
+
+    name: str
+    due: float
+    holder: LeaseRequest | None = None
+    lease_number: int = 0
+    overdue: bool = False
+
+
+class PoolState(Frozen):
+    """The pool's input, and all that it carries through continue-as-new."""
+
+    compute: ComputeConfig
+    retry: RetryConfig
+    pods: list[PooledPod] = []
+    waiting: list[LeaseRequest] = []

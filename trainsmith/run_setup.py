@@ -1,0 +1,64 @@
+"""Creates a run, or finds the one to resume."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from trainsmith.config import RunConfig
+from trainsmith.config_loading import differences, resolve
+from trainsmith.errors import UsageError
+from trainsmith.records import RunRecord
+from trainsmith.runs import Run, record_slot
+from trainsmith.sandbox.host import self_test
+from trainsmith.store import Store
+
+# None of these can change an episode or a reward.
+CHANGEABLE = (
+    *("steps", "retry.heartbeat_seconds", "retry.attempts", "sandbox.without"),
+    *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
+)
+
+
+def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: str) -> Run:
+    """A resumed run keeps its stored value of every setting that `settings` leaves out."""
+    chosen = {key: value for key, value in settings.items() if value is not None or key != "seed"}
+    name = chosen["name"] = default_name if chosen.get("name") is None else chosen["name"]
+    slot = record_slot(store, str(resolve({"name": name}).name))
+    if slot.find() is None:
+        slot.commit(_new_record(resolve(chosen)))
+    elif _failed_before_any_work(run := Run(store, name)):
+        # A mistyped model's name should not use up the run's name.
+        record = _new_record(resolve(chosen))
+        run.first_checkpoint.delete()
+        slot.write(record)
+        run.status.delete()
+    run = Run(store, name)
+    config = resolve(chosen, base=run.config)
+    _refuse_changes(run, config)
+    self_test(config.sandbox)
+    config = config.model_copy(update={"steps": max(config.steps, run.steps_done)})
+    if config != run.config:
+        slot.write(RunRecord(config=config, uid=run.uid))
+    return Run(store, name)
+
+
+def _new_record(config: RunConfig) -> RunRecord:
+    self_test(config.sandbox)
+    return RunRecord(config=config.with_seed(), uid=uuid.uuid4().hex)
+
+
+def _failed_before_any_work(run: Run) -> bool:
+    return run.state == "failed" and not run.store.keys(f"{run.folder}/steps")
+
+
+def _refuse_changes(run: Run, config: RunConfig) -> None:
+    changes = [
+        f"{key} is {old!r}, not {new!r}"
+        for key, (old, new) in differences(run.config, config).items()
+        if key not in CHANGEABLE
+    ]
+    if changes:
+        raise UsageError(
+            f"the run {run.name!r} exists with other settings: {'; '.join(changes)}. "
+            "Leave them as they were to resume it, or choose another name."
+        )

@@ -1,0 +1,46 @@
+"""A runner process, on a listening socket that its owner opened."""
+
+import argparse
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from aiohttp import web
+
+from trainsmith.home import Home
+from trainsmith.logs import configure_logs
+from trainsmith.runner import TOKEN_VARIABLE
+from trainsmith.runner.jobs import Jobs
+from trainsmith.runner.server import make_app
+from trainsmith.sandbox.host import Sandbox
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--socket", type=int, required=True)
+    parser.add_argument("--home", type=Path, required=True)
+    parser.add_argument("--drafts", type=Path, required=True)
+    parser.add_argument("--device", required=True)
+    parser.add_argument("--threads", type=int, required=True)
+    arguments = parser.parse_args()
+    configure_logs()
+    token, home = os.environ.pop(TOKEN_VARIABLE), Home(arguments.home)
+    with Sandbox(home) as sandbox, ThreadPoolExecutor(max_workers=1) as starter:
+        # The zygote's imports and torch's take seconds each, so they go side by side.
+        warm = starter.submit(sandbox.start)
+        from trainsmith.engine.builtin import BuiltinEngine
+
+        engine = BuiltinEngine(sandbox, arguments.device, arguments.threads)
+        warm.result()
+        jobs = Jobs(engine, home.folder("jobs"), arguments.drafts)
+        listener = socket.socket(fileno=arguments.socket)
+        try:
+            app = make_app(jobs, token)
+            web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=0.1)
+        finally:
+            jobs.stop()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""A run as it lies in the store. Reading one needs no server."""
+
+import re
+from pathlib import Path
+
+from trainsmith.config import RUN_NAME_PATTERN
+from trainsmith.episodes import StoredEpisode
+from trainsmith.errors import UsageError
+from trainsmith.home import Home
+from trainsmith.planning import Assignment, assignments
+from trainsmith.records import (
+    Checkpoint,
+    EpisodeResult,
+    RunRecord,
+    RunState,
+    RunStatus,
+    UpdateRecord,
+)
+from trainsmith.store import Slot, Store
+
+
+def record_slot(store: Store, name: str) -> Slot[RunRecord]:
+    return Slot(store, f"runs/{name}/run.json", RunRecord)
+
+
+class Run:
+    """Users rely on `name`, `config`, `state`, `steps_done`, `adapter` and `episodes`."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        record = record_slot(store, name).find() if re.fullmatch(RUN_NAME_PATTERN, name) else None
+        if record is None:
+            raise UsageError(f"there is no run named {name[:100]!r} in {store.url('runs')}")
+        self.store, self.name, self.config, self.uid = store, name, record.config, record.uid
+        self.folder = f"runs/{name}"
+        self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
+        self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)
+
+    @property
+    def state(self) -> RunState:
+        status = self.status.find()
+        return status.state if status else "running"
+
+    @property
+    def steps_done(self) -> int:
+        # Steps commit in order, so a binary search finds the first that has not.
+        low, high = 0, self.config.steps
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self.update(middle).find() else (low, middle)
+        return low
+
+    @property
+    def adapter(self) -> str | None:
+        """The path or URL of the agent's latest adapter."""
+        if self.first_checkpoint.find() is None:
+            return None
+        return self.store.url(self.checkpoint(self.steps_done).sampler)
+
+    def episodes(self) -> list[EpisodeResult]:
+        """Every finished episode, in the order of their ids."""
+        return [result for step in range(self.steps_done + 1) for result in self.results(step)]
+
+    def results(self, step: int) -> list[EpisodeResult]:
+        return [result for episode in self.step(step) if (result := episode.result.find())]
+
+    def step(self, step: int) -> list[StoredEpisode]:
+        return [self._stored(assignment) for assignment in assignments(self.config, step)]
+
+    def episode(self, episode_id: str) -> StoredEpisode:
+        return self._stored(Assignment.parse(self.config, episode_id))
+
+    def update(self, step: int) -> Slot[UpdateRecord]:
+        return Slot(self.store, f"{self._step_folder(step)}/update.json", UpdateRecord)
+
+    def checkpoint(self, step: int) -> Checkpoint:
+        """The agent that plays `step`."""
+        return self.update(step - 1).read().checkpoint if step else self.first_checkpoint.read()
+
+    def _step_folder(self, step: int) -> str:
+        return f"{self.folder}/steps/{step:03}"
+
+    def _stored(self, assignment: Assignment) -> StoredEpisode:
+        return StoredEpisode(self.store, self._step_folder(assignment.step), assignment)
+
+
+def open_run(name: str, home: str | Path | None = None) -> Run:
+    """`home` defaults to `$TRAINSMITH_HOME`, and then to `./.trainsmith`."""
+    place = Home.from_environment() if home is None else Home(Path(home).expanduser().resolve())
+    return Run(place.store, name)
+
+
+def run_names(store: Store) -> list[str]:
+    return [name for name in store.children("runs") if record_slot(store, name).find()]

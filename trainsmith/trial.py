@@ -1,0 +1,56 @@
+"""Trains and scores one job in this process, as an episode would, with no agent and no server."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainsmith.config import RunConfig
+from trainsmith.engine import WEIGHTS_FILE, Engine, TrainRequest
+from trainsmith.errors import never_interrupt
+from trainsmith.exams import exam_for
+from trainsmith.grading import job_reward
+from trainsmith.records import JobFiles, Score, Training
+from trainsmith.reward import RewardTerms
+from trainsmith.seeds import derive_seed
+from trainsmith.store import Store
+
+
+@dataclass(frozen=True)
+class Trial:
+    baselines: dict[str, float]
+    training: Training
+    post: float | None
+    terms: RewardTerms
+
+
+def run_trial(
+    engine: Engine,
+    store: Store,
+    config: RunConfig,
+    files: JobFiles,
+    base_model: str,
+    family: str,
+    variant: int,
+    report: Callable[[Training], None] = lambda _: None,
+) -> Trial:
+    """`files` must have passed the probe. `store` caches the baselines."""
+    exam = exam_for(config, family, variant)
+
+    def score(model: str, weights: Path | None) -> Score:
+        engine.forget()
+        return exam.score(
+            model, None, lambda asked: engine.generate(asked, weights, never_interrupt)
+        )
+
+    for model in config.job.base_models:
+        if (slot := exam.baseline(store, model)).find() is None:
+            slot.commit(score(model, None))
+    seed = derive_seed(config.chosen_seed, "training")
+    request = TrainRequest(files=files, seed=seed, limits=config.job, sandbox=config.sandbox)
+    with tempfile.TemporaryDirectory(prefix="trainsmith-weights-") as folder:
+        weights = Path(folder, WEIGHTS_FILE)
+        training = engine.train(request, weights, report, never_interrupt)
+        post = None if training.fault else score(base_model, weights).score
+    baselines = exam.baselines(store)
+    return Trial(baselines, training, post, job_reward(config, training, post, baselines, 1))

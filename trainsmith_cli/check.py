@@ -1,0 +1,26 @@
+"""`trainsmith check`."""
+
+import json
+from argparse import Namespace
+
+from trainsmith.job import read_job
+from trainsmith.probe import check_job
+from trainsmith.records import Verdict
+from trainsmith_cli.settings import chosen_config, chosen_task
+from trainsmith_cli.text import plain
+
+
+def main(arguments: Namespace) -> int:
+    config = chosen_config(arguments)
+    task = chosen_task(arguments, config) if arguments.family is not None else None
+    verdict = check_job(read_job(arguments.job, config.agent), config, task, seed=config.seed or 0)
+    if arguments.json:
+        print(json.dumps({"valid": verdict.valid, **verdict.model_dump()}))
+    else:
+        print(describe(verdict))
+    return 0 if verdict.valid else 1
+
+
+def describe(verdict: Verdict) -> str:
+    lines = [*map(str, verdict.problems), *(f"Note: {note}" for note in verdict.notes)]
+    return plain("\n".join([*lines, f"The job is {'valid' if verdict.valid else 'invalid'}."]))

@@ -1,0 +1,87 @@
+"""Parses the command line. Each command's module loads only when it is chosen."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from trainsmith.errors import TrainsmithError, UsageError
+from trainsmith_cli.text import plain
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        status: int = import_module(f"trainsmith_cli.{arguments.command}").main(arguments)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, `head` for one, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (TrainsmithError, OSError) as error:
+        print(f"trainsmith: {plain(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="trainsmith",
+        description="Train an agent that trains models.",
+        epilog="State lives in $TRAINSMITH_HOME (default ./.trainsmith).",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+
+    run = command("run", "Start a run, or resume the one of that name, with live progress.")
+    run.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
+    run.add_argument("--name", help="default: the config file's name, or else the preset's")
+    run.add_argument("--steps", type=int, help="outer steps in all; raise it to extend a run")
+    _add_settings(run)
+
+    command("up", "Start the server and the workers, for runs started with Temporal's own CLI.")
+
+    status = command("status", "Show a run's state and its results by step; or list the runs.")
+    status.add_argument("name", nargs="?", metavar="NAME")
+    status.add_argument("--json", action="store_true", help="one JSON object for each run")
+
+    episodes = command("episodes", "List a run's finished episodes.")
+    episodes.add_argument("name", metavar="NAME")
+    episodes.add_argument("--json", action="store_true", help="one JSON object a line")
+
+    show = command("show", "Show one episode: its transcript, its job and its reward.")
+    show.add_argument("name", metavar="NAME")
+    show.add_argument("episode", metavar="ID", help="such as s000-g00-e00")
+
+    task = command("task", "Print a task spec, as the agent sees it.")
+    _add_task(task, required=True)
+
+    check = command("check", "Probe a job. Exits 0 if it is valid and 1 if it is not.")
+    train = command("train", "Probe, train and score one job. Exits 1 if the job is at fault.")
+    for each in (check, train):
+        each.add_argument("job", metavar="JOB", help="a folder with environment.py and config.toml")
+        _add_task(each, required=each is train)
+        each.add_argument("--json", action="store_true", help="one JSON object")
+    return parser
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--preset", help="default: nano")
+    parser.add_argument("--seed", type=int, help="default: random")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="see docs/config.md"
+    )
+
+
+def _add_task(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument("--family", required=required, help="such as calc_chain or multi_hop")
+    parser.add_argument("--variant", type=int, default=0, help="which of its tasks (default: 0)")
+    parser.add_argument("--config", metavar="CONFIG", help="a TOML file of a run's settings")
+    _add_settings(parser)

@@ -1,0 +1,79 @@
+"""Live progress, read from the store: episodes by phase, reward, and the time left."""
+
+import sys
+import time
+from collections import Counter
+from typing import get_args
+
+from rich.live import Live
+from rich.text import Text
+
+from trainsmith.episodes import Phase
+from trainsmith.runs import Run
+from trainsmith_cli.summary import mean, outcomes, unchanged
+from trainsmith_cli.text import duration, number
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+_EPISODES_FOR_AN_ESTIMATE = 3
+
+
+def step_line(run: Run, step: int) -> tuple[str, int]:
+    """The line, and how many of the step's episodes are done."""
+    episodes = run.step(step)
+    phases = Counter(episode.phase() for episode in episodes)
+    if phases["waiting"] == len(episodes):
+        return f"step {step}: starting pods and measuring baselines", 0
+    if phases["done"] == len(episodes):
+        return f"step {step}: updating the agent", len(episodes)
+    going = [f"{phases[phase]} {phase}" for phase in get_args(Phase)[:-1] if phases[phase]]
+    reward = number(mean(result.reward for result in run.results(step)))
+    line = (
+        f"step {step}: {phases['done']}/{len(episodes)} done, {', '.join(going)} | reward {reward}"
+    )
+    return line, phases["done"]
+
+
+class Progress:
+    """One line that redraws on a terminal; elsewhere, a new line every few seconds."""
+
+    def __init__(self, run: Run) -> None:
+        self._live = Live(auto_refresh=False, transient=True) if sys.stdout.isatty() else None
+        self._began = self._printed_at = time.monotonic()
+        self._steps_reported = run.steps_done
+        self._first: tuple[float, int] | None = None
+
+    def show(self, run: Run) -> None:
+        steps_done, now = run.steps_done, time.monotonic()
+        for step in range(self._steps_reported, steps_done):
+            results = run.results(step)
+            print(
+                f"step {step} finished: reward {number(mean(r.reward for r in results))} (unchanged "
+                f"{number(unchanged(run.config.reward, results))}); {outcomes(results)}",
+                flush=True,
+            )
+        self._steps_reported = steps_done
+        if steps_done == run.config.steps:
+            return
+        line, done = step_line(run, steps_done)
+        size = len(run.step(steps_done))
+        left = self._time_left(now, steps_done * size + done, run.config.steps * size)
+        line = f"[{duration(now - self._began)}] {line}{left}"
+        if self._live:
+            self._live.start()
+            self._live.update(Text(line), refresh=True)
+        elif now - self._printed_at >= _SECONDS_BETWEEN_LOG_LINES:
+            self._printed_at = now
+            print(line, flush=True)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def _time_left(self, now: float, done: int, total: int) -> str:
+        # Timed from the last moment before an episode finished, which leaves out start-up.
+        if self._first is None or done == self._first[1]:
+            self._first = now, done
+        since, finished = now - self._first[0], done - self._first[1]
+        if finished < _EPISODES_FOR_AN_ESTIMATE:
+            return ""
+        return f" | about {duration(since / finished * (total - done))} left"

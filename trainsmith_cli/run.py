@@ -1,0 +1,128 @@
+"""`trainsmith run`."""
+
+import asyncio
+import re
+import time
+from argparse import Namespace
+from contextlib import closing, suppress
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from trainsmith.errors import TrainsmithError
+from trainsmith.home import Home
+from trainsmith.records import RunStatus
+from trainsmith.references import WORKFLOW_QUEUE
+from trainsmith.run_setup import create_or_resume
+from trainsmith.runs import Run, run_names
+from trainsmith_cli.main import INTERRUPTED
+from trainsmith_cli.progress import Progress
+from trainsmith_cli.serving import announce, until_stopped
+from trainsmith_cli.settings import chosen_settings
+from trainsmith_cli.status import describe
+from trainsmith_cli.text import count, duration
+from workers.stack import Stack
+from workflows.calls import root_cause
+from workflows.outer_loop import OuterLoop
+
+_CALL_TIMEOUT = timedelta(seconds=5)
+_PASSING_TROUBLE = {
+    *(RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED),
+    *(RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNKNOWN),
+}
+
+
+def main(arguments: Namespace) -> int:
+    home, settings = Home.from_environment(), chosen_settings(arguments)
+    home.folder("store")
+    run = create_or_resume(home.store, settings, _default_name(arguments.config, settings))
+    if run.state == "finished" and run.steps_done == run.config.steps:
+        print(describe(run, home))
+        print(
+            f"Extend it with --steps {run.config.steps + 1} or more, or start another with --name."
+        )
+        return 0
+    began = time.monotonic()
+    if not until_stopped(home, _drive(home, run)):
+        print(f"\nStopped. Finished work is kept: go on with `trainsmith run --name {run.name}`.")
+        return INTERRUPTED
+    print(f"\n{describe(Run(home.store, run.name), home)}")
+    print(f"Time: {duration(time.monotonic() - began)}\nNext: trainsmith episodes {run.name}")
+    return 0
+
+
+def _default_name(config: str | None, settings: dict[str, object]) -> str:
+    """Fixed, not random, so that the same command resumes the same run."""
+    stem = Path(config).stem if config else str(settings.get("preset", "nano"))
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", stem).strip("._-")[:100] or "run"
+
+
+async def _drive(home: Home, run: Run) -> None:
+    async with Stack(home) as stack:
+        announce(stack, home)
+        _introduce(run, stack.owner)
+        started = False
+        with closing(Progress(run)) as progress:
+            while True:
+                try:
+                    started = started or await _start(stack, run.name)
+                    ended = await _has_ended(stack, run.name)
+                except RPCError as error:
+                    if error.status not in _PASSING_TROUBLE:
+                        raise TrainsmithError(f"Temporal refused the run: {error}") from None
+                    ended = False
+                run = Run(home.store, run.name)
+                await asyncio.to_thread(progress.show, run)
+                if ended and run.steps_done == run.config.steps:
+                    return
+                # The run was extended just as its workflow finished.
+                started = started and not ended
+                await asyncio.sleep(1)
+                await stack.tend()
+
+
+def _introduce(run: Run, owner: bool) -> None:
+    config, size = run.config, len(run.step(0))
+    resumed = run.first_checkpoint.find() is not None
+    print(
+        f"{'Resuming' if resumed else 'Starting'} {run.name}: {count(config.steps, 'step')} of "
+        f"{count(size, 'episode')}, preset {config.preset}, seed {config.seed}",
+        flush=True,
+    )
+    for name in run_names(run.store) if owner else ():
+        with suppress(TrainsmithError):
+            if name != run.name and Run(run.store, name).status.find() == RunStatus(
+                state="running"
+            ):
+                print(f"The unfinished run {name} goes on too, on the same workers.", flush=True)
+
+
+async def _start(stack: Stack, name: str) -> bool:
+    await stack.client.start_workflow(
+        OuterLoop.run,
+        {"name": name},
+        id=name,
+        task_queue=WORKFLOW_QUEUE,
+        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        rpc_timeout=_CALL_TIMEOUT,
+    )
+    return True
+
+
+async def _has_ended(stack: Stack, name: str) -> bool:
+    """Raises if it ended in any way but success."""
+    handle = stack.client.get_workflow_handle(name)
+    status = (await handle.describe(rpc_timeout=_CALL_TIMEOUT)).status
+    if status in {WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW}:
+        return False
+    try:
+        await handle.result(rpc_timeout=_CALL_TIMEOUT)
+    except WorkflowFailureError as error:
+        raise TrainsmithError(
+            f"the run stopped: {root_cause(error)}\n"
+            f"Finished work is kept: `trainsmith run --name {name}` goes on from it."
+        ) from None
+    return True

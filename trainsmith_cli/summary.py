@@ -1,0 +1,63 @@
+"""A run's results in words and tables, always beside those of a job that changes nothing."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from trainsmith.config import RewardConfig
+from trainsmith.records import EpisodeResult
+from trainsmith.reward import RewardTerms, unchanged_reward
+from trainsmith.runs import Run
+from trainsmith_cli.text import number, table
+
+_LEGEND = (
+    "reward: the mean. unchanged: the most that a valid job earns by changing nothing.\n"
+    "best_pre, post: the hidden score of the best untrained model, and of the trained ones."
+)
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def unchanged(config: RewardConfig, results: Sequence[EpisodeResult]) -> float | None:
+    scores = [r.best_pre for r in results if r.reward is not None and r.best_pre is not None]
+    return mean(unchanged_reward(config, score) for score in scores)
+
+
+def outcomes(results: Iterable[EpisodeResult]) -> str:
+    tally = Counter(result.outcome for result in results)
+    return ", ".join(f"{amount} {outcome}" for outcome, amount in tally.most_common())
+
+
+def steps_table(run: Run) -> str:
+    rows = [
+        [
+            step,
+            number(mean(result.reward for result in results)),
+            number(unchanged(run.config.reward, results)),
+            number(mean(result.best_pre for result in results if result.post is not None)),
+            number(mean(result.post for result in results)),
+            sum(result.attempts > 1 for result in results),
+            outcomes(results),
+        ]
+        for step in range(run.steps_done)
+        if (results := run.results(step))
+    ]
+    header = ("step", "reward", "unchanged", "best_pre", "post", "resubmitted", "outcomes")
+    return f"{table(header, rows)}\n{_LEGEND}" if rows else "No step has finished yet."
+
+
+def reward_sum(config: RewardConfig, terms: RewardTerms | EpisodeResult, best: float | None) -> str:
+    parts = (
+        f"{config.validation_weight:g} x validation {number(terms.validation)} + "
+        f"{config.quality_weight:g} x quality {number(terms.quality)} + "
+        f"{config.speed_weight:g} x speed {number(terms.speed)}"
+    )
+    line = f"Reward {number(terms.reward)}" + (f" = {parts}." if terms.validation else ".")
+    if best is None:
+        return line
+    return (
+        f"{line}\nA job that changes nothing earns up to {number(unchanged_reward(config, best))}."
+    )

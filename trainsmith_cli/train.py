@@ -1,0 +1,87 @@
+"""`trainsmith train`."""
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+from trainsmith.config import RunConfig
+from trainsmith.home import Home
+from trainsmith.job import read_job
+from trainsmith.probe import check_job
+from trainsmith.records import Training
+from trainsmith.reward import episode_reward
+from trainsmith.sandbox.host import Sandbox
+from trainsmith.trial import Trial, run_trial
+from trainsmith_cli.check import describe
+from trainsmith_cli.settings import chosen_config, chosen_task
+from trainsmith_cli.summary import reward_sum
+from trainsmith_cli.text import count, number, plain
+
+
+def main(arguments: Namespace) -> int:
+    config, home = chosen_config(arguments).with_seed(), Home.from_environment()
+    task, files = chosen_task(arguments, config), read_job(arguments.job, config.agent)
+    home.folder("store")
+    with Sandbox(home) as sandbox:
+        verdict = check_job(files, config, task, sandbox=sandbox)
+        print(describe(verdict), file=sys.stderr if arguments.json else sys.stdout, flush=True)
+        if not verdict.valid or verdict.base_model is None:
+            if arguments.json:
+                terms = asdict(episode_reward(config.reward, "invalid"))
+                print(
+                    json.dumps({"outcome": "invalid", "cause": str(verdict.problems[0]), **terms})
+                )
+            return 1
+        from trainsmith.engine.builtin import BuiltinEngine
+
+        engine = BuiltinEngine(sandbox, config.compute.device, config.compute.threads)
+        family, variant, model = arguments.family, arguments.variant, verdict.base_model
+        trial = run_trial(engine, home.store, config, files, model, family, variant, _show_step)
+    print(
+        json.dumps(_fields(trial, model, config))
+        if arguments.json
+        else _report(trial, model, config)
+    )
+    return 1 if trial.training.fault else 0
+
+
+def _show_step(training: Training) -> None:
+    reward, tokens = number(training.curve[-1]), count(training.sampled_tokens, "token")
+    print(f"step {len(training.curve)}: the job's own reward {reward}, {tokens}", file=sys.stderr)
+
+
+def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
+    fault = trial.training.fault
+    return {
+        "outcome": "job_failed" if fault else "trained",
+        "cause": str(fault) if fault else None,
+        "base_model": base_model,
+        "pre": trial.baselines[base_model],
+        "best_pre": max(trial.baselines.values()),
+        "post": trial.post,
+        **asdict(trial.terms),
+        **trial.training.model_dump(
+            include={"curve", "updates", "sampled_tokens", "reward_errors"}
+        ),
+        "seed": config.seed,
+    }
+
+
+def _report(trial: Trial, base_model: str, config: RunConfig) -> str:
+    best, training = max(trial.baselines.values()), trial.training
+    lines = [
+        f"The job failed: {training.fault}"
+        if training.fault
+        else f"Hidden score of {base_model} on {count(config.eval.items, 'item')}: "
+        f"{number(trial.baselines[base_model])} before, {number(trial.post)} after "
+        f"{count(training.updates, 'update')}. The best untrained model scores {number(best)}.",
+        reward_sum(config.reward, trial.terms, best),
+        f"Repeat this with --seed {config.seed}.",
+    ]
+    if training.reward_errors:
+        lines.insert(
+            1, f"A reward function failed {count(training.reward_errors, 'time')}, scoring 0."
+        )
+    return plain("\n".join(lines))

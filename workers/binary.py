@@ -1,0 +1,80 @@
+"""Finds the `temporal` program, or installs it. `python -m workers.binary` prints its path."""
+
+import asyncio
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from trainsmith.errors import TrainsmithError
+
+_PACKAGE = "temporalio-cli >=1.7,<2"
+
+
+def temporal_binary() -> Path:
+    """Blocks while it installs. The copy is shared by every home, since it is 600 MB."""
+    if on_path := shutil.which("temporal"):
+        return Path(on_path).absolute()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainsmith"
+    binary = cache / "temporal"
+    if binary.exists():
+        return binary
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / "install.lock"):
+            if not binary.exists():
+                print(f"Installing the Temporal server in {cache}", file=sys.stderr, flush=True)
+                _install(cache / "draft", binary)
+    except OSError as error:
+        raise TrainsmithError(f"cannot install Temporal in {cache}: {error}") from error
+    return binary
+
+
+def _install(draft: Path, binary: Path) -> None:
+    reasons = []
+    for source in (_from_conda_forge, _from_temporal):
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            asyncio.run(source(draft)).replace(binary)
+            return
+        except Exception as error:
+            reasons.append(str(error)[:300])
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    raise TrainsmithError(
+        f"cannot install the Temporal server ({'; '.join(reasons)}). Install the Temporal CLI so "
+        "that `temporal` is on PATH, or set TEMPORAL_ADDRESS to a server of your own."
+    )
+
+
+async def _from_conda_forge(draft: Path) -> Path:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        [_PACKAGE],
+        gateway=rattler.Gateway(cache_dir=draft / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    # The program is a single file, so it needs neither its prefix nor the packages beside it.
+    wanted = [record for record in records if record.name.normalized == _PACKAGE.split()[0]]
+    await rattler.install(wanted, draft / "prefix", draft / "packages", show_progress=False)
+    return draft / "prefix" / "bin" / "temporal"
+
+
+async def _from_temporal(draft: Path) -> Path:
+    """For platforms that conda-forge lacks. The SDK downloads the program only to start it."""
+    from temporalio.testing import WorkflowEnvironment
+
+    await (await WorkflowEnvironment.start_local(download_dest_dir=str(draft))).shutdown()
+    return max(draft.iterdir(), key=lambda path: path.stat().st_size)
+
+
+if __name__ == "__main__":
+    try:
+        print(temporal_binary())
+    except TrainsmithError as error:
+        sys.exit(str(error))

@@ -1,0 +1,33 @@
+"""The process that serves the agent, update and eval queues.
+
+It is apart from the workflow worker, which Temporal deems deadlocked if torch holds it up for 2 s.
+"""
+
+import asyncio
+import importlib
+import signal
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from trainsmith.home import Home
+from trainsmith.logs import configure_logs
+from workers.connection import connect
+from workers.queues import model_workers
+
+
+async def serve(home: Home, address: str) -> None:
+    client = await connect(address)
+    stopping = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+    async with AsyncExitStack() as running:
+        for worker in model_workers(client, home.store):
+            await running.enter_async_context(worker)
+        await stopping.wait()
+
+
+if __name__ == "__main__":
+    configure_logs()
+    # Before any task is taken: transformers' lazy imports are not safe to race from threads.
+    importlib.import_module("trainsmith.policy.local")
+    asyncio.run(serve(Home(Path(sys.argv[1])), sys.argv[2]))

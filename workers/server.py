@@ -1,0 +1,104 @@
+"""The embedded Temporal server: on loopback, with its database in the home."""
+
+import asyncio
+import os
+import socket
+import time
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+from temporalio.api.namespace.v1 import NamespaceConfig
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from trainsmith.errors import TrainsmithError
+from trainsmith.home import Home
+from trainsmith.processes import Child, log_tail, start_child, stop_child
+from workers.connection import connect
+
+_HOST = "127.0.0.1"
+_USUAL_PORT, _USUAL_UI_PORT = 7233, 8233
+_START_SECONDS = 120
+# The default is one day, and a run lasts several.
+_RETENTION = timedelta(days=365)
+
+
+class EmbeddedServer:
+    def __init__(self, home: Home, binary: Path) -> None:
+        self._home, self._binary = home, binary
+        self._port, self._ui_port = _free_port(_USUAL_PORT), _free_port(_USUAL_UI_PORT)
+        self._child: Child | None = None
+
+    @property
+    def address(self) -> str:
+        return f"{_HOST}:{self._port}"
+
+    @property
+    def ui(self) -> str:
+        return f"http://{_HOST}:{self._ui_port}"
+
+    @property
+    def alive(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    async def start(self) -> Client:
+        """Also restarts it, on the same ports, so that clients find it again by themselves."""
+        log = self._home.log("temporal")
+        # Its own variables would be read as flags, and it would otherwise ask for version news.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("TEMPORAL_")}
+        environment["TEMPORAL_VERSION_CHECK_DISABLED"] = "1"
+        self._child = start_child(self._command(), log, env=environment)
+        deadline = time.monotonic() + _START_SECONDS
+        while self.alive and time.monotonic() < deadline:
+            with suppress(TrainsmithError, RPCError):
+                if self._listening():
+                    client = await connect(self.address)
+                    await _keep_histories(client)
+                    return client
+            await asyncio.sleep(0.1)
+        self.stop()
+        raise TrainsmithError(f"the Temporal server did not start:\n{log_tail(log)}")
+
+    def stop(self) -> None:
+        if self._child:
+            stop_child(self._child, grace_seconds=3)
+
+    def _listening(self) -> bool:
+        """Asks about our own process, in case another server took the port in the meantime."""
+        with suppress(psutil.Error):
+            sockets = psutil.Process(self._child.pid).net_connections("tcp") if self._child else []
+            return any(
+                s.status == psutil.CONN_LISTEN and s.laddr[1:] == (self._port,) for s in sockets
+            )
+        return False
+
+    def _command(self) -> list[str]:
+        return [
+            *(str(self._binary), "server", "start-dev", "--ip", _HOST, "--log-level", "error"),
+            *("--port", str(self._port), "--ui-port", str(self._ui_port)),
+            *("--db-filename", str(self._home.folder("temporal") / "temporal.db")),
+            # A third of the default journal's cost. The store, not this, holds finished work.
+            *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=NORMAL"),
+            # Priorities are exact only within one partition.
+            *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
+            *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
+        ]
+
+
+async def _keep_histories(client: Client) -> None:
+    config = NamespaceConfig()
+    config.workflow_execution_retention_ttl.FromTimedelta(_RETENTION)
+    request = UpdateNamespaceRequest(namespace=client.namespace, config=config)
+    await client.workflow_service.update_namespace(request)
+
+
+def _free_port(preferred: int) -> int:
+    try:
+        trial = socket.create_server((_HOST, preferred))
+    except OSError:
+        trial = socket.create_server((_HOST, 0))
+    with trial:
+        return int(trial.getsockname()[1])

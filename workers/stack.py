@@ -1,0 +1,155 @@
+"""Everything that one home needs to run: the embedded server and a worker for every queue.
+
+One process owns them, by a lock. Another that wants the same home uses the owner's, and takes
+over if the owner goes.
+"""
+
+import asyncio
+import os
+import time
+from contextlib import AsyncExitStack, suppress
+from typing import Self
+
+import structlog
+from filelock import FileLock, Timeout
+from temporalio.client import Client
+
+from trainsmith.compute import delete_pod
+from trainsmith.compute.local import LocalCompute
+from trainsmith.errors import TrainsmithError
+from trainsmith.home import Home
+from trainsmith.processes import (
+    Child,
+    log_tail,
+    python_module,
+    repeatable_environment,
+    start_child,
+    stop_child,
+)
+from trainsmith.sandbox.host import Sandbox
+from workers.binary import temporal_binary
+from workers.connection import connect, external_address
+from workers.queues import controller_workers
+from workers.server import EmbeddedServer
+from workers.whereabouts import Whereabouts, lock_path, whereabouts
+
+log = structlog.get_logger()
+
+# A child that ends this often within the window is broken, and restarting it would hide that.
+_MAX_RESTARTS, _RESTART_WINDOW_SECONDS = 5, 120
+
+
+class Stack:
+    """Call `tend` every second or so. It may replace `client`."""
+
+    client: Client
+    where: Whereabouts
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._lock = FileLock(lock_path(home), timeout=0, thread_local=False)
+        self._parts = AsyncExitStack()
+        self._server: EmbeddedServer | None = None
+        self._models: Child | None = None
+        self._workers: list[asyncio.Task[None]] = []
+        self._restarts: list[float] = []
+        self._attached: Whereabouts | None = None
+
+    @property
+    def owner(self) -> bool:
+        return self._lock.is_locked
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.tend()
+        except BaseException:
+            await self._parts.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._parts.aclose()
+
+    async def tend(self) -> None:
+        """Start whatever is not running."""
+        if not self.owner:
+            await self._own_or_attach()
+            return
+        for worker in self._workers:
+            if worker.done():
+                raise TrainsmithError(f"a worker stopped: {worker.exception()}")
+        if self._server and not self._server.alive:
+            self._count_restart("temporal")
+            await self._server.start()
+        if self._models and self._models.poll() is not None:
+            self._count_restart("models")
+            self._start_models()
+
+    async def _own_or_attach(self) -> None:
+        while True:
+            with suppress(Timeout):
+                self._lock.acquire()
+            if self.owner:
+                self._parts.callback(self._lock.release)
+                await self._start()
+                return
+            if found := whereabouts(self._home).find():
+                if found == self._attached:
+                    return
+                if found.is_live():
+                    self.client = await connect(found.address)
+                    self._attached = self.where = found
+                    return
+            await asyncio.sleep(0.2)
+
+    async def _start(self) -> None:
+        slot = whereabouts(self._home)
+        slot.delete()
+        if address := external_address():
+            self.client, ui = await connect(address), None
+        else:
+            self._server = EmbeddedServer(self._home, await asyncio.to_thread(temporal_binary))
+            self._parts.callback(self._server.stop)
+            self.client = await self._server.start()
+            address, ui = self._server.address, self._server.ui
+        self.where = Whereabouts(address=address, ui=ui, pid=os.getpid())
+        compute = LocalCompute(self._home)
+        self._parts.callback(self._delete_pods, compute)
+        sandbox = self._parts.enter_context(Sandbox(self._home))
+        workers = controller_workers(self.client, self._home.store, compute, sandbox)
+        self._workers = [asyncio.create_task(worker.run()) for worker in workers]
+
+        async def stop_workers() -> None:
+            stopping = asyncio.gather(
+                *(worker.shutdown() for worker in workers), _stop(self._models)
+            )
+            # With the server gone a worker would wait for it. Nothing is lost by leaving.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping, 10)
+
+        self._parts.push_async_callback(stop_workers)
+        self._start_models()
+        slot.write(self.where)
+        self._parts.callback(slot.delete)
+
+    def _start_models(self) -> None:
+        command = python_module("workers.models", str(self._home.path), self.where.address)
+        self._models = start_child(command, self._home.log("models"), env=repeatable_environment())
+
+    def _count_restart(self, name: str) -> None:
+        now, path = time.monotonic(), self._home.log(name)
+        self._restarts = [at for at in self._restarts if now - at < _RESTART_WINDOW_SECONDS] + [now]
+        if len(self._restarts) > _MAX_RESTARTS:
+            raise TrainsmithError(
+                f"the {name} process keeps ending. From {path}:\n{log_tail(path)}"
+            )
+        log.warning("process_restarted", process=name)
+
+    def _delete_pods(self, compute: LocalCompute) -> None:
+        for name in compute.own_names():
+            delete_pod(compute, self._home.store, name)
+
+
+async def _stop(child: Child | None) -> None:
+    if child:
+        await asyncio.to_thread(stop_child, child)

@@ -1,0 +1,56 @@
+"""The timeouts and retries that every activity call shares."""
+
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import Priority, RetryPolicy
+from temporalio.exceptions import ApplicationError, FailureError
+
+from trainsmith.references import Queue, RetryConfig
+
+Argument = TypeVar("Argument")
+Result = TypeVar("Result")
+
+# Heartbeats find a dead worker long before this. It ends only work that hangs in a live one.
+_LONGEST_ACTIVITY = timedelta(days=1)
+_MAX_CAUSE_LENGTH = 2000
+
+
+async def call(
+    method: Callable[[Any, Argument], Awaitable[Result]],
+    argument: Argument,
+    queue: Queue,
+    retry: RetryConfig,
+    *,
+    summary: str | None = None,
+    priority: int | None = None,
+) -> Result:
+    """A lower `priority` goes first; the default is 3."""
+    return await workflow.execute_activity_method(
+        method,
+        argument,
+        task_queue=queue,
+        start_to_close_timeout=_LONGEST_ACTIVITY,
+        heartbeat_timeout=timedelta(seconds=retry.heartbeat_seconds),
+        retry_policy=RetryPolicy(
+            initial_interval=timedelta(seconds=0.5),
+            maximum_interval=timedelta(seconds=30),
+            maximum_attempts=retry.attempts,
+        ),
+        summary=summary,
+        priority=Priority(priority_key=priority),
+    )
+
+
+def root_cause(error: BaseException) -> str:
+    """The first message that our code wrote, or else the innermost one."""
+    while not isinstance(error, ApplicationError) and error.__cause__:
+        error = error.__cause__
+    message = error.message if isinstance(error, FailureError) else str(error)
+    return message[:_MAX_CAUSE_LENGTH]
+
+
+def failed_with(error: BaseException, kind: str) -> bool:
+    return isinstance(error.__cause__, ApplicationError) and error.__cause__.type == kind

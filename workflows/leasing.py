@@ -1,0 +1,80 @@
+"""A workflow's side of a lease: ask, wait, renew while working, and give the pod back."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from activities.pool import PoolActivities
+from trainsmith.references import Lease, LeaseAnswer, LeaseRequest, LeaseReturn, PoolCall, RunPlan
+from workflows.calls import call, failed_with, root_cause
+
+GRANT_SIGNAL = "lease_answered"
+_RENEWALS_PER_LEASE = 3
+
+
+class Leases:
+    """Signals, not updates, because Temporal allows only ten updates in flight."""
+
+    def __init__(self, plan: RunPlan) -> None:
+        self._plan = plan
+        self._answers: dict[str, LeaseAnswer] = {}
+
+    def answered(self, answer: LeaseAnswer) -> None:
+        self._answers[answer.ticket] = answer
+
+    async def on_a_pod(self, work: Callable[[Lease], Awaitable[None]]) -> None:
+        """Do `work` under one lease. If the pod is lost, start again on another."""
+        # After a crash, every pod that the pool remembers may turn out to be gone.
+        for tries_left in reversed(range(self._plan.retry.attempts + self._plan.compute.pods)):
+            ticket, pod_lost = str(workflow.uuid4()), False
+            try:
+                return await self._hold(ticket, await self._wait_for(ticket), work)
+            except ActivityError as error:
+                pod_lost = failed_with(error, "PodLost")
+                if not (pod_lost and tries_left):
+                    raise
+                workflow.logger.warning("pod lost: %s", root_cause(error))
+            finally:
+                await self._tell_pool("release", LeaseReturn(ticket=ticket, pod_lost=pod_lost))
+
+    async def _wait_for(self, ticket: str) -> Lease:
+        plan, info = self._plan, workflow.info()
+        request = LeaseRequest(ticket=ticket, workflow_id=info.workflow_id, run_id=info.run_id)
+        # Asked again now and then, in case somebody terminated the pool.
+        while ticket not in self._answers:
+            await call(
+                PoolActivities.request_lease,
+                PoolCall(plan=plan, request=request),
+                "pool",
+                plan.retry,
+            )
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: ticket in self._answers, timeout=plan.compute.lease_seconds
+                )
+        answer = self._answers[ticket]
+        if answer.lease is None:
+            raise ApplicationError(f"no pod could be started: {answer.error}", type="NoPod")
+        return answer.lease
+
+    async def _hold(
+        self, ticket: str, lease: Lease, work: Callable[[Lease], Awaitable[None]]
+    ) -> None:
+        async def renew() -> None:
+            while True:
+                await workflow.sleep(self._plan.compute.lease_seconds / _RENEWALS_PER_LEASE)
+                await self._tell_pool("renew", ticket)
+
+        renewing = asyncio.create_task(renew())
+        try:
+            await work(lease)
+        finally:
+            renewing.cancel()
+
+    async def _tell_pool(self, signal: str, argument: object) -> None:
+        # A pool that is gone has no lease to renew or to take back.
+        with suppress(ApplicationError):
+            await workflow.get_external_workflow_handle(self._plan.pool_id).signal(signal, argument)

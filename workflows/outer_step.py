@@ -1,0 +1,78 @@
+"""One step: baselines, then all of its episodes side by side, then one update of the agent."""
+
+import asyncio
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, ChildWorkflowError
+
+from activities.bookkeeping import Bookkeeping
+from activities.eval import EvalActivities
+from activities.update import UpdateActivities
+from trainsmith.references import (
+    BaselineRef,
+    EpisodeFailure,
+    EpisodeInput,
+    Lease,
+    LeaseAnswer,
+    LeasedBaseline,
+    StepInput,
+    StepRef,
+    StepSummary,
+)
+from workflows.calls import call, root_cause
+from workflows.episode import Episode
+from workflows.leasing import GRANT_SIGNAL, Leases
+
+
+@workflow.defn
+class OuterStep:
+    @workflow.init
+    def __init__(self, given: StepInput) -> None:
+        self._plan = given.plan
+        self._leases = Leases(given.plan)
+
+    @workflow.run
+    async def run(self, given: StepInput) -> StepSummary:
+        ref, retry = StepRef(run=self._plan.name, step=given.step), self._plan.retry
+        work = await call(Bookkeeping.open_step, ref, "trainsmith", retry)
+        # All run to their end first, or a failure would leave the others' pods leased.
+        for end in await asyncio.gather(
+            *map(self._measure, work.baselines), return_exceptions=True
+        ):
+            if isinstance(end, BaseException):
+                raise end
+        failures = [f for f in await asyncio.gather(*map(self._play, work.episodes)) if f]
+        if workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+        if len(failures) == work.size:
+            # Nothing is recorded, so that resuming the run tries them all again.
+            raise ApplicationError(f"every episode of step {ref.step} failed: {failures[0].cause}")
+        for failure in failures:
+            await call(Bookkeeping.record_failure, failure, "trainsmith", retry)
+        return await call(UpdateActivities.update_agent, ref, "update", retry)
+
+    @workflow.signal(name=GRANT_SIGNAL)
+    def lease_answered(self, answer: LeaseAnswer) -> None:
+        self._leases.answered(answer)
+
+    async def _measure(self, baseline: BaselineRef) -> None:
+        async def score(lease: Lease) -> None:
+            ref = LeasedBaseline(baseline=baseline, lease=lease)
+            summary = f"{baseline.model} on {baseline.family} {baseline.variant}"
+            await call(
+                EvalActivities.score_baseline, ref, "eval", self._plan.retry, summary=summary
+            )
+
+        await self._leases.on_a_pod(score)
+
+    async def _play(self, episode: str) -> EpisodeFailure | None:
+        run = self._plan.name
+        workflow_id = f"{run}/{episode}"
+        try:
+            await workflow.execute_child_workflow(
+                Episode.run, EpisodeInput(plan=self._plan, episode=episode), id=workflow_id
+            )
+        except ChildWorkflowError as error:
+            cause = root_cause(error)
+            return EpisodeFailure(run=run, episode=episode, cause=cause, workflow_id=workflow_id)
+        return None
