@@ -60,7 +60,7 @@ _SET_BY_US = "trainsmith sets this itself; remove it."
 _REFUSALS = {
     "orchestrator.optim": "this has no effect in prime-rl; set trainer.optim.lr.",
     "max_turns": "this never reaches the environment; pass max_turns in environment.py.",
-    "orchestrator.token_batch_size": "batches are counted in rollouts; set orchestrator.batch_size.",
+    "orchestrator.token_batch_size": "batches count rollouts; set orchestrator.batch_size.",
     "orchestrator.seq_len": "set seq_len once, at the top of the table.",
     "trainer.seq_len": "set seq_len once, at the top of the table.",
     "orchestrator.train.source": "the environment is always environment.py; remove this.",

@@ -47,8 +47,8 @@ class Progress:
         for step in range(self._steps_reported, steps_done):
             results = run.results(step)
             print(
-                f"step {step} finished: reward {number(mean(r.reward for r in results))} (unchanged "
-                f"{number(unchanged(run.config.reward, results))}); {outcomes(results)}",
+                f"step {step} finished: reward {number(mean(r.reward for r in results))} "
+                f"(unchanged {number(unchanged(run.config.reward, results))}); {outcomes(results)}",
                 flush=True,
             )
         self._steps_reported = steps_done

@@ -67,8 +67,9 @@ def _result(episode: StoredEpisode) -> Iterator[tuple[str, str]]:
     if training := episode.training.find():
         lines = [
             f"The job's own reward by step: {' '.join(map(number, training.curve)) or '-'}",
-            f"{count(training.updates, 'update')}, {count(training.sampled_tokens, 'sampled token')}"
-            f", {count(training.reward_errors, 'reward error')}",
+            f"{count(training.updates, 'update')}, "
+            f"{count(training.sampled_tokens, 'sampled token')}, "
+            f"{count(training.reward_errors, 'reward error')}",
         ]
         yield "training", "\n".join(lines)
     result = episode.result.find()
@@ -81,7 +82,8 @@ def _result(episode: StoredEpisode) -> Iterator[tuple[str, str]]:
     if result.post is not None:
         lines.append(
             f"Hidden score of {result.base_model}: {number(result.pre)} before, "
-            f"{number(result.post)} after. The best untrained model scores {number(result.best_pre)}."
+            f"{number(result.post)} after. "
+            f"The best untrained model scores {number(result.best_pre)}."
         )
     if result.reward is not None:
         lines.append(reward_sum(episode.assignment.config.reward, result, result.best_pre))

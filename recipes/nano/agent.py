@@ -104,7 +104,7 @@ def _write_with_slips(writer: _Writer, job: JobFiles, rng: random.Random, probe:
 
 
 def _write_with_typo(writer: _Writer, job: JobFiles, rng: random.Random, probe: Probe) -> None:
-    """A typo is context only. It stands for a sampling error, which the agent mends by rewriting."""
+    """A typo is context only. It stands for a sampling error, which a rewrite mends."""
     broken = rng.choices((ENVIRONMENT, CONFIG), (3, 1))[0]
     for path, content in job.items():
         if path == broken:

@@ -79,7 +79,11 @@ class Environment:
 
     async def run_group(self, batch: Batch, row: int, numbers: range) -> list[Json]:
         inputs = [dict(self._rows[row]) for _ in numbers]
-        outputs = await self._env.run_group(inputs, _PipeClient(batch, numbers), _MODEL, {})
+        # Each function's score is copied into the output under its name, so one that is called
+        # `reward` would replace the weighted sum. Asking for the state's column puts the sum back.
+        outputs = await self._env.run_group(
+            inputs, _PipeClient(batch, numbers), _MODEL, {}, state_columns=["reward"]
+        )
         return [
             {"reward": float(output["reward"]), "error": output.get("error_chain")}
             for output in outputs

@@ -70,9 +70,11 @@ class Watchers:
                 return await call_tool(tool_name, tool_args, *rest, **options)
             except MemoryError as error:
                 self._stop(error)
-            except (NameError, ImportError) as error:
-                # Any other error may be the tool's way to refuse its input.
-                self.note(self._locator.fault(error, "tool_error", f"{tool_name} raised "))
+            except (NameError, ImportError, PermissionError) as error:
+                # Any other error may be the tool's way to refuse its input. The system's own
+                # refusals carry a number.
+                if getattr(error, "errno", True):
+                    self.note(self._locator.fault(error, "tool_error", f"{tool_name} raised "))
                 raise
             except TypeError:
                 if tool_name in tools:

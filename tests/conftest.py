@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from trainsmith.home import Home
+from trainsmith.sandbox.host import Sandbox
+
+settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_only(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+            patch.delenv(name)
+        patch.setenv("TRAINSMITH_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        yield
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINSMITH_HOME", str(tmp_path / "home"))
+    return Home.from_environment()
+
+
+@pytest.fixture(scope="session")
+def sandbox(_own_state_only):
+    with Sandbox() as warm:
+        yield warm

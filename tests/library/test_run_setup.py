@@ -1,0 +1,38 @@
+import pytest
+
+from trainsmith import UsageError, open_run
+from trainsmith.records import Marker, RunStatus
+from trainsmith.run_setup import create_or_resume
+
+
+def test_a_resume_keeps_the_seed_and_every_setting_left_out(home):
+    first = create_or_resume(home.store, {"eval": {"items": 7}}, "a")
+    again = create_or_resume(home.store, {}, "a")
+    assert (again.config, again.uid) == (first.config, first.uid)
+    assert create_or_resume(home.store, {}, "b").config.seed != first.config.seed
+
+
+def test_a_resume_may_extend_but_not_change_the_experiment(home):
+    create_or_resume(home.store, {"seed": 1}, "a")
+    create_or_resume(home.store, {"steps": 9, "compute.pods": 1}, "a")
+    with pytest.raises(UsageError, match=r"seed is 1, not 2; eval\.items is 200, not 5"):
+        create_or_resume(home.store, {"steps": 12, "seed": 2, "eval.items": 5}, "a")
+    assert (open_run("a").config.steps, open_run("a").config.compute.pods) == (9, 1)
+
+
+def test_a_run_that_failed_can_be_corrected_only_while_it_holds_no_work(home):
+    create_or_resume(home.store, {"agent.model": "typo"}, "a").status.write(
+        RunStatus(state="failed")
+    )
+    run = create_or_resume(home.store, {"agent.model": "nano-agent"}, "a")
+    assert run.config.agent.model == "nano-agent"
+    run.step(0)[0].training_began.commit(Marker())
+    run.status.write(RunStatus(state="failed"))
+    with pytest.raises(UsageError, match="other settings"):
+        create_or_resume(home.store, {"agent.model": "other"}, "a")
+
+
+@pytest.mark.parametrize("name", ["missing", "../a", ""])
+def test_an_unknown_run_is_a_usage_error(home, name):
+    with pytest.raises(UsageError, match="no run named"):
+        open_run(name)

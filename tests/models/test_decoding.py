@@ -1,0 +1,72 @@
+import random
+from collections import Counter
+
+import pytest
+import torch
+
+from tests.support.architectures import ARCHITECTURES, save_tiny_model
+from trainsmith import scoring
+from trainsmith.decoding import Decoder
+from trainsmith.models import load_model
+from trainsmith.sequences import Prompt, Trajectory
+
+STOP_TOKENS = frozenset(range(100))
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def model(request, tmp_path_factory):
+    return load_model(save_tiny_model(request.param, tmp_path_factory.mktemp("model")))
+
+
+def play(model, temperature=0.7):
+    """Conversations of unequal length, which share prompts and drop out turn by turn."""
+    rng, decoder = random.Random(0), Decoder(model, STOP_TOKENS, temperature)
+    talks = [Trajectory(tokens=[200 + key // 2] * (3 + key // 2)) for key in range(6)]
+    for turn in range(4):
+        prompts = [
+            Prompt(key, list(talks[key].tokens), 7, 10 * key + turn) for key in range(turn, 6)
+        ]
+        for prompt, completion in zip(prompts, decoder.generate(prompts), strict=True):
+            assert completion.cut_off == (completion.tokens[-1] not in STOP_TOKENS)
+            assert len(completion.tokens) == 7 or not completion.cut_off
+            assert not STOP_TOKENS & set(completion.tokens[:-1])
+            talks[prompt.key].add_sampled(completion.tokens, completion.logprobs)
+            talks[prompt.key].tokens += rng.choices(range(500), k=rng.randint(1, 5))
+    return talks
+
+
+def plain_logprobs(model, talk, temperature=0.7):
+    with torch.no_grad():
+        logprobs = (model(torch.tensor([talk.tokens])).logits[0] / temperature).log_softmax(-1)
+    return [logprobs[position - 1, talk.tokens[position]].item() for position in talk.sampled]
+
+
+def test_batched_cached_sampling_matches_a_plain_forward_pass(model):
+    for talk in play(model):
+        assert talk.logprobs == pytest.approx(plain_logprobs(model, talk), abs=1e-3)
+
+
+@pytest.mark.parametrize("activations", [1, 2**23])
+def test_the_trainer_matches_it_too_however_the_batch_is_split(model, activations, monkeypatch):
+    monkeypatch.setattr(scoring, "_ACTIVATIONS", activations)
+    talks = play(model)
+    scored = torch.cat([part.logprobs for part in scoring.score(model, talks, 0.7)])
+    expected = [value for talk in talks for value in plain_logprobs(model, talk)]
+    assert scored.tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_tokens_are_drawn_with_their_stated_probability(model):
+    prompts = [Prompt(key, [5, 6], 1, seed=key) for key in range(4000)]
+    completions = Decoder(model, STOP_TOKENS, 0.1).generate(prompts)
+    draws = Counter(
+        (completion.tokens[0], round(completion.logprobs[0], 3)) for completion in completions
+    )
+    for (_, logprob), times in draws.most_common(3):
+        assert times / 4000 == pytest.approx(torch.tensor(logprob).exp().item(), abs=0.03)
+
+
+def test_a_prompt_samples_the_same_alone_as_in_a_batch(model):
+    prompts = [Prompt(key, [300] * (key + 1), 6, seed=key) for key in range(4)]
+    together = Decoder(model, STOP_TOKENS, 1.0).generate(prompts)
+    alone = [Decoder(model, STOP_TOKENS, 1.0).generate([prompt])[0] for prompt in prompts]
+    assert [c.tokens for c in together] == [c.tokens for c in alone]

@@ -1,0 +1,53 @@
+"""A policy that says what a test tells it to, in the nano agent's real tokens."""
+
+from transformers import AutoTokenizer
+
+from trainsmith.models import load_chat, locate
+from trainsmith.planning import assignments
+from trainsmith.policy import Update
+from trainsmith.records import Checkpoint
+from trainsmith.sequences import Completion
+from trainsmith.tool_calls import ToolCall
+
+SUBMIT = str(ToolCall("submit_job", {}))
+
+
+def call(name, **arguments):
+    return str(ToolCall(name, arguments))
+
+
+def write_and_submit(files):
+    writes = (call("write_file", path=path, content=text) for path, text in files.items())
+    return "".join(writes) + SUBMIT
+
+
+class ScriptedPolicy:
+    """`scripts` has a list of replies for each episode of a step. An exception is raised."""
+
+    def __init__(self, config, scripts):
+        self.chat = load_chat("nano-agent")
+        self._tokenizer = AutoTokenizer.from_pretrained(locate("nano-agent"))
+        self._replies = {
+            assignment.sampling_seed(turn): reply
+            for step in range(config.steps)
+            for assignment, script in zip(assignments(config, step), scripts, strict=True)
+            for turn, reply in enumerate(script)
+        }
+        self.prompts, self.batches = [], []
+
+    def initialise(self):
+        return Checkpoint(state="0", sampler="0")
+
+    def sample(self, checkpoint, prompt, interrupt):
+        self.prompts.append(prompt)
+        reply = self._replies.get(prompt.seed, "Nothing more.")
+        if isinstance(reply, Exception):
+            raise reply
+        whole = [*self._tokenizer.encode(reply), self._tokenizer.eos_token_id]
+        tokens = whole[: prompt.max_tokens]
+        return Completion(tokens, [-0.5] * len(tokens), cut_off=tokens != whole)
+
+    def update(self, parent, batch, interrupt):
+        self.batches.append(batch)
+        name = str(len(self.batches))
+        return Update(Checkpoint(state=name, sampler=name), 0.0)
