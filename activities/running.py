@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -11,7 +10,7 @@ import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from trainsmith.errors import Cancelled, TrainsmithError
+from trainsmith.errors import Cancelled, TrainsmithError, Withdrawn
 
 T = TypeVar("T")
 
@@ -25,11 +24,11 @@ class Work:
 
     def __init__(self) -> None:
         self.progress: object = None
-        self.cancelled = threading.Event()
+        self.stop_with: type[Cancelled] | None = None
 
     def interrupt(self) -> None:
-        if self.cancelled.is_set():
-            raise Cancelled
+        if self.stop_with:
+            raise self.stop_with
 
 
 async def in_thread(function: Callable[[Work], T], **log_context: object) -> T:
@@ -46,5 +45,6 @@ async def in_thread(function: Callable[[Work], T], **log_context: object) -> T:
     except TrainsmithError as error:
         raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
     finally:
-        work.cancelled.set()
+        details = activity.cancellation_details()
+        work.stop_with = Withdrawn if details and details.cancel_requested else Cancelled
         future.cancel()

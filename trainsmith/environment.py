@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 
 from trainsmith.config import SandboxConfig
-from trainsmith.errors import JobFault
+from trainsmith.errors import Interrupt, JobFault, never_interrupt
 from trainsmith.guest import causes
 from trainsmith.job import ENVIRONMENT
 from trainsmith.records import Frozen, JobFiles, Problem
@@ -144,9 +144,10 @@ def open_environment(
     seed: int,
     max_rows: int,
     probing: bool = False,
+    interrupt: Interrupt = never_interrupt,
 ) -> Iterator[JobEnvironment]:
     cpu_seconds = config.probe_cpu_seconds if probing else config.train_cpu_seconds
-    with sandbox.open(files, config, cpu_seconds) as session:
+    with sandbox.open(files, config, cpu_seconds, interrupt) as session:
         yield JobEnvironment(session, seed, max_rows, probing)
 
 

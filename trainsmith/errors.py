@@ -28,7 +28,11 @@ class PodDidNotStart(TrainsmithError):
 
 
 class Cancelled(TrainsmithError):
-    """The caller withdrew the work."""
+    """This attempt at the work must stop. Another attempt may pick it up."""
+
+
+class Withdrawn(Cancelled):
+    """The work itself was cancelled, so nobody will come back for it."""
 
 
 # Long work calls this often. It raises Cancelled once the work is no longer wanted.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from trainsmith.compute import connect
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.episodes import StoredEpisode
-from trainsmith.errors import Interrupt, PodLost
+from trainsmith.errors import Interrupt, PodLost, Withdrawn
 from trainsmith.exams import Exam, exam_for
 from trainsmith.records import Marker, Score, Training
 from trainsmith.references import BaselineRef, Lease
@@ -40,7 +40,12 @@ def train_job(
     )
     with connect(run.store, lease) as runner:
         episode.training_began.commit(Marker())
-        training = runner.train(job, request, report, interrupt)
+        try:
+            training = runner.train(job, request, report, interrupt)
+        except Withdrawn:
+            # If only this worker is stopping, the job goes on, and the next attaches to it.
+            _discard(runner, job)
+            raise
         # Replaced, not committed: if lost weights were trained again, this describes the new ones.
         episode.training.write(training)
         if training.fault:
@@ -77,6 +82,6 @@ def _sit(
 
 
 def _discard(runner: RunnerClient, job: str) -> None:
-    # The result is stored, so a pod lost now has cost nothing.
+    # Nothing on the pod is needed any more, so losing it now costs nothing.
     with suppress(PodLost):
         runner.discard(job)

@@ -26,8 +26,14 @@ async def call(
     *,
     summary: str | None = None,
     priority: int | None = None,
+    await_cancel: bool = False,
 ) -> Result:
-    """A lower `priority` goes first; the default is 3."""
+    """A lower `priority` goes first; the default is 3.
+
+    Without `await_cancel` a cancelled workflow ends first, and to its activity that looks the same
+    as a timeout.
+    """
+    cancel = workflow.ActivityCancellationType
     return await workflow.execute_activity_method(
         method,
         argument,
@@ -39,6 +45,7 @@ async def call(
             maximum_interval=timedelta(seconds=30),
             maximum_attempts=retry.attempts,
         ),
+        cancellation_type=cancel.WAIT_CANCELLATION_COMPLETED if await_cancel else cancel.TRY_CANCEL,
         summary=summary,
         priority=Priority(priority_key=priority),
     )

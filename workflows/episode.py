@@ -66,9 +66,9 @@ class Episode:
 
     async def _train_and_score(self, lease: Lease) -> None:
         """Under one lease, since the weights stay on the pod."""
-        ref, retry = (
-            LeasedEpisode(run=self._plan.name, episode=self._id, lease=lease),
-            self._plan.retry,
-        )
-        if await call(TrainActivities.train_job, ref, "train", retry, summary=lease.pod):
-            await call(EvalActivities.score_job, ref, "eval", retry, summary=lease.pod)
+        ref = LeasedEpisode(run=self._plan.name, episode=self._id, lease=lease)
+        retry, pod = self._plan.retry, lease.pod
+        if await call(
+            TrainActivities.train_job, ref, "train", retry, summary=pod, await_cancel=True
+        ):
+            await call(EvalActivities.score_job, ref, "eval", retry, summary=pod)

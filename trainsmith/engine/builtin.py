@@ -100,6 +100,7 @@ class BuiltinEngine:
             request.sandbox,
             seed=request.seed,
             max_rows=request.limits.max_dataset_rows,
+            interrupt=interrupt,
         ) as environment:
             rng = random.Random(request.seed)
             player = Player(environment, load_chat(job.base_model), job, request.limits, rng)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from trainsmith.config import SandboxConfig
-from trainsmith.errors import JobFault, SandboxUnavailable
+from trainsmith.errors import Interrupt, JobFault, SandboxUnavailable, never_interrupt
 from trainsmith.home import Home
 from trainsmith.job import write_job
 from trainsmith.processes import Child, python_module, start_child, stop_child
@@ -70,7 +70,13 @@ class Sandbox:
                 self._zygote = None
 
     @contextmanager
-    def open(self, files: JobFiles, config: SandboxConfig, cpu_seconds: int) -> Iterator[Session]:
+    def open(
+        self,
+        files: JobFiles,
+        config: SandboxConfig,
+        cpu_seconds: int,
+        interrupt: Interrupt = never_interrupt,
+    ) -> Iterator[Session]:
         """A confined process that can read `files`. It is dead once the block ends."""
         if self._purpose == "jobs":
             self_test(config)
@@ -89,7 +95,7 @@ class Sandbox:
                 stall_seconds=config.stall_seconds,
                 output_bytes=config.output_bytes,
             )
-            session = self._fork(rules)
+            session = self._fork(rules, interrupt)
             try:
                 try:
                     missing = session.ask(asdict(rules)).get("missing")
@@ -106,13 +112,15 @@ class Sandbox:
     def _readable(self) -> list[str]:
         return [str(path) for path in readable_paths(self._private)]
 
-    def _fork(self, rules: Confinement) -> Session:
+    def _fork(self, rules: Confinement, interrupt: Interrupt) -> Session:
         control = self.start()
         channel, guest_channel = socket.socketpair()
         output, guest_output = socket.socketpair()
         with guest_channel, guest_output:
             pid = self._ask(control, b"fork", [guest_channel.fileno(), guest_output.fileno()])
-        return Session(channel, output, rules, lambda: self._ask(control, b"%d" % pid, []))
+        return Session(
+            channel, output, rules, lambda: self._ask(control, b"%d" % pid, []), interrupt
+        )
 
     def _ask(self, control: socket.socket, request: bytes, descriptors: list[int]) -> int:
         with self._lock, suppress(ValueError, OSError):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from trainsmith.errors import JobFault
+from trainsmith.errors import Interrupt, JobFault
 from trainsmith.guest import causes
 from trainsmith.job import ENVIRONMENT
 from trainsmith.sandbox.confine import Confinement
@@ -17,6 +17,7 @@ from trainsmith.sandbox.confine import Confinement
 MAX_MESSAGE_BYTES = 16_000_000
 # The guest's own alarm goes first, because it can name the line.
 _STALL_GRACE_SECONDS = 2
+_SECONDS_BETWEEN_INTERRUPTS = 0.2
 
 
 class Session:
@@ -26,8 +27,10 @@ class Session:
         output: socket.socket,
         rules: Confinement,
         reap: Callable[[], int],
+        interrupt: Interrupt,
     ) -> None:
         self._channel, self._output, self._rules, self._reap = channel, output, rules, reap
+        self._interrupt = interrupt
         self._exit_code: int | None = None
         self._printed = 0
         self._last_words = b""
@@ -60,8 +63,9 @@ class Session:
             selector.register(self._channel, selectors.EVENT_READ | selectors.EVENT_WRITE)
             selector.register(self._output, selectors.EVENT_READ)
             while not reply.endswith(b"\n"):
-                ready = selector.select(deadline - time.monotonic())
-                if not ready or (reply and time.monotonic() > deadline):
+                self._interrupt()
+                ready = selector.select(_SECONDS_BETWEEN_INTERRUPTS)
+                if time.monotonic() > deadline and (reply or not ready):
                     raise JobFault(*causes.stalled(self._rules), ENVIRONMENT)
                 for key, events in ready:
                     if key.fileobj is self._output:

@@ -1,0 +1,82 @@
+"""The default run, twice with one seed: once undisturbed, and once killed in mid-step."""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.command import started
+from benchmarks.evidence import finished_work, logprob_shift, work_begun
+from trainsmith.runs import Run, open_run
+
+TARGET_SECONDS, TARGET_BYTES = 480, 4e9
+EPISODES_BEFORE_THE_KILL = 20
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", default="0")
+    arguments = ("run", "--seed", parser.parse_args().seed)
+    with tempfile.TemporaryDirectory() as folder:
+        undisturbed = _measure_cost(Path(folder, "undisturbed"), arguments)
+        _show_learning(undisturbed)
+        _kill_and_resume(Path(folder, "killed"), arguments, undisturbed)
+
+
+def _measure_cost(home: Path, arguments: tuple[str, ...]) -> Run:
+    began, resident, proportional = time.monotonic(), 0, 0
+    with started(home, *arguments) as command:
+        while command.process.poll() is None:
+            sizes = []
+            for process in command.tree():
+                with suppress(psutil.Error):
+                    sizes.append(process.memory_full_info())
+            resident = max(resident, sum(size.rss for size in sizes))
+            proportional = max(proportional, sum(size.pss for size in sizes))
+            time.sleep(1)
+        command.finish()
+    seconds, run = time.monotonic() - began, open_run("nano", home)
+    print(f"{len(run.episodes())} episodes on {psutil.cpu_count()} cores")
+    print(f"time: {seconds:.0f} s, {seconds / TARGET_SECONDS:.2f} of the target")
+    for kind, size in (("PSS", proportional), ("RSS, with shared pages counted again", resident)):
+        print(f"peak {kind}: {size / 1e9:.2f} GB, {size / TARGET_BYTES:.2f} of the target")
+    return run
+
+
+def _show_learning(run: Run) -> None:
+    print(f"outcomes: {dict(Counter(result.outcome for result in run.episodes()))}")
+    passed = Counter((r.attempts, r.validation) for r in run.episodes() if r.validation)
+    for (attempts, validation), episodes in sorted(passed.items()):
+        print(f"passed on attempt {attempts}: {episodes} episodes, validation {validation:.2f}")
+    for step in range(run.steps_done):
+        update, shift = run.update(step).read(), logprob_shift(run, step)
+        print(
+            f"update {step}: adapter changed {update.checkpoint != update.parent}; log-probability "
+            f"{shift.above_average:+.3f} above average, {shift.below_average:+.3f} below; "
+            f"largest sampler-trainer gap {update.max_logprob_gap:.1e}"
+        )
+
+
+def _kill_and_resume(home: Path, arguments: tuple[str, ...], undisturbed: Run) -> None:
+    with started(home, *arguments) as command:
+        results = "store/runs/*/steps/*/*/result.json"
+        command.wait_until(lambda: len(list(home.glob(results))) >= EPISODES_BEFORE_THE_KILL)
+        command.kill_all()
+    finished, before = finished_work(open_run("nano", home)), work_begun(home)
+    with started(home, *arguments) as command:
+        command.finish()
+    run, after = open_run("nano", home), work_begun(home) - before
+    print(f"finished at the kill: {dict(Counter(kind for kind, _ in finished))}")
+    print(f"of those, done again: {len(finished & set(after))}")
+    print(f"under way at the kill, and begun again: {len((set(before) - finished) & set(after))}")
+    print(f"same episodes as the undisturbed run: {run.episodes() == undisturbed.episodes()}")
+    last = run.steps_done
+    print(f"same adapter: {run.checkpoint(last) == undisturbed.checkpoint(last)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""The compute seam's contract and the runner's routes, against real runner processes."""
+
+import itertools
+import uuid
+
+import httpx
+import psutil
+import pytest
+import safetensors.torch
+
+from benchmarks.command import logged
+from tests.support.jobs import quick_job
+from trainsmith.compute import boot_pod, connect, delete_pod
+from trainsmith.compute.local import LocalCompute
+from trainsmith.config import ComputeConfig, JobLimits, SandboxConfig
+from trainsmith.engine import GenerateRequest, TrainRequest
+from trainsmith.errors import Cancelled, PodDidNotStart, PodLost, never_interrupt
+from trainsmith.home import Home
+from trainsmith.references import Lease
+from trainsmith.runner import LEASE_HEADER
+from trainsmith.sequences import Prompt
+
+CONFIG = ComputeConfig()
+# Longer than a call may take, so that only a cancel can end a sleeping job in time.
+PATIENT = SandboxConfig(stall_seconds=900)
+SLEEPS = {"value = random.randint(1, 99)": "value = __import__('time').sleep(999)"}
+numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    home = Home(tmp_path_factory.mktemp("pods"))
+    compute = LocalCompute(home)
+    boot_pod(compute, home.store, "pod-a", CONFIG, never_interrupt)
+    yield home, compute
+    for name in compute.names():
+        delete_pod(compute, home.store, name)
+
+
+@pytest.fixture
+def lease(site):
+    return lambda pod="pod-a": connect(site[0].store, Lease(pod=pod, number=next(numbers)))
+
+
+@pytest.fixture
+def job():
+    return uuid.uuid4().hex
+
+
+def train(runner, job, changes=None, interrupt=never_interrupt):
+    request = TrainRequest(files=quick_job(changes), seed=1, limits=JobLimits(), sandbox=PATIENT)
+    return runner.train(job, request, lambda _: None, interrupt)
+
+
+def begin_endless(runner, job):
+    def walk_away():
+        raise Cancelled
+
+    with pytest.raises(Cancelled):
+        train(runner, job, SLEEPS, walk_away)
+
+
+def sample(runner, job):
+    prompts = [Prompt(0, [3, 300, 301], 4, 0)]
+    return runner.generate(
+        GenerateRequest(base_model="nano-small", job=job, temperature=1, prompts=prompts)
+    )
+
+
+def times_started(home, job):
+    return sum(event["job"] == job for event in logged(home.path, "training_started"))
+
+
+def test_train_generate_weights_and_discard(site, lease, job):
+    with lease() as runner:
+        training = train(runner, job)
+        assert (training.fault, training.updates) == (None, 2)
+        assert train(runner, job) == training
+        assert times_started(site[0], job) == 1
+        assert sample(runner, job)[0].logprobs != sample(runner, None)[0].logprobs
+        assert "lm_head.weight" in safetensors.torch.load(runner.weights(job))
+        runner.discard(job)
+        with pytest.raises(PodLost, match="no weights"):
+            sample(runner, job)
+
+
+def test_a_new_lease_ends_the_old_holders_job_and_shuts_it_out(lease, job):
+    with lease() as old, lease() as new:
+        begin_endless(old, uuid.uuid4().hex)
+        assert train(new, job).fault is None
+        with pytest.raises(PodLost, match="is over"):
+            old.discard(job)
+
+
+def test_cancelling_a_job_kills_its_process(site, lease, job):
+    (process,) = (p for p in psutil.Process().children() if f"--home={site[0].path}" in p.cmdline())
+    with lease() as runner:
+        begin_endless(runner, job)
+        runner.discard(job)
+    assert len(process.children(recursive=True)) == 1, "only the zygote is left"
+
+
+def test_bad_requests_are_refused(site, job):
+    pod = site[1].create("pod-a", CONFIG)
+    good = {"Authorization": f"Bearer {pod.token}", LEASE_HEADER: str(next(numbers))}
+
+    def status(method, path, headers=good, **options):
+        return httpx.request(
+            method, pod.url + path, headers=headers, trust_env=False, **options
+        ).status_code
+
+    assert status("GET", "/health") == 200
+    assert (
+        status("GET", "/health", {})
+        == status("GET", "/health", {"Authorization": "Bearer x"})
+        == 401
+    )
+    assert status("GET", f"/jobs/{job}") == status("GET", "/jobs/..%2Fstore/weights") == 404
+    assert status("GET", f"/jobs/{job}", good | {LEASE_HEADER: "x"}) == 400
+    assert (
+        status("PUT", f"/jobs/{job}", content="{") == status("PUT", f"/jobs/{job}", json={}) == 400
+    )
+    outside = {"base_model": "nano-small", "job": "../x", "temperature": 1, "prompts": []}
+    assert status("POST", "/generate", json=outside) == 400
+
+
+def test_a_finished_job_outlives_its_runner(site, lease, job):
+    home, compute = site
+    boot_pod(compute, home.store, "pod-b", CONFIG, never_interrupt)
+    assert compute.create("pod-b", CONFIG) == LocalCompute(home).create("pod-b", CONFIG)
+    assert compute.names() == ["pod-a", "pod-b"]
+    with lease("pod-b") as runner:
+        training = train(runner, job)
+        for _ in range(2):
+            delete_pod(compute, home.store, "pod-b")
+        assert compute.names() == ["pod-a"]
+        with pytest.raises(PodLost, match="does not answer"):
+            sample(runner, job)
+    with lease() as runner:
+        assert train(runner, job) == training
+    assert times_started(home, job) == 1
+
+
+def test_a_runner_that_cannot_start_shows_why(site):
+    home, compute = site
+    with pytest.raises(PodDidNotStart, match="cuda:99"):
+        boot_pod(compute, home.store, "pod-c", ComputeConfig(device="cuda:99"), never_interrupt)

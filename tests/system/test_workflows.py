@@ -1,0 +1,194 @@
+"""Real workflows, probe, sandbox, runners and eval. Only the agent's words are scripted."""
+
+import asyncio
+import socket
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import pytest
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowHistory
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.worker import Replayer
+
+from activities import policies
+from benchmarks.command import logged
+from benchmarks.evidence import work_begun
+from tests.support.jobs import quick_job
+from tests.support.scripted import SUBMIT, ScriptedPolicy, call, write_and_submit
+from tests.support.waiting import eventually
+from trainsmith.compute import delete_pod
+from trainsmith.compute.local import LocalCompute
+from trainsmith.config_loading import resolve
+from trainsmith.references import WORKFLOW_QUEUE
+from trainsmith.runs import open_run
+from workers.queues import WORKFLOW_RUNNER, WORKFLOWS, controller_workers, model_workers
+
+SEED = 918_273_645_546
+SOUND = write_and_submit(quick_job())
+SLIP = write_and_submit(quick_job({"group_size = 8": "group_size = 1"}))
+MEND = call("edit_file", path="config.toml", old="group_size = 1", new="group_size = 8") + SUBMIT
+# The probe scores 24 rollouts and the job 32, so this strikes only in training.
+IN_TRAINING = "    if (calls := globals().setdefault('calls', [])).append(0) or len(calls) > 28:\n"
+REWARD = "    return float(completion"
+
+
+def misbehaving(code):
+    return write_and_submit(quick_job({REWARD: f"{IN_TRAINING}        {code}\n{REWARD}"}))
+
+
+@pytest.fixture
+def scripted(client, home, sandbox, monkeypatch):
+    @asynccontextmanager
+    async def serving(scripts, **more):
+        settings = {
+            "seed": SEED,
+            "steps": 1,
+            "tasks.per_step": 1,
+            "tasks.group_size": len(scripts),
+            "tasks.variants": 1,
+            "eval.items": 20,
+            "compute.pods": 1,
+            "retry.attempts": 2,
+            "agent.max_turns": 4,
+            "agent.max_turn_tokens": 3000,
+            "agent.max_context_tokens": 9000,
+            "sandbox.train_cpu_seconds": 3,
+            "sandbox.memory_mb": 128,
+            **more,
+        }
+        policy, compute = ScriptedPolicy(resolve(settings), scripts), LocalCompute(home)
+        monkeypatch.setattr(policies, "open_policy", lambda _: policy)
+        workers = controller_workers(client, home.store, compute, sandbox)
+        async with AsyncExitStack() as running:
+            running.callback(lambda: [delete_pod(compute, home.store, n) for n in compute.names()])
+            for worker in workers + model_workers(client, home.store):
+                await running.enter_async_context(worker)
+            handle = await client.start_workflow(
+                "OuterLoop", settings, id="a", task_queue=WORKFLOW_QUEUE
+            )
+            yield handle, policy, compute
+
+    return serving
+
+
+async def test_every_way_that_an_episode_can_end(scripted, client, home):
+    home.store.put("secret", b"")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        faults = {
+            "cpu_limit": "while True: pass",
+            "memory_limit": "[bytearray(10**6) for _ in range(10**6)]",
+            "output_limit": "while True: print('x' * 99)",
+            "exit": "__import__('os')._exit(0)",
+            "file_access": f"open({home.store.url('secret')!r})",
+            "network": f"__import__('socket').create_connection({listener.getsockname()})",
+        }
+        scripts = [
+            *([SOUND], [SLIP, MEND], [SLIP, SUBMIT, MEND], [SLIP, SUBMIT, SUBMIT, MEND], []),
+            [call("list_files"), OSError("the sampler is down")],
+            *([misbehaving(code)] for code in faults.values()),
+            [SOUND],
+        ]
+        async with scripted(scripts) as (handle, policy, compute):
+            assert (await handle.result())["steps_done"] == 1
+            assert len(compute.names()) == 1
+    run = open_run("a")
+    first, second, third, invalid, silent, broken, *failed, last = results = run.episodes()
+
+    assert [(r.outcome, r.attempts) for r in (first, second, third)] == [
+        ("trained", n) for n in (1, 2, 3)
+    ]
+    assert first.post == second.post == third.post == last.post
+    assert first.reward - second.reward == pytest.approx(0.35 * 0.1)
+    assert first.reward - third.reward == pytest.approx(0.35 * 0.19)
+    assert any("config.toml:7: bad_value" in policy.chat.text(p.tokens) for p in policy.prompts)
+    assert (invalid.outcome, invalid.attempts, invalid.turns, invalid.reward) == (
+        "invalid",
+        3,
+        3,
+        0,
+    )
+    assert (silent.outcome, silent.cause, silent.reward) == ("no_submission", "out of turns", -0.1)
+
+    for result, cause in zip(failed, faults, strict=True):
+        assert (result.outcome, result.reward, result.post) == ("job_failed", 0.35, None)
+        assert result.cause.startswith(f"environment.py:37: {cause}: ")
+    assert len(list(home.path.glob("logs/pod-*"))) == 1, "one runner lived through them all"
+    assert list(home.path.glob("jobs/*")) == []
+
+    assert (broken.outcome, broken.cause, broken.reward) == (
+        "infra_failed",
+        "the sampler is down",
+        None,
+    )
+    assert (await client.get_workflow_handle(f"a/{broken.id}").describe()).status.name == "FAILED"
+    archived = home.store.get(run.episode(broken.id).history_key).decode()
+    assert WorkflowHistory.from_json("a", archived).events
+    (batch,) = policy.batches
+    rewards = [result.reward for result in results if result is not broken]
+    mean = sum(rewards) / len(rewards)
+    assert [t.advantage for t in batch] == pytest.approx([reward - mean for reward in rewards])
+
+    await assert_histories_are_small_and_replay(client)
+
+
+async def assert_histories_are_small_and_replay(client):
+    histories = [h async for h in client.list_workflows().map_histories()]
+    replayer = Replayer(
+        workflows=WORKFLOWS, data_converter=pydantic_data_converter, workflow_runner=WORKFLOW_RUNNER
+    )
+    queues = set()
+    for history in histories:
+        await replayer.replay_workflow(history)
+        for event in history.events:
+            raw = event.SerializeToString()
+            assert len(raw) < 5000
+            assert b"load_environment" not in raw
+            # The seed is in the input that the user gave, and nowhere else.
+            assert history.workflow_id == "a" or b"%d" % SEED not in raw
+            queues.add(event.activity_task_scheduled_event_attributes.task_queue.name)
+    assert queues == {"", "trainsmith", "agent", "probe", "train", "eval", "update", "pool"}
+
+
+async def test_a_job_whose_pod_dies_is_trained_on_another(scripted, home):
+    slow = misbehaving("__import__('time').sleep(1)")
+    async with scripted([[slow], [SOUND]]) as (handle, _, compute):
+        await eventually(lambda: any(kind == "job" for kind, _ in work_begun(home.path)))
+        await asyncio.to_thread(compute.delete, compute.names()[0])
+        await handle.result()
+    first, second = open_run("a").episodes()
+    assert (first.outcome, first.post) == ("trained", second.post)
+    assert len(list(home.path.glob("logs/pod-*"))) == 2
+
+
+async def test_a_step_where_all_fail_stops_the_run_and_a_tied_one_changes_nothing(scripted, client):
+    async with scripted([[OSError("no sampler")]] * 2) as (handle, policy, _):
+        with pytest.raises(WorkflowFailureError) as failure:
+            await handle.result()
+        assert failure.value.cause.message == "every episode of step 0 failed: no sampler"
+        assert (open_run("a").state, open_run("a").episodes()) == ("failed", [])
+        policy._replies.clear()
+        await client.execute_workflow("OuterLoop", id="a", task_queue=WORKFLOW_QUEUE)
+    run = open_run("a")
+    assert (run.state, [result.outcome for result in run.episodes()]) == (
+        "finished",
+        ["no_submission"] * 2,
+    )
+    assert (run.checkpoint(1), policy.batches) == (run.checkpoint(0), [])
+
+
+async def test_a_cancelled_run_records_no_failure_and_stops_its_job(scripted, client, home):
+    endless = misbehaving("__import__('time').sleep(999)")
+    async with scripted([[endless], [endless]]) as (handle, policy, _):
+        await eventually(lambda: any(kind == "job" for kind, _ in work_begun(home.path)))
+        rival = await client.start_workflow(
+            "OuterLoop", {"name": "a"}, id="b", task_queue=WORKFLOW_QUEUE
+        )
+        with pytest.raises(WorkflowFailureError) as failure:
+            await rival.result()
+        assert "already running" in failure.value.cause.message
+        assert open_run("a").state == "running"
+        await handle.cancel()
+        with pytest.raises(WorkflowFailureError):
+            await handle.result()
+        await eventually(lambda: logged(home.path, "training_cancelled"), seconds=45)
+    assert (await handle.describe()).status == WorkflowExecutionStatus.CANCELED
+    assert (open_run("a").state, open_run("a").episodes(), policy.batches) == ("cancelled", [], [])
