@@ -8,8 +8,8 @@ import torch
 
 from trainsmith.sequences import Trajectory
 
-# Tokens times width times layers in one pass. A backward pass keeps about 100 bytes for each.
-_ACTIVATIONS = 2**23
+# Tokens times width times layers in one pass. A backward pass keeps about 300 bytes for each.
+_ACTIVATIONS = 2**19
 
 
 @dataclass(frozen=True)
