@@ -44,6 +44,7 @@ class Outline(Frozen):
     rows: int = Field(ge=1)
     tools: list[ToolOutline] = Field(max_length=128)
     max_turns: Any
+    answer_type: ShortText
     place: tuple[ShortText, int | None]
     defaulted_parameters: list[tuple[ShortText, ShortText, ShortText, int | None]]
 

@@ -9,6 +9,21 @@ from trainsmith.job import template_files
 
 REWARD_DEFINITION, TOOL_DEFINITION = REWARD_LINE - 1, TOOL_LINE - 2
 ANSWER = '"answer": str(n + 2)'
+TEXT = 'completion[-1]["content"] or ""'
+MULTI_TURN = """\
+class Env(vf.MultiTurnEnv):
+    async def env_response(self, messages, state, **kwargs):
+        {BODY}
+
+    @vf.stop
+    async def third_turn(self, state):
+        return len(state["trajectory"]) == 3
+
+def load_environment():
+    return Env(dataset=Dataset.from_list([{{"question": "?"}}]), rubric=vf.Rubric([reward]))
+
+def unused():"""
+GROUP = "def load_environment():\n    return vf.EnvGroup([member(), member()])\n\ndef member():"
 STATEFUL = """\
 class Env(vf.StatefulToolEnv):
     def update_tool_args(self, tool_name, tool_args, messages, state, **kwargs):
@@ -30,6 +45,10 @@ def stateful(arguments):
     return {"def load_environment():": STATEFUL.format(ARGUMENTS=arguments)}
 
 
+def multi_turn(body):
+    return {"def load_environment():": MULTI_TURN.format(BODY=body)}
+
+
 def in_reward(body):
     return {REWARD_BODY: body}
 
@@ -45,6 +64,33 @@ TRAPS = {
         in_reward('return float(completion[-1]["content"].strip() == answer)'),
         REWARD_LINE,
         "content or tool_calls can be None",
+    ),
+    "reward is None for a wrong answer of the right shape": (
+        in_reward(f"return {{answer: 1.0}}.get(t) if (t := {TEXT}).isdigit() else 0.0"),
+        REWARD_DEFINITION,
+        "bad_reward.*None",
+    ),
+    "reward raises only on an answer in its own format": (
+        in_reward(f'return re.findall("x", answer) if "<answer>" in ({TEXT}) else 0.0'),
+        REWARD_LINE,
+        "reward_error.*NameError",
+    ),
+    "group reward is too short": (
+        {"(completion, answer)": "(completions)", REWARD_BODY: "return [1.0]"},
+        REWARD_DEFINITION,
+        "bad_reward.*for each rollout",
+    ),
+    "env_response returns nothing": (multi_turn("pass"), 12, "bad_messages.*NoneType"),
+    "a loader that writes a cache": (
+        {"Dataset.from_list(rows)": "Dataset.from_generator(lambda: iter(rows))"},
+        CONSTRUCTOR_LINE,
+        "file_access.*from_list",
+    ),
+    "load_environment needs an argument": ({"environment()": "environment(n)"}, 11, "TypeError"),
+    "info padded within a list": (
+        {ANSWER: f'{ANSWER}, "info": {{"steps": [{{f"k{{n}}": 1}}]}}'},
+        CONSTRUCTOR_LINE,
+        "json.dumps",
     ),
     "reward is None": (in_reward("pass"), REWARD_DEFINITION, "bad_reward.*None"),
     "reward is NaN": (in_reward('return float("nan")'), REWARD_DEFINITION, "bad_reward.*nan"),
@@ -127,6 +173,16 @@ VALID = {
         "m = completion[-1]; "
         'return float((m["content"] if isinstance(m, dict) else m.content) == answer)'
     ),
+    "the same test in a random reward": in_reward(
+        'return __import__("random").random() + 0 * isinstance(completion[-1], dict)'
+    ),
+    "a calculator": {"a: int, b: int": "text: str", TOOL_BODY: "return eval(text, {})"},
+    "a stop condition in place of max_turns": multi_turn('return [vf.UserMessage(content="Go.")]'),
+    "a group of environments": {"def load_environment():": GROUP},
+    "None in the info of every row": {ANSWER: f'{ANSWER}, "info": {{"hint": None, "n": n}}'},
+    "a look-up of a package's version": in_reward(
+        'import importlib.metadata as m; return len(m.version("numpy"))'
+    ),
     "state for each row": stateful('{**tool_args, "facts": state["info"]}'),
     "info as JSON": {ANSWER: f'{ANSWER}, "info": __import__("json").dumps({{f"k{{n}}": 1}})'},
     "no tools": {"vf.ToolEnv": "vf.SingleTurnEnv", " tools=[add],": "", ", max_turns=4": ""},
@@ -157,6 +213,19 @@ def test_surprises_that_are_legal_get_a_note(sandbox):
     verdict = check_job(job({"b: int": "b: int = 0"}), task=task, sandbox=sandbox)
     assert verdict.valid
     assert [note.cause for note in verdict.notes] == ["tool_default", "few_turns", "other_tools"]
+
+
+def test_likely_bugs_that_may_be_meant_get_a_note(sandbox):
+    files = job({TOOL_BODY: "return a.value", "str(n + 2)": "n + 2"})
+    verdict = check_job(files, sandbox=sandbox)
+    assert verdict.valid
+    assert [note.cause for note in verdict.notes] == ["answer_type", "tool_raised"]
+
+
+def test_a_group_of_environments_is_probed_like_one(sandbox):
+    files = job({"def load_environment():": GROUP, TOOL_BODY: "return c"})
+    (problem,) = check_job(files, sandbox=sandbox).problems
+    assert (problem.cause, problem.line) == ("tool_error", TOOL_LINE)
 
 
 def test_a_fault_in_another_file_of_the_job_names_that_file(sandbox):

@@ -4,6 +4,10 @@ from trainsmith.sandbox.confine import Confinement
 
 NETWORK = ("network", "the sandbox has no network, not even loopback.")
 PROCESS = ("new_process", "the sandbox cannot start other processes.")
+READ_ONLY = (
+    "file_access",
+    "the sandbox can only read the job's files; keep data in memory, as Dataset.from_list does.",
+)
 PROTOCOL = ("protocol", "the code interfered with the sandbox's channel.")
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import FrameType
 
 from trainsmith.errors import JobFault
+from trainsmith.guest import causes
 
 MAX_MESSAGE_LENGTH = 400
 Place = tuple[str, int | None]
@@ -42,6 +43,8 @@ class Locator:
     def fault(self, error: BaseException, cause: str = "exception", context: str = "") -> JobFault:
         if isinstance(error, JobFault):
             return error
+        if cause == "exception" and isinstance(error, PermissionError) and error.filename:
+            return JobFault(*causes.READ_ONLY, *self.error(error))
         detail = error.msg if isinstance(error, SyntaxError) else str(error)
         return JobFault(cause, f"{context}{type(error).__name__}: {detail}", *self.error(error))
 

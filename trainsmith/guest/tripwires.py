@@ -86,12 +86,11 @@ class Tripwires:
         given = os.fsdecode(arguments[0] or ".")
         path = f"{os.path.realpath(given)}/"
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and given != os.devnull:
-            self._trip(("file_access", "the sandbox is read-only; keep data in memory."))
+            self._trip(causes.READ_ONLY)
         if path.startswith(self._allowed) or (event != "open" and path.startswith(self._listable)):
             return
-        if self._locator.job_file(caller.f_code.co_filename) or not path.startswith(
-            _SYSTEM_FOLDERS
-        ):
+        libraries_look_here = path.startswith(_SYSTEM_FOLDERS) or given in sys.path
+        if self._locator.job_file(caller.f_code.co_filename) or not libraries_look_here:
             self._trip(("file_access", f"{given} is outside the job, and cannot be read."))
 
 

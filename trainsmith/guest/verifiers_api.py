@@ -16,6 +16,7 @@ from verifiers.types import CustomBaseModel, Response, ResponseMessage, ToolCall
 from trainsmith.errors import JobFault
 from trainsmith.guest.batch import Batch, Json
 from trainsmith.guest.faults import Locator, Place
+from trainsmith.guest.rows import dataset_complaint, rows_complaint
 from trainsmith.guest.watchers import Watchers, current_rollout
 
 _MODEL = "policy"
@@ -38,6 +39,7 @@ class Environment:
             kind = type(self._env).__name__
             message = f"load_environment returned {kind}, not a verifiers environment."
             raise JobFault("no_environment", message, *self._place)
+        self._members = list(dict.fromkeys(_leaf_environments(self._env)))
         self._watch()
 
     def load_rows(self, limit: int) -> None:
@@ -48,24 +50,23 @@ class Environment:
             message = f"the dataset has {len(dataset)} rows; it needs 1 to {limit}."
             raise JobFault("bad_dataset", message, *self._place)
         self._rows: list[Json] = dataset.to_list()
-        for number, row in enumerate(self._rows):
-            if complaint := _row_complaint(row):
-                self._watchers.note(
-                    JobFault("bad_dataset", f"row {number} {complaint}", *self._place)
-                )
-                break
+        if complaint := rows_complaint(self._rows):
+            self._watchers.note(JobFault("bad_dataset", complaint, *self._place))
 
     def outline(self) -> Json:
         defaults = [
             (name, parameter.name, *self._locator.definition(tool))
-            for name, tool in getattr(self._env, "tool_map", {}).items()
+            for member in self._members
+            for name, tool in getattr(member, "tool_map", {}).items()
             for parameter in inspect.signature(tool).parameters.values()
             if parameter.default is not parameter.empty
-            and parameter.name not in getattr(self._env, "skipped_args", {}).get(name, ())
+            and parameter.name not in getattr(member, "skipped_args", {}).get(name, ())
         ]
+        tools = {tool.name: tool for member in self._members for tool in member.tool_defs or ()}
         return {
             "rows": len(self._rows),
-            "tools": _schemas(self._env.tool_defs),
+            "tools": _schemas(tools.values()),
+            "answer_type": type(self._rows[0].get("answer")).__name__,
             "max_turns": getattr(self._env, "max_turns", None),
             "place": self._place,
             "defaulted_parameters": defaults,
@@ -81,26 +82,25 @@ class Environment:
         inputs = [dict(self._rows[row]) for _ in numbers]
         # Each function's score is copied into the output under its name, so one that is called
         # `reward` would replace the weighted sum. Asking for the state's column puts the sum back.
-        outputs = await self._env.run_group(
-            inputs, _PipeClient(batch, numbers), _MODEL, {}, state_columns=["reward"]
-        )
+        try:
+            outputs = await self._env.run_group(
+                inputs, _PipeClient(batch, numbers), _MODEL, {}, state_columns=["reward"]
+            )
+        except Exception as error:
+            raise self._located(error) from error.__cause__
         return [
             {"reward": float(output["reward"]), "error": output.get("error_chain")}
             for output in outputs
         ]
 
     def _watch(self) -> None:
-        env, rollout = self._env, self._env.rollout
-
-        def tracked(row: Json, client: _PipeClient, *rest: Any, **options: Any) -> Any:
-            return client.batch.track(next(client.numbers), rollout(row, client, *rest, **options))
-
-        env.rollout = tracked
-        members = getattr(env, "envs", [env])
-        for member in members:
+        for member in self._members:
+            member.rollout = _tracked(member.rollout)
+            if isinstance(member, vf.MultiTurnEnv):
+                member.env_response = self._watchers.responder(member.env_response)
             if isinstance(member, vf.ToolEnv):
                 member.call_tool = self._watchers.tool_caller(member.call_tool, member.tool_map)
-        rubrics = [rubric for member in members for rubric in _leaf_rubrics(member.rubric)]
+        rubrics = [rubric for member in self._members for rubric in _leaf_rubrics(member.rubric)]
         for rubric in rubrics:
             rubric.funcs = [
                 self._watchers.reward(function, rubric._is_group_func(function))
@@ -124,7 +124,7 @@ class Environment:
             for name in sorted(keywords.keys() - known.keys()):
                 raise JobFault("unknown_argument", _unknown_argument(env, name), *self._place)
             dataset = positional[0] if positional else keywords.get("dataset")
-            if complaint := _dataset_complaint(dataset):
+            if complaint := dataset_complaint(dataset):
                 raise JobFault("bad_dataset", complaint, *self._place)
             original(env, *positional, **keywords)
 
@@ -146,7 +146,14 @@ class Environment:
                 return JobFault(
                     "tool_schema", message, *(place if place[1] else self._locator.error(error))
                 )
-        return error if isinstance(error, MemoryError) else self._locator.fault(error)
+        return self._located(error)
+
+    def _located(self, error: Exception) -> BaseException:
+        """An error with no line of the job's own is put at the line that built the environment."""
+        if isinstance(error, MemoryError):
+            return error
+        fault = self._locator.fault(error)
+        return fault if fault.line else JobFault(fault.cause, fault.message, *self._place)
 
 
 class _PipeClient(vf.Client):  # type: ignore[misc]
@@ -208,6 +215,21 @@ def _schemas(tools: Any) -> list[Json]:
     ]
 
 
+def _tracked(rollout: Callable[..., Any]) -> Callable[..., Any]:
+    def tracked(row: Json, client: _PipeClient, *rest: Any, **options: Any) -> Any:
+        return client.batch.track(next(client.numbers), rollout(row, client, *rest, **options))
+
+    return tracked
+
+
+def _leaf_environments(env: Any) -> Iterator[Any]:
+    if isinstance(env, vf.EnvGroup):
+        for member in env.envs:
+            yield from _leaf_environments(member)
+    else:
+        yield env
+
+
 def _leaf_rubrics(rubric: Any) -> Iterator[Any]:
     if isinstance(rubric, vf.RubricGroup):
         for member in rubric.rubrics:
@@ -228,45 +250,6 @@ def _unknown_argument(env: Any, name: str) -> str:
     close = difflib.get_close_matches(name, sorted(accepted), 1)
     hint = f" Did you mean {close[0]}?" if close else ""
     return f"{type(env).__name__} has no argument {name}.{hint}"
-
-
-def _dataset_complaint(dataset: Any) -> str | None:
-    if dataset is None or callable(dataset):
-        return None
-    if not isinstance(dataset, Dataset):
-        return f"the dataset is a {type(dataset).__name__}; use datasets.Dataset.from_list(rows)."
-    if len(dataset) == 0:
-        return "the dataset has no rows."
-    if not {"question", "prompt"} & set(dataset.column_names):
-        return "rows need a question or a prompt column."
-    return None
-
-
-def _row_complaint(row: Json) -> str | None:
-    prompt, info = row["prompt"], row.get("info")
-    if not prompt or (isinstance(prompt, list) and not prompt[-1].get("content")):
-        return "has an empty question."
-    if isinstance(row.get("task"), str) and not _is_json_object(row["task"]):
-        return "has a plain-string task column, which verifiers refuses; rename it."
-    if isinstance(info, str) and not _is_json_object(info):
-        return "has an info string that is not a JSON object."
-    if _holds_none(info):
-        return (
-            "has None in its info, as a Dataset pads dicts whose keys differ; "
-            "store json.dumps(info), which verifiers decodes."
-        )
-    return None
-
-
-def _holds_none(info: Any) -> bool:
-    return isinstance(info, dict) and any(v is None or _holds_none(v) for v in info.values())
-
-
-def _is_json_object(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except ValueError:
-        return False
 
 
 def practice_environment() -> Any:

@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 import sys
+import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -15,9 +16,11 @@ from trainsmith.guest.faults import Locator, Place
 
 current_rollout: ContextVar[int | None] = ContextVar("current_rollout", default=None)
 
+_GROUP_ARGUMENTS = ("prompts", "completions", "answers", "states", "infos")
 _HINTS = {
     "no attribute 'function'": "Tool calls are flat: use call.name and call.arguments.",
     "'NoneType' object": "A message's content or tool_calls can be None.",
+    "JSONDecodeError": "A model's text, and a call's arguments, may not be JSON.",
     "required positional argument": "It may take prompt, completion, answer, state, info, parser.",
 }
 
@@ -51,10 +54,14 @@ class Watchers:
             except Exception as error:
                 self.note(self._reward_error(name, function, error))
                 raise
-            if not (_are_numbers(value) if per_group else _is_number(value)):
+            if not (_are_numbers(value, arguments) if per_group else _is_number(value)):
                 message = f"{name} returned {value!r:.40}; it must return a finite number"
                 message += " for each rollout." if per_group else "."
-                self.note(JobFault("bad_reward", message, *self._locator.definition(function)))
+                fault = JobFault("bad_reward", message, *self._locator.definition(function))
+                if per_group:
+                    # verifiers would crash on it, at no line of the job's.
+                    self._stop(fault)
+                self.note(fault)
             elif self._dict_test:
                 await self._compare_with_dicts(function, arguments, value, self._dict_test)
             return value
@@ -73,13 +80,29 @@ class Watchers:
             except (NameError, ImportError, PermissionError) as error:
                 # Any other error may be the tool's way to refuse its input. The system's own
                 # refusals carry a number.
-                if getattr(error, "errno", True):
+                if getattr(error, "errno", True) and not _raised_by_evaluated_text(error):
                     self.note(self._locator.fault(error, "tool_error", f"{tool_name} raised "))
+                raise
+            except AttributeError as error:
+                self.note(self._locator.fault(error, "tool_raised", f"{tool_name} raised "))
                 raise
             except TypeError:
                 if tool_name in tools:
                     self._check_signature(tool_name, tools[tool_name], tool_args)
                 raise
+
+        return watched
+
+    def responder(self, env_response: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+        async def watched(*positional: Any, **options: Any) -> Any:
+            reply = env_response(*positional, **options)
+            if not inspect.isawaitable(reply):
+                message = "env_response must be defined with async def."
+            elif isinstance(reply := await reply, str | list):
+                return reply
+            else:
+                message = f"env_response returned {type(reply).__name__}, not a list of messages."
+            raise JobFault("bad_messages", message, *self._locator.definition(env_response))
 
         return watched
 
@@ -101,9 +124,11 @@ class Watchers:
         self, function: Callable[..., Any], arguments: dict[str, Any], value: Any, place: Place
     ) -> None:
         # Code that handles both forms is fine. The test is a bug only if it changes the score.
-        self._messages_pass_for_dicts = True
         with suppress(Exception):
-            if await _call(function, arguments) != value:
+            # A reward with a random part differs from itself, and so shows nothing.
+            repeats = await _call(function, arguments) == value
+            self._messages_pass_for_dicts = True
+            if repeats and await _call(function, arguments) != value:
                 message = "messages are not dicts, so this test is always false; use m.get(...)."
                 self.note(JobFault("message_not_dict", message, *place))
         self._messages_pass_for_dicts = False
@@ -127,6 +152,12 @@ async def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
+def _raised_by_evaluated_text(error: BaseException) -> bool:
+    """A calculator that passes its argument to `eval` meets unknown names in that argument."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_code.co_filename == "<string>"
+
+
 def _is_number(value: Any) -> bool:
     try:
         return math.isfinite(float(value))
@@ -134,5 +165,6 @@ def _is_number(value: Any) -> bool:
         return False
 
 
-def _are_numbers(values: Any) -> bool:
-    return hasattr(values, "__len__") and all(map(_is_number, values))
+def _are_numbers(values: Any, arguments: dict[str, Any]) -> bool:
+    sizes = {len(arguments[name]) for name in _GROUP_ARGUMENTS if name in arguments}
+    return hasattr(values, "__len__") and sizes <= {len(values)} and all(map(_is_number, values))

@@ -17,6 +17,9 @@ from trainsmith.tasks import Task
 
 MAX_PROBLEMS = 6
 ROWS_PLAYED = 3
+_EXPECTED_OF_GARBLED_CALLS = {"tool_signature", "tool_raised"}
+# Findings that are often a bug and sometimes not.
+_NOTES = {"tool_raised"}
 
 
 def check_job(
@@ -53,6 +56,8 @@ def check_job(
     # One line can fail in many rollouts, each time in slightly different words.
     distinct = {(p.cause, p.file, p.line): p for p in reversed(problems)}
     problems = sorted(distinct.values(), key=lambda p: (p.file or "", p.line or 0))
+    notes += [problem for problem in problems if problem.cause in _NOTES]
+    problems = [problem for problem in problems if problem.cause not in _NOTES]
     return Verdict(
         problems=[*config_problems[:MAX_PROBLEMS], *problems[:MAX_PROBLEMS]],
         notes=notes[:MAX_PROBLEMS],
@@ -71,15 +76,16 @@ def _play(environment: JobEnvironment, limits: JobLimits) -> list[Problem]:
         replies = [played[number].reply(number, turns[number]) for number in numbers]
         turns.update(numbers)
         if max(turns.values()) > limits.max_turns:
-            return [_at(outline, "max_turns", f"a rollout went on past {limits.max_turns} turns.")]
+            message = f"a rollout went on past {limits.max_turns} turns; pass max_turns."
+            return [_at(outline, "max_turns", message)]
         requests = environment.answer(replies)
     garbled = {number for number, script in enumerate(played) if not script.well_formed}
     problems = [
         finding.problem()
         for finding in environment.findings
-        if not (finding.cause == "tool_signature" and finding.rollout in garbled)
+        if not (finding.cause in _EXPECTED_OF_GARBLED_CALLS and finding.rollout in garbled)
     ]
-    if problems:
+    if any(problem.cause not in _NOTES for problem in problems):
         return problems
     if not all(math.isfinite(result.reward) for result in environment.results):
         return [_at(outline, "bad_reward", "the weighted reward is not a finite number.")]
@@ -89,12 +95,13 @@ def _play(environment: JobEnvironment, limits: JobLimits) -> list[Problem]:
         return [_at(outline, "rollout_error", f"every rollout ended in an error: {error}")]
     if not turns:
         return [_at(outline, "rollout_error", "no rollout ever calls the model.")]
-    return []
+    return problems
 
 
 def _turn_problems(outline: Outline, limits: JobLimits) -> Iterator[Problem]:
     turns = outline.max_turns
-    if turns is None:
+    # With verifiers' default of -1, the scripted rollouts show whether something else ends them.
+    if turns in (None, -1):
         return
     if not isinstance(turns, int) or not 1 <= turns <= limits.max_turns:
         yield _at(outline, "max_turns", f"it is {turns!r:.20}; use 1 to {limits.max_turns}.")
@@ -106,6 +113,9 @@ def _notes(outline: Outline, task: Task | None) -> Iterator[Problem]:
     for tool, parameter, file, line in outline.defaulted_parameters:
         message = f"{tool} has a default for {parameter}, but the model is told it is required."
         yield Problem(cause="tool_default", message=message, file=file, line=line)
+    if outline.answer_type in {"int", "float", "bool"}:
+        message = f"the answer column holds {outline.answer_type}s, which never equal a reply."
+        yield _at(outline, "answer_type", message)
     if task is None:
         return
     if isinstance(outline.max_turns, int) and 1 < outline.max_turns <= task.max_calls:

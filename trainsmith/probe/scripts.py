@@ -1,6 +1,7 @@
 """The scripted rollouts of the probe: the ways in which a small model really behaves."""
 
 import json
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,14 @@ from trainsmith.environment import ModelReply, ToolOutline
 Calls = list[tuple[str, str]]
 
 _SAMPLES: dict[str, Any] = {"string": "a", "integer": 1, "number": 1.5, "boolean": True}
+# A reward often looks for its format first, and only a reply in that format reaches the rest.
+_ANSWER_FORMS = (
+    "{}",
+    "Answer: {}",
+    "The answer is {}.",
+    "<think>So.</think>\n<answer>{}</answer>",
+    "\\boxed{{{}}}\n#### {}",
+)
 
 
 @dataclass(frozen=True)
@@ -36,8 +45,12 @@ def scripts(tools: Sequence[ToolOutline], answer: str) -> list[Script]:
         for arguments in ('{"a": ', "[]", "{}", _mistyped(tool.parameters))
     ]
     in_one_turn = [sound] if sound else []
+    endings = [
+        form.format(text, text) for form in _ANSWER_FORMS for text in (answer, _near(answer))
+    ]
     return [
         Script([[call] for call in sound], answer),
+        *(Script(in_one_turn, ending) for ending in endings[1:]),
         Script(in_one_turn, "I do not know."),
         Script([], answer),
         Script([], ""),
@@ -46,6 +59,16 @@ def scripts(tools: Sequence[ToolOutline], answer: str) -> list[Script]:
         Script([[("no_such_tool", "{}")]], "-1.5e3", well_formed=False),
         Script([garbled] if garbled else [], "?", well_formed=False),
     ]
+
+
+def _near(answer: str) -> str:
+    """A wrong answer of the right shape: its last digit or letter is moved on by one."""
+    for at in reversed(range(len(answer))):
+        for ring in (string.digits, string.ascii_lowercase, string.ascii_uppercase):
+            if answer[at] in ring:
+                following = ring[(ring.index(answer[at]) + 1) % len(ring)]
+                return f"{answer[:at]}{following}{answer[at + 1 :]}"
+    return f"{answer}1"
 
 
 def _sample(schema: Any, root: Any = None, depth: int = 0) -> Any:
