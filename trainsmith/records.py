@@ -107,6 +107,7 @@ class Training(Record):
     updates: int = 0
     sampled_tokens: int = 0
     reward_errors: int = 0
+    first_reward_error: Problem | None = None
 
 
 class Score(Record):

@@ -28,7 +28,7 @@ def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: st
         slot.commit(_new_record(resolve(chosen)))
     elif _failed_before_any_work(run := Run(store, name)):
         # A mistyped model's name should not use up the run's name.
-        record = _new_record(resolve(chosen))
+        record = _new_record(resolve(chosen, base=run.config))
         run.first_checkpoint.delete()
         slot.write(record)
         run.status.delete()

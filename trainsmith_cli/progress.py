@@ -11,7 +11,7 @@ from rich.text import Text
 from trainsmith.episodes import Phase
 from trainsmith.runs import Run
 from trainsmith_cli.summary import mean, outcomes, unchanged
-from trainsmith_cli.text import duration, number
+from trainsmith_cli.text import duration, number, plain
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 _EPISODES_FOR_AN_ESTIMATE = 3
@@ -51,6 +51,8 @@ class Progress:
                 f"(unchanged {number(unchanged(run.config.reward, results))}); {outcomes(results)}",
                 flush=True,
             )
+            for failed in [r for r in results if r.outcome == "infra_failed"][:1]:
+                print(plain(f"{failed.id} is infra_failed: {failed.cause}"), flush=True)
         self._steps_reported = steps_done
         if steps_done == run.config.steps:
             return

@@ -71,6 +71,8 @@ def _result(episode: StoredEpisode) -> Iterator[tuple[str, str]]:
             f"{count(training.sampled_tokens, 'sampled token')}, "
             f"{count(training.reward_errors, 'reward error')}",
         ]
+        if training.first_reward_error:
+            lines.append(f"The first: {training.first_reward_error}")
         yield "training", "\n".join(lines)
     result = episode.result.find()
     if result is None:

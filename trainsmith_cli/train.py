@@ -81,7 +81,6 @@ def _report(trial: Trial, base_model: str, config: RunConfig) -> str:
         f"Repeat this with --seed {config.seed}.",
     ]
     if training.reward_errors:
-        lines.insert(
-            1, f"A reward function failed {count(training.reward_errors, 'time')}, scoring 0."
-        )
+        failed = f"A reward function failed {count(training.reward_errors, 'time')}, scoring 0"
+        lines.insert(1, f"{failed}; first at {training.first_reward_error}")
     return plain("\n".join(lines))

@@ -12,6 +12,7 @@ from trainsmith.references import Lease, LeaseAnswer, LeaseRequest, LeaseReturn,
 from workflows.calls import call, failed_with, root_cause
 
 GRANT_SIGNAL = "lease_answered"
+NO_POD = "NoPod"
 _RENEWALS_PER_LEASE = 3
 
 
@@ -57,7 +58,7 @@ class Leases:
                 )
         answer = self._answers[ticket]
         if answer.lease is None:
-            raise ApplicationError(f"no pod could be started: {answer.error}", type="NoPod")
+            raise ApplicationError(f"no pod could be started: {answer.error}", type=NO_POD)
         return answer.lease
 
     async def _hold(

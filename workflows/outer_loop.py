@@ -29,8 +29,10 @@ from workflows.outer_step import OuterStep
 @workflow.defn
 class OuterLoop:
     @workflow.run
-    async def run(self, settings: Any = None) -> RunSummary:
+    async def run(self, settings: Any = None, *surplus: Any) -> RunSummary:
         """`settings` is any part of a run's config, as a JSON object."""
+        if surplus:
+            raise ApplicationError("give one --input, with all of the settings", type="BadInput")
         opening = RunOpening(settings=settings, workflow_id=workflow.info().workflow_id)
         try:
             plan = await call(Bookkeeping.open_run, opening, "trainsmith", RetryConfig())

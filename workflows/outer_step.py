@@ -19,9 +19,9 @@ from trainsmith.references import (
     StepRef,
     StepSummary,
 )
-from workflows.calls import call, root_cause
+from workflows.calls import call, failed_with, root_cause
 from workflows.episode import Episode
-from workflows.leasing import GRANT_SIGNAL, Leases
+from workflows.leasing import GRANT_SIGNAL, NO_POD, Leases
 
 
 @workflow.defn
@@ -30,6 +30,7 @@ class OuterStep:
     def __init__(self, given: StepInput) -> None:
         self._plan = given.plan
         self._leases = Leases(given.plan)
+        self._outage: str | None = None
 
     @workflow.run
     async def run(self, given: StepInput) -> StepSummary:
@@ -44,9 +45,10 @@ class OuterStep:
         failures = [f for f in await asyncio.gather(*map(self._play, work.episodes)) if f]
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
-        if len(failures) == work.size:
-            # Nothing is recorded, so that resuming the run tries them all again.
-            raise ApplicationError(f"every episode of step {ref.step} failed: {failures[0].cause}")
+        if self._outage or 2 * len(failures) > work.size:
+            # No failure is recorded, so that resuming the run tries them all again.
+            share = f"{len(failures)} of the {work.size} episodes of step {ref.step}"
+            raise ApplicationError(f"{share} failed: {self._outage or failures[0].cause}")
         for failure in failures:
             await call(Bookkeeping.record_failure, failure, "trainsmith", retry)
         return await call(UpdateActivities.update_agent, ref, "update", retry)
@@ -74,5 +76,7 @@ class OuterStep:
             )
         except ChildWorkflowError as error:
             cause = root_cause(error)
+            if failed_with(error, NO_POD):
+                self._outage = cause
             return EpisodeFailure(run=run, episode=episode, cause=cause, workflow_id=workflow_id)
         return None

@@ -106,7 +106,8 @@ class PodPool:
             self._send(self._answer_with(pod.name, number, request))
 
     def _boot_for_demand(self) -> None:
-        if self._pods and workflow.time() < self._no_boot_before:
+        # After a failed boot, nothing new starts while there is a pod to wait for.
+        if (self._pods or self._booting) and workflow.time() < self._no_boot_before:
             return
         room = self._compute.pods - len(self._pods) - self._booting - self._deleting
         for _ in range(min(room, len(self._waiting) - self._booting)):

@@ -21,11 +21,11 @@ def test_a_resume_may_extend_but_not_change_the_experiment(home):
 
 
 def test_a_run_that_failed_can_be_corrected_only_while_it_holds_no_work(home):
-    create_or_resume(home.store, {"agent.model": "typo"}, "a").status.write(
+    create_or_resume(home.store, {"agent.model": "typo", "seed": 5, "steps": 7}, "a").status.write(
         RunStatus(state="failed")
     )
     run = create_or_resume(home.store, {"agent.model": "nano-agent"}, "a")
-    assert run.config.agent.model == "nano-agent"
+    assert (run.config.agent.model, run.config.seed, run.config.steps) == ("nano-agent", 5, 7)
     run.step(0)[0].training_began.commit(Marker())
     run.status.write(RunStatus(state="failed"))
     with pytest.raises(UsageError, match="other settings"):

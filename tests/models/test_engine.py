@@ -96,7 +96,7 @@ LATE = "1 if (calls := globals().setdefault('calls', [])).append(0) or len(calls
     ("cause", "changes", "limits"),
     [
         ("no_learning_signal", {EXAMPLE_REWARD: "1.0"}, {}),
-        ("no_learning_signal", {"seq_len = 192": "seq_len = 4", "= 24": "= 4"}, {}),
+        ("prompt_too_long", {"seq_len = 192": "seq_len = 4", "= 24": "= 4"}, {}),
         ("bad_reward", {EXAMPLE_REWARD: LATE.format("float('nan')")}, {}),
         ("exit", {EXAMPLE_REWARD: LATE.format("__import__('sys').exit(1)")}, {}),
         ("diverged", {EXAMPLE_REWARD: "1e300 * random.random()"}, {}),
@@ -119,6 +119,7 @@ def test_training_gives_up_after_ten_empty_batches(train):
 def test_a_reward_that_raises_in_training_scores_zero_and_is_counted(train):
     training, _ = train(quick_job({EXAMPLE_REWARD: LATE.format("1 / 0")}))
     assert (training.fault, training.curve, training.reward_errors) == (None, [1, 3 / 16], 13)
+    assert "environment.py:36: reward_error" in str(training.first_reward_error)
 
 
 def test_training_can_be_interrupted(train):

@@ -24,6 +24,7 @@ class Site:
         self.pods, self.booted, self.most_pods = set(), [], 0
         self.leases, self.holding, self.clashes = [], set(), 0
         self.boot_failures, self.lost = 0, set()
+        self.failure_delays = []
         self.may_finish = asyncio.Event()
 
     @activity.defn
@@ -32,6 +33,7 @@ class Site:
         self.most_pods = max(self.most_pods, len(self.pods))
         if self.boot_failures:
             self.boot_failures -= 1
+            await asyncio.sleep(self.failure_delays.pop(0) if self.failure_delays else 0)
             raise ApplicationError("the disk is full", non_retryable=True)
         self.booted.append(pod.name)
 
@@ -157,6 +159,14 @@ async def test_if_no_pod_starts_the_waiters_learn_why(site):
     assert "the disk is full" in failure.value.cause.message
     await finish(site.pool)
     assert (site.pods, site.boot_failures) == (set(), 98)
+
+
+async def test_boots_that_fail_one_after_another_are_not_replaced(site):
+    site.boot_failures, site.failure_delays = 99, [3, 5, 4, 4, 4]
+    for borrower in [await site.borrow(pods=2) for _ in range(3)]:
+        with pytest.raises(WorkflowFailureError):
+            await finish(borrower)
+    assert site.boot_failures == 97
 
 
 async def test_one_pod_that_fails_to_start_fails_no_work(site):

@@ -67,6 +67,10 @@ def test_bad_input_fails_the_workflow_and_names_the_field(up, given, named):
     assert trainsmith(up.home, "status", workflow_id).returncode == 2
 
 
+def test_two_inputs_fail_the_workflow(up):
+    assert up.temporal("result", up.start("--input={}", "--input={}"))["status"] == "FAILED"
+
+
 def test_partial_input_runs_to_the_end(up):
     up.start("--workflow-id", "partial", "--input", json.dumps(TINY))
     result = up.temporal("result", "partial")

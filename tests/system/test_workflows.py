@@ -18,21 +18,26 @@ from tests.support.waiting import eventually
 from trainsmith.compute import delete_pod
 from trainsmith.compute.local import LocalCompute
 from trainsmith.config_loading import resolve
+from trainsmith.exams import exam_for
+from trainsmith.records import Score
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.runs import open_run
 from workers.queues import WORKFLOW_RUNNER, WORKFLOWS, controller_workers, model_workers
 
 SEED = 918_273_645_546
-SOUND = write_and_submit(quick_job())
-SLIP = write_and_submit(quick_job({"group_size = 8": "group_size = 1"}))
+FOUR_STEPS = {"max_steps = 6": "max_steps = 4"}
+SOUND = write_and_submit(quick_job(FOUR_STEPS))
+SLIP = write_and_submit(quick_job(FOUR_STEPS | {"group_size = 8": "group_size = 1"}))
 MEND = call("edit_file", path="config.toml", old="group_size = 1", new="group_size = 8") + SUBMIT
-# The probe scores 24 rollouts and the job 32, so this strikes only in training.
-IN_TRAINING = "    if (calls := globals().setdefault('calls', [])).append(0) or len(calls) > 28:\n"
+# The probe scores 51 rollouts and the job 64, so this strikes only in training.
+IN_TRAINING = "    if (calls := globals().setdefault('calls', [])).append(0) or len(calls) > 60:\n"
 REWARD = "    return float(completion"
 
 
 def misbehaving(code):
-    return write_and_submit(quick_job({REWARD: f"{IN_TRAINING}        {code}\n{REWARD}"}))
+    return write_and_submit(
+        quick_job(FOUR_STEPS | {REWARD: f"{IN_TRAINING}        {code}\n{REWARD}"})
+    )
 
 
 @pytest.fixture
@@ -163,7 +168,7 @@ async def test_a_step_where_all_fail_stops_the_run_and_a_tied_one_changes_nothin
     async with scripted([[OSError("no sampler")]] * 2) as (handle, policy, _):
         with pytest.raises(WorkflowFailureError) as failure:
             await handle.result()
-        assert failure.value.cause.message == "every episode of step 0 failed: no sampler"
+        assert failure.value.cause.message == "2 of the 2 episodes of step 0 failed: no sampler"
         assert (open_run("a").state, open_run("a").episodes()) == ("failed", [])
         policy._replies.clear()
         await client.execute_workflow("OuterLoop", id="a", task_queue=WORKFLOW_QUEUE)
@@ -173,6 +178,20 @@ async def test_a_step_where_all_fail_stops_the_run_and_a_tied_one_changes_nothin
         ["no_submission"] * 2,
     )
     assert (run.checkpoint(1), policy.batches) == (run.checkpoint(0), [])
+
+
+async def test_an_episode_that_gets_no_pod_stops_the_run_and_is_kept(scripted, client, home):
+    config = resolve({"seed": SEED, "eval.items": 20})
+    for model in config.job.base_models:
+        baseline = exam_for(config, "calc_chain", 0).baseline(home.store, model)
+        baseline.write(Score(score=0.4, items=20))
+    async with scripted([[SOUND], [], []], **{"compute.boot_seconds": 0.01}) as (handle, _, _):
+        with pytest.raises(WorkflowFailureError) as failure:
+            await handle.result()
+        assert "1 of the 3 episodes of step 0 failed: no pod" in failure.value.cause.message
+        mended = {"compute.boot_seconds": 300}
+        await client.execute_workflow("OuterLoop", mended, id="a", task_queue=WORKFLOW_QUEUE)
+    assert open_run("a").episodes()[0].outcome == "trained"
 
 
 async def test_a_cancelled_run_records_no_failure_and_stops_its_job(scripted, client, home):

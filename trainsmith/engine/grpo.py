@@ -13,7 +13,7 @@ from trainsmith.engine.rollouts import Player, Rollout
 from trainsmith.errors import Interrupt, JobFault
 from trainsmith.job import CONFIG, ENVIRONMENT
 from trainsmith.job_config import JobConfig
-from trainsmith.records import Training
+from trainsmith.records import Problem, Training
 from trainsmith.reward import advantages
 from trainsmith.scoring import score
 from trainsmith.sequences import Trajectory
@@ -31,6 +31,7 @@ def train(
     rows = _shuffled_for_ever(environment.outline.rows, player.rng)
     curve: list[float | None] = []
     updates = empty_batches = reward_errors = 0
+    first_reward_error: Problem | None = None
     for step in range(job.max_steps):
         interrupt()
         decoder = Decoder(model, player.chat.stop_tokens, job.temperature, interrupt)
@@ -45,9 +46,9 @@ def train(
         rewards = [r.reward for group in groups for r in group if r.reward is not None]
         # Scaled first, since a sum of huge finite rewards can overflow.
         curve.append(sum(reward / len(rewards) for reward in rewards) if rewards else None)
-        reward_errors += sum(
-            f.cause in {"reward_error", "bad_reward"} for f in environment.findings
-        )
+        failures = [f for f in environment.findings if f.cause in {"reward_error", "bad_reward"}]
+        reward_errors += len(failures)
+        first_reward_error = first_reward_error or next((f.problem() for f in failures), None)
         environment.findings.clear()
         report(
             Training(
@@ -55,9 +56,13 @@ def train(
                 updates=updates,
                 sampled_tokens=player.sampled_tokens,
                 reward_errors=reward_errors,
+                first_reward_error=first_reward_error,
             )
         )
         if empty_batches == min(MAX_EMPTY_BATCHES, job.max_steps):
+            if player.overlong_prompts and not player.sampled_tokens:
+                message = f"seq_len ({job.seq_len}) leaves no room for a reply to any prompt."
+                raise JobFault("prompt_too_long", message, CONFIG)
             message = f"rewards were tied within every group for {empty_batches} steps in a row."
             raise JobFault("no_learning_signal", message, ENVIRONMENT)
 

@@ -38,6 +38,7 @@ class Player:
     limits: JobLimits
     rng: random.Random
     sampled_tokens: int = 0
+    overlong_prompts: int = 0
 
     def play(self, rows: Sequence[int], generate: Generate) -> list[list[Rollout]]:
         """One group for each row."""
@@ -60,6 +61,7 @@ class Player:
             if prompt := self._extend(rollouts[request.rollout], request):
                 prompts.append(prompt)
             else:
+                self.overlong_prompts += 1
                 replies.append(ModelReply(request.rollout, overlong=True))
         for prompt, completion in zip(prompts, generate(prompts), strict=True):
             rollouts[prompt.key].trajectories[-1].add_sampled(

@@ -3,11 +3,13 @@
 import argparse
 import os
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from aiohttp import web
 
+from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith.runner import TOKEN_VARIABLE
@@ -43,4 +45,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except TrainsmithError as error:
+        sys.exit(str(error))
