@@ -44,7 +44,7 @@ def finished_work(run: Run) -> set[Work]:
                 if episode.turn(turn).sampled.find():
                     work.add(("turn", f"{episode.assignment.id}/{turn}"))
             if episode.training.find():
-                work.add(("job", job_id(run, episode)))
+                work.add(("job", job_id(run, episode, episode.accepted_job()[0])))
     return work
 
 

@@ -28,8 +28,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
         cause = str(verdicts[-1].problems[0])
     else:
         training = episode.training.read()
-        outcome = "job_failed" if training.fault else "trained"
-        cause = str(training.fault) if training.fault else None
+        outcome, cause = training.outcome, training.cause
         post = None if training.fault else episode.score.read().score
         terms = job_reward(config, training, post, baselines, len(verdicts))
     return EpisodeResult(
@@ -59,7 +58,7 @@ def job_reward(
     """The reward of a job that passed the probe."""
     return episode_reward(
         config.reward,
-        "job_failed" if training.fault else "trained",
+        training.outcome,
         attempts=attempts,
         post=post,
         best_pre=max(baselines.values()),

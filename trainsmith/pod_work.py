@@ -8,7 +8,7 @@ from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt, PodLost, Withdrawn
 from trainsmith.exams import Exam, exam_for
-from trainsmith.records import Marker, Score, Training
+from trainsmith.records import JobFiles, Marker, Score, Training
 from trainsmith.references import BaselineRef, Lease
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs import Run
@@ -16,8 +16,8 @@ from trainsmith.seeds import digest
 from trainsmith.sequences import Completion
 
 
-def job_id(run: Run, episode: StoredEpisode) -> str:
-    return digest(run.uid, episode.assignment.id, episode.accepted_job()[0])
+def job_id(run: Run, episode: StoredEpisode, files: JobFiles) -> str:
+    return digest(run.uid, episode.assignment.id, files)
 
 
 def train_job(
@@ -31,9 +31,10 @@ def train_job(
     stored = episode.training.find()
     if stored and (stored.fault or episode.score.find()):
         return False
-    job = job_id(run, episode)
+    files, _ = episode.accepted_job()
+    job = job_id(run, episode, files)
     request = TrainRequest(
-        files=episode.accepted_job()[0],
+        files=files,
         seed=episode.assignment.training_seed,
         limits=run.config.job,
         sandbox=run.config.sandbox,
@@ -56,10 +57,11 @@ def train_job(
 def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
     if episode.score.find():
         return
-    job, assignment = job_id(run, episode), episode.assignment
+    files, base_model = episode.accepted_job()
+    job, assignment = job_id(run, episode, files), episode.assignment
     exam = exam_for(run.config, assignment.family, assignment.variant)
     with connect(run.store, lease) as runner:
-        episode.score.commit(_sit(exam, runner, episode.accepted_job()[1], job, interrupt))
+        episode.score.commit(_sit(exam, runner, base_model, job, interrupt))
         _discard(runner, job)
 
 

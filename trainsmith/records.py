@@ -50,6 +50,9 @@ class Verdict(Record):
     def valid(self) -> bool:
         return not self.problems
 
+    def lines(self) -> list[str]:
+        return [*map(str, self.problems), *(f"Note: {note}" for note in self.notes)]
+
 
 class RunRecord(Record):
     """`config` has its name and seed filled in. `uid` tells apart runs that reuse a name."""
@@ -108,6 +111,14 @@ class Training(Record):
     sampled_tokens: int = 0
     reward_errors: int = 0
     first_reward_error: Problem | None = None
+
+    @property
+    def outcome(self) -> Literal["trained", "job_failed"]:
+        return "job_failed" if self.fault else "trained"
+
+    @property
+    def cause(self) -> str | None:
+        return str(self.fault) if self.fault else None
 
 
 class Score(Record):

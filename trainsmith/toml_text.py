@@ -50,12 +50,12 @@ def key_lines(text: str) -> dict[str, int]:
     return lines
 
 
-def suggestion(key: str, known: Iterable[str]) -> str:
+def suggestion(key: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     """A sentence to append for a misspelt key or one in the wrong table; otherwise nothing."""
     known = list(known)
     leaf = key.rpartition(".")[2]
     same_leaf = [name for name in known if name.rpartition(".")[2] == leaf]
-    close = difflib.get_close_matches(key[:100], same_leaf or known, 1, 0 if same_leaf else 0.7)
+    close = difflib.get_close_matches(key[:100], same_leaf or known, 1, 0 if same_leaf else cutoff)
     return f" Did you mean {close[0]}?" if close else ""
 
 

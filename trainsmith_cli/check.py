@@ -22,5 +22,5 @@ def main(arguments: Namespace) -> int:
 
 
 def describe(verdict: Verdict) -> str:
-    lines = [*map(str, verdict.problems), *(f"Note: {note}" for note in verdict.notes)]
-    return plain("\n".join([*lines, f"The job is {'valid' if verdict.valid else 'invalid'}."]))
+    conclusion = f"The job is {'valid' if verdict.valid else 'invalid'}."
+    return plain("\n".join([*verdict.lines(), conclusion]))

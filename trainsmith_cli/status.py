@@ -33,17 +33,18 @@ def main(arguments: Namespace) -> int:
 
 def describe(run: Run, home: Home) -> str:
     fields = _fields(run, home)
-    lines = [f"{run.name}: {fields['state']}, {run.steps_done} of {run.config.steps} steps done"]
+    steps_done = fields["steps_done"]
+    lines = [f"{run.name}: {fields['state']}, {steps_done} of {run.config.steps} steps done"]
     if fields["error"]:
         lines.append(f"Cause: {fields['error']}")
-    if run.steps_done < run.config.steps:
-        lines.append(step_line(run, run.steps_done)[0])
+    if steps_done < run.config.steps:
+        lines.append(step_line(run, steps_done)[0])
     lines += [
         "",
         steps_table(run),
         "",
         f"Seed: {run.config.seed}",
-        f"Adapter: {run.adapter or '-'}",
+        f"Adapter: {fields['adapter'] or '-'}",
     ]
     return plain("\n".join(lines))
 

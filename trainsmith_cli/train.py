@@ -53,10 +53,9 @@ def _show_step(training: Training) -> None:
 
 
 def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
-    fault = trial.training.fault
     return {
-        "outcome": "job_failed" if fault else "trained",
-        "cause": str(fault) if fault else None,
+        "outcome": trial.training.outcome,
+        "cause": trial.training.cause,
         "base_model": base_model,
         "pre": trial.baselines[base_model],
         "best_pre": max(trial.baselines.values()),

@@ -36,7 +36,5 @@ def opening_messages(task: Task, variant: int, config: RunConfig) -> list[Messag
 
 
 def verdict_message(verdict: Verdict) -> Message:
-    lines = ["The job passed." if verdict.valid else "The job failed the check:"]
-    lines += map(str, verdict.problems)
-    lines += (f"Note: {note}" for note in verdict.notes)
-    return {"role": "tool", "content": "\n".join(lines)}
+    headline = "The job passed." if verdict.valid else "The job failed the check:"
+    return {"role": "tool", "content": "\n".join([headline, *verdict.lines()])}

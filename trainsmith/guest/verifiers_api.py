@@ -1,6 +1,5 @@
 """All that touches verifiers. Its later releases drop the classic style; port this module then."""
 
-import difflib
 import inspect
 import json
 import logging
@@ -18,6 +17,7 @@ from trainsmith.guest.batch import Batch, Json
 from trainsmith.guest.faults import Locator, Place
 from trainsmith.guest.rows import dataset_complaint, rows_complaint
 from trainsmith.guest.watchers import Watchers, current_rollout
+from trainsmith.toml_text import suggestion
 
 _MODEL = "policy"
 
@@ -247,8 +247,7 @@ def _unknown_argument(env: Any, name: str) -> str:
         for kind in type(env).__mro__
         for parameter in inspect.signature(kind.__init__).parameters  # type: ignore[misc]
     }
-    close = difflib.get_close_matches(name, sorted(accepted), 1)
-    hint = f" Did you mean {close[0]}?" if close else ""
+    hint = suggestion(name, sorted(accepted), cutoff=0.6)
     return f"{type(env).__name__} has no argument {name}.{hint}"
 
 
