@@ -5,13 +5,17 @@ PYTHON ?= $(shell for p in python3.11 python3.12 python3.13 python3; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test setup lint format evidence models constraints
+.PHONY: run test conformance setup lint format evidence models constraints
 
 run: setup
 	$(BIN)/trainsmith run $(ARGS)
 
 test: setup
 	$(BIN)/pytest $(ARGS)
+
+conformance: setup
+	$(BIN)/python -m tests.conformance.skyrl
+	$(BIN)/pytest tests/conformance -v -rP --show-capture=stdout $(ARGS)
 
 setup: $(INSTALLED)
 	@test -n "$$TEMPORAL_ADDRESS" || $(BIN)/python -m workers.binary > /dev/null
@@ -36,6 +40,7 @@ format: $(INSTALLED)
 evidence: setup
 	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.default_run
+	$(BIN)/python -m benchmarks.long_episodes
 
 models: $(INSTALLED)
 	$(BIN)/python -m recipes.nano

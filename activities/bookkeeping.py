@@ -43,6 +43,7 @@ class Bookkeeping:
                 )
             run = create_or_resume(self.store, settings, opening.workflow_id)
             run.status.write(RunStatus(state="running"))
+            run.waits.clear()
             return _plan(run)
 
         return await in_thread(open_)
@@ -101,6 +102,7 @@ def _plan(run: Run) -> RunPlan:
         pool_id=f"pool/{config.compute.provider}-{digest(config.compute.model_dump())[:8]}",
         compute=config.compute,
         retry=config.retry,
+        agent_queue="agent" if config.agent.policy == "local" else "agent-hosted",
     )
 
 

@@ -10,7 +10,7 @@ import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from trainsmith.errors import Cancelled, TrainsmithError, Withdrawn
+from trainsmith.errors import Cancelled, ProviderFailed, TrainsmithError, Withdrawn
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Work:
 
 
 async def in_thread(function: Callable[[Work], T], **log_context: object) -> T:
-    """Our own errors name a cause that a retry would meet again, so they are not retried."""
+    """Our own errors, but for one, name a cause that a retry would meet again."""
     work, timeout = Work(), activity.info().heartbeat_timeout
     pause = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else None
     with structlog.contextvars.bound_contextvars(**log_context):
@@ -43,7 +43,8 @@ async def in_thread(function: Callable[[Work], T], **log_context: object) -> T:
             activity.heartbeat(work.progress)
         return future.result()
     except TrainsmithError as error:
-        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+        final = not isinstance(error, ProviderFailed)
+        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=final) from None
     finally:
         details = activity.cancellation_details()
         work.stop_with = Withdrawn if details and details.cancel_requested else Cancelled

@@ -1,14 +1,17 @@
 """The `update` queue."""
 
 from dataclasses import dataclass
-from statistics import fmean
 
 from temporalio import activity
 
 from activities.policies import Policies
 from activities.running import Work, in_thread
+from trainsmith.checkpoints import retain
+from trainsmith.records import Checkpoint
 from trainsmith.references import StepRef, StepSummary
 from trainsmith.runs import Run
+from trainsmith.scores import mean
+from trainsmith.starting import start_agent
 from trainsmith.store import Store
 from trainsmith.updating import update_agent
 
@@ -20,10 +23,14 @@ class UpdateActivities:
 
     @activity.defn
     async def initialise_agent(self, name: str) -> None:
-        def initialise(_: Work) -> None:
+        def initialise(work: Work) -> None:
             run = Run(self.store, name)
-            if run.first_checkpoint.find() is None:
-                run.first_checkpoint.commit(self.policies.of(run).initialise())
+            if (agent := run.config.agent).policy == "openai":
+                run.first_checkpoint.commit(Checkpoint(state=agent.model, sampler=agent.model))
+                return
+            policy = self.policies.of(run)
+            start_agent(run, policy, work.interrupt)
+            retain(run, policy, work.interrupt)
 
         await in_thread(initialise, run=name)
 
@@ -31,11 +38,14 @@ class UpdateActivities:
     async def update_agent(self, ref: StepRef) -> StepSummary:
         def update(work: Work) -> StepSummary:
             run = Run(self.store, ref.run)
-            record = update_agent(run, ref.step, self.policies.of(run), work.interrupt)
+            policy = self.policies.of(run) if run.config.agent.train else None
+            record = update_agent(run, ref.step, policy, work.interrupt)
+            if policy:
+                retain(run, policy, work.interrupt)
             rewards = [r.reward for r in run.results(ref.step) if r.reward is not None]
             return StepSummary(
                 episodes=len(rewards),
-                mean_reward=fmean(rewards) if rewards else None,
+                mean_reward=mean(rewards),
                 updated=record.checkpoint != record.parent,
             )
 

@@ -39,6 +39,14 @@ class Command:
             return [self.process, *self.process.children(recursive=True)]
         return []
 
+    def child(self, module: str) -> psutil.Process:
+        """The one that runs `module`."""
+        for process in self.tree():
+            with suppress(psutil.NoSuchProcess):
+                if module in process.cmdline():
+                    return process
+        raise LookupError(f"no child runs {module}")
+
     def wait_until(self, condition: Callable[[], object], seconds: float = 400) -> None:
         deadline = time.monotonic() + seconds
         while not condition():

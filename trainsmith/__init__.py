@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from trainsmith.config import RewardConfig, RunConfig
     from trainsmith.config_loading import load_config
     from trainsmith.errors import JobFault, TrainsmithError, UsageError
+    from trainsmith.export.folder import export_adapter
     from trainsmith.job import read_job
     from trainsmith.probe import check_job
     from trainsmith.records import EpisodeResult, Problem, Verdict
@@ -36,6 +37,7 @@ __all__ = [
     "Verdict",
     "check_job",
     "episode_reward",
+    "export_adapter",
     "load_config",
     "load_family",
     "open_run",
@@ -46,6 +48,7 @@ _MODULES = {
     "config": ("RewardConfig", "RunConfig"),
     "config_loading": ("load_config",),
     "errors": ("JobFault", "TrainsmithError", "UsageError"),
+    "export.folder": ("export_adapter",),
     "job": ("read_job",),
     "probe": ("check_job",),
     "records": ("EpisodeResult", "Problem", "Verdict"),

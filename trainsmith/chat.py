@@ -7,7 +7,7 @@ its tokens, and the trainer would then score tokens that the sampler never produ
 import json
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 from jinja2 import TemplateError
 
@@ -24,6 +24,21 @@ _PLAIN_TEMPLATE = (
 )
 
 
+class Chat(Protocol):
+    @property
+    def stop_tokens(self) -> frozenset[int]: ...
+
+    def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[int]:
+        """The tokens that open a conversation and ask for the first reply."""
+
+    def continuation(self, sampled: Sequence[int], messages: Sequence[Message]) -> list[int]:
+        """The tokens to append after `sampled` that add `messages` and ask for the next reply."""
+
+    def text(self, tokens: Sequence[int]) -> str: ...
+
+    def parse(self, tokens: Sequence[int]) -> Reply: ...
+
+
 class ChatFormat:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
@@ -38,11 +53,9 @@ class ChatFormat:
         self.stop_tokens: frozenset[int] = frozenset(ends - {None})
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[int]:
-        """The tokens that open a conversation and ask for the first reply."""
         return self._encode(self._render(messages, tools))
 
     def continuation(self, sampled: Sequence[int], messages: Sequence[Message]) -> list[int]:
-        """The tokens to append after `sampled` that add `messages` and ask for the next reply."""
         tokens = self._after_turn(tuple((m["role"], m["content"]) for m in messages))
         already_closed = bool(sampled) and sampled[-1] == tokens[0] in self.stop_tokens
         return list(tokens[1:] if already_closed else tokens)
@@ -66,7 +79,7 @@ class ChatFormat:
         try:
             text = self._tokenizer.apply_chat_template(
                 list(messages),
-                tools=[{"type": "function", "function": tool} for tool in tools] or None,
+                tools=as_functions(tools) or None,
                 chat_template=self._template,
                 add_generation_prompt=True,
                 enable_thinking=False,
@@ -80,6 +93,10 @@ class ChatFormat:
         # A lone surrogate is legal in JSON and in Python, but the tokenizer raises on one.
         text = text.encode(errors="replace").decode()
         return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+
+def as_functions(tools: Sequence[ToolSchema]) -> list[Any]:
+    return [{"type": "function", "function": tool} for tool in tools]
 
 
 def _spell_out_tools(messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[Message]:

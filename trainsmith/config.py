@@ -1,5 +1,7 @@
 """The one typed config of a run. Its defaults are the `nano` preset."""
 
+import math
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
@@ -15,7 +17,16 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+Price = Annotated[float, Field(ge=0)] | None
 SandboxLayer = Literal["landlock", "seccomp", "uid"]
+ChatName = Literal["auto", "template", "qwen3", "qwen3.5", "qwen3.6"]
+CheckpointName = int | Literal["head", "best"]
+
+UNTRAINABLE = (
+    "an OpenAI-compatible endpoint cannot be trained: it returns text without the tokens and "
+    "logprobs that an update needs, and its weights cannot be changed. "
+    "Set agent.train = false to have it play episodes only"
+)
 
 
 class Section(BaseModel):
@@ -35,6 +46,12 @@ class TasksConfig(Section):
     variants: Count = Field(4, le=10_000)
     per_step: Count = 5
     group_size: int = Field(8, ge=2)
+    min_group_share: Share = 0.0
+
+    @property
+    def group_floor(self) -> int:
+        """The fewest rewarded episodes with which a group is trained on."""
+        return max(2, math.ceil(round(self.min_group_share * self.group_size, 6)))
 
     @model_validator(mode="after")
     def _step_fits(self) -> Self:
@@ -44,8 +61,12 @@ class TasksConfig(Section):
 
 
 class AgentConfig(Section):
-    policy: Literal["local"] = "local"
+    policy: Literal["local", "tinker", "openai"] = "local"
     model: str = "nano-agent"
+    train: bool = True
+    tokenizer: str = ""
+    chat_format: ChatName = "auto"
+    thinking: bool = False
     device: Device = "cpu"
     threads: Count = 1
     lora_rank: Count = 8
@@ -59,6 +80,80 @@ class AgentConfig(Section):
     max_turn_tokens: Count = 640
     max_files: int = Field(16, ge=3, le=256)
     max_file_bytes: int = Field(65_536, ge=8192, le=4_000_000)
+
+    @model_validator(mode="after")
+    def _policy_can_do_it(self) -> Self:
+        if self.policy == "openai" and self.train:
+            raise ValueError(UNTRAINABLE)
+        if self.policy == "tinker" and self.train and self.temperature != 1:
+            raise ValueError(
+                "temperature must be 1 to train on Tinker, whose trainer scores tokens at no other"
+            )
+        return self
+
+
+class StartConfig(Section):
+    """A warm start: the earlier run whose agent this one begins with."""
+
+    run: str = ""
+    checkpoint: CheckpointName = "head"
+    optimizer: bool = True
+
+    @field_validator("checkpoint", mode="before")
+    @classmethod
+    def _named_or_numbered(cls, value: Any) -> CheckpointName:
+        return checkpoint_name(str(value))
+
+    @model_validator(mode="after")
+    def _names_a_run(self) -> Self:
+        if not self.run and self.checkpoint != "head":
+            raise ValueError("a checkpoint is set, but not the run to take it from (start.run)")
+        return self
+
+
+def checkpoint_name(text: str) -> CheckpointName:
+    if re.fullmatch(r"[0-9]{1,6}", text):
+        return int(text)
+    if text not in {"head", "best"}:
+        raise ValueError("a checkpoint is head, best or a number of steps")
+    return "head" if text == "head" else "best"
+
+
+class CheckpointsConfig(Section):
+    keep_last: int = Field(0, ge=0)
+    keep_every: int = Field(0, ge=0)
+
+
+class TinkerConfig(Section):
+    """Prices are in US dollars for a million tokens."""
+
+    prefill_price: Price = None
+    cached_prefill_price: Price = None
+    sample_price: Price = None
+    train_price: Price = None
+
+
+class EndpointConfig(Section):
+    url: str = ""
+    key_variable: str = "OPENAI_API_KEY"
+
+    @field_validator("url")
+    @classmethod
+    def _holds_no_key(cls, url: str) -> str:
+        if url and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+            raise ValueError("give a URL such as https://host/v1, with no password or query in it")
+        return url
+
+    @field_validator("key_variable")
+    @classmethod
+    def _names_a_key_of_its_own(cls, name: str) -> str:
+        # Settings can come from anyone who reaches Temporal, and choose where the value is sent.
+        if not re.fullmatch(r"(?!TINKER_|RUNPOD_|TEMPORAL_)[A-Z0-9_]+_API_KEY", name):
+            raise ValueError(
+                "name an environment variable that ends in _API_KEY, and is not that of Tinker, "
+                "Runpod or Temporal"
+            )
+        return name
 
 
 class JobLimits(Section):
@@ -114,6 +209,8 @@ class ComputeConfig(Section):
 class RetryConfig(Section):
     heartbeat_seconds: float = Field(15, ge=1)
     attempts: Count = 8
+    # An activity is given a day, and must end by its own hand to name its cause.
+    patience_seconds: Positive = Field(21_600, le=72_000)
 
 
 class RunConfig(Section):
@@ -123,12 +220,22 @@ class RunConfig(Section):
     seed: int | None = Field(None, ge=0, lt=2**SEED_BITS)
     tasks: TasksConfig = TasksConfig()
     agent: AgentConfig = AgentConfig()
+    start: StartConfig = StartConfig()
+    checkpoints: CheckpointsConfig = CheckpointsConfig()
+    tinker: TinkerConfig = TinkerConfig()
+    endpoint: EndpointConfig = EndpointConfig()
     job: JobLimits = JobLimits()
     eval: EvalConfig = EvalConfig()
     reward: RewardConfig = RewardConfig()
     sandbox: SandboxConfig = SandboxConfig()
     compute: ComputeConfig = ComputeConfig()
     retry: RetryConfig = RetryConfig()
+
+    @model_validator(mode="after")
+    def _endpoint_is_named(self) -> Self:
+        if self.agent.policy == "openai" and not self.endpoint.url:
+            raise ValueError("endpoint.url: the openai policy needs one, such as https://host/v1")
+        return self
 
     @property
     def chosen_seed(self) -> int:

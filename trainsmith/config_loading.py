@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
+from trainsmith.presets import PRESETS
 from trainsmith.tasks import load_family
 from trainsmith.toml_text import decode_text, flatten, parse_toml, suggestion
 
@@ -15,8 +16,6 @@ MAX_CONFIG_BYTES = 256_000
 
 # Dotted keys and their values: only what somebody chose, with no defaults filled in.
 Settings = dict[str, Any]
-
-PRESETS: dict[str, Settings] = {"nano": {}}
 
 _DEFAULTS = flatten(RunConfig().model_dump())
 _SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key}
@@ -109,6 +108,8 @@ def _describe(error: ValidationError) -> str:
         if key == "name":
             message = "use up to 100 letters, digits, '.', '_' and '-', from a letter or digit"
         message = message.replace("a valid tuple", "a list").replace("Tuple", "The list")
-        got = "" if key in _SECTIONS else f" (got {problem['input']!r:.60})"
-        lines.append(f"{key}: {message}{got}")
+        # What was given for an endpoint by mistake may be its key.
+        quiet = not key or key in _SECTIONS or key.startswith("endpoint.")
+        got = "" if quiet else f" (got {problem['input']!r:.60})"
+        lines.append(f"{key}{': ' if key else ''}{message}{got}")
     return "; ".join(lines)

@@ -13,6 +13,7 @@ from trainsmith.records import (
     Marker,
     SampledTurn,
     Score,
+    Tokens,
     Training,
     Verdict,
 )
@@ -35,6 +36,15 @@ class Turn:
 
     applied: AppliedTurn
     verdict: Verdict | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`length` is that of the whole sequence, and `logprob` the sum over its sampled tokens."""
+
+    tokens: Tokens
+    length: int
+    logprob: float
 
 
 class StoredEpisode:
@@ -80,6 +90,17 @@ class StoredEpisode:
             trajectory.tokens += sampled.prompt
             trajectory.add_sampled(sampled.tokens, sampled.logprobs)
         return trajectory
+
+    def usage(self) -> Usage:
+        """Of every turn that was sampled, whatever became of it."""
+        tokens, length, logprob, number = Tokens(), 0, 0.0, 0
+        while turn := self.turn(number).sampled.find():
+            prefill, sampled = length + len(turn.prompt), len(turn.tokens)
+            tokens += turn.usage or Tokens(
+                prefill=prefill, cached=turn.cached_tokens, sampled=sampled
+            )
+            length, logprob, number = prefill + sampled, logprob + sum(turn.logprobs), number + 1
+        return Usage(tokens, length, logprob)
 
     def phase(self) -> Phase:
         keys = self._store.keys(self.folder)

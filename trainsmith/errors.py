@@ -27,6 +27,21 @@ class PodDidNotStart(TrainsmithError):
     """The message ends with the last lines of the pod's log."""
 
 
+class ProviderDown(TrainsmithError):
+    """The agent's provider serves nobody: a bad key, no credit, or silence past our patience.
+
+    It stops the run and is held against no episode.
+    """
+
+
+class RequestRefused(TrainsmithError):
+    """The agent's provider found fault with one request, and would do so again."""
+
+
+class ProviderFailed(TrainsmithError):
+    """The agent's provider took the work and lost it. Another try may succeed, and be billed."""
+
+
 class Cancelled(TrainsmithError):
     """This attempt at the work must stop. Another attempt may pick it up."""
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import structlog
 
+from trainsmith.keys import redact
+
 
 def configure_logs(path: Path | None = None) -> None:
     """Without a path they go to standard error, which a child's owner sends to a file."""
@@ -20,11 +22,16 @@ def configure_logs(path: Path | None = None) -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
     handler = logging.FileHandler(path) if path else logging.StreamHandler(sys.stderr)
+    rendering: list[structlog.typing.Processor] = [
+        structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+        structlog.processors.JSONRenderer(),
+        # Libraries log a server's words, which can quote the key that it refused.
+        lambda _logger, _method, line: redact(str(line)),
+    ]
     handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            processor=structlog.processors.JSONRenderer(), foreign_pre_chain=context
-        )
+        structlog.stdlib.ProcessorFormatter(processors=rendering, foreign_pre_chain=context)
     )
     logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
-    logging.getLogger("httpx").setLevel(logging.WARNING)
+    for chatty in ("httpx", "httpx2"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
     logging.captureWarnings(True)

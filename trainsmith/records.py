@@ -1,6 +1,6 @@
 """What is stored. Each `Record` is one JSON document that carries its format version."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -54,13 +54,6 @@ class Verdict(Record):
         return [*map(str, self.problems), *(f"Note: {note}" for note in self.notes)]
 
 
-class RunRecord(Record):
-    """`config` has its name and seed filled in. `uid` tells apart runs that reuse a name."""
-
-    config: RunConfig
-    uid: str
-
-
 class RunStatus(Record):
     state: RunState
     error: str | None = None
@@ -73,13 +66,70 @@ class Checkpoint(Record):
     sampler: str
 
 
+class Origin(Frozen):
+    """A run that this one descends from, and its checkpoint after `steps` steps."""
+
+    run: str
+    uid: str
+    steps: int
+    checkpoint: Checkpoint
+
+
+class RunRecord(Record):
+    """`config` has its name and seed filled in. `uid` tells apart runs that reuse a name.
+
+    `lineage` goes from the first run of a chain to the one that this run started from.
+    """
+
+    config: RunConfig
+    uid: str
+    lineage: list[Origin] = []
+
+
+class CheckpointFate(Record):
+    kept: bool
+
+
+class Tokens(Frozen):
+    """As a provider bills them. `prefill` counts every turn's whole prompt, `cached` included."""
+
+    prefill: int = 0
+    cached: int = 0
+    sampled: int = 0
+    trained: int = 0
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(**{kind: count + getattr(other, kind) for kind, count in self})
+
+
+class TrainingPass(Record):
+    """Tokens that a provider ran a backward pass on, whether or not its update was adopted."""
+
+    tokens: int
+
+
+class Wait(Record):
+    """A request that a provider has yet to answer. Times are seconds since the epoch."""
+
+    provider: str
+    since: float
+    seen: float
+    reason: str | None = None
+
+
 class SampledTurn(Record):
-    """`prompt` is only what was appended to the sequence since the turn before."""
+    """`prompt` is only what was appended to the sequence since the turn before.
+
+    An endpoint gives no tokens: its turn is the `message` that it returned, and its `usage`.
+    """
 
     prompt: list[int]
     tokens: list[int]
     logprobs: list[float]
     cut_off: bool
+    cached_tokens: int = 0
+    message: dict[str, Any] | None = None
+    usage: Tokens | None = None
 
 
 class AppliedTurn(Record):
@@ -153,6 +203,19 @@ class EpisodeResult(Record):
     reward: float | None = None
 
 
+class Diagnostics(Frozen):
+    """`short_groups` had too few rewarded episodes to train on. docs/tinker.md has the rest."""
+
+    mean_reward: float | None
+    groups: int
+    tied_groups: int
+    short_groups: int
+    tokens: Tokens
+    entropy: float | None
+    kl: float | None = None
+    resumed: bool = False
+
+
 class UpdateRecord(Record):
     """The commit of a step. Where no rewards differed, `checkpoint` is the parent."""
 
@@ -161,3 +224,4 @@ class UpdateRecord(Record):
     episodes: int
     trained_tokens: int
     max_logprob_gap: float | None
+    diagnostics: Diagnostics | None = None

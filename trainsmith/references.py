@@ -6,7 +6,7 @@ from trainsmith.config import ComputeConfig
 from trainsmith.config import RetryConfig as RetryConfig
 from trainsmith.records import Frozen, Outcome, RunState
 
-Queue = Literal["trainsmith", "agent", "probe", "train", "eval", "update", "pool"]
+Queue = Literal["trainsmith", "agent", "agent-hosted", "probe", "train", "eval", "update", "pool"]
 WORKFLOW_QUEUE: Queue = "trainsmith"
 
 
@@ -28,6 +28,7 @@ class RunPlan(Frozen):
     pool_id: str
     compute: ComputeConfig
     retry: RetryConfig
+    agent_queue: Queue = "agent"
 
 
 class RunEnding(Frozen):

@@ -10,11 +10,15 @@ from trainsmith.errors import UsageError
 from trainsmith.records import RunRecord
 from trainsmith.runs import Run, record_slot
 from trainsmith.sandbox.host import self_test
+from trainsmith.starting import trace_lineage
 from trainsmith.store import Store
 
 # None of these can change an episode or a reward.
 CHANGEABLE = (
     *("steps", "retry.heartbeat_seconds", "retry.attempts", "sandbox.without"),
+    *("retry.patience_seconds", "checkpoints.keep_last", "checkpoints.keep_every"),
+    *("tinker.prefill_price", "tinker.cached_prefill_price", "tinker.sample_price"),
+    *("tinker.train_price", "endpoint.key_variable"),
     *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
 )
 
@@ -25,10 +29,11 @@ def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: st
     name = chosen["name"] = default_name if chosen.get("name") is None else chosen["name"]
     slot = record_slot(store, str(resolve({"name": name}).name))
     if slot.find() is None:
-        slot.commit(_new_record(resolve(chosen)))
+        slot.commit(_new_record(store, resolve(chosen)))
     elif _failed_before_any_work(run := Run(store, name)):
         # A mistyped model's name should not use up the run's name.
-        record = _new_record(resolve(chosen, base=run.config))
+        same_preset = chosen.get("preset", run.config.preset) == run.config.preset
+        record = _new_record(store, resolve(chosen, base=run.config if same_preset else None))
         run.first_checkpoint.delete()
         slot.write(record)
         run.status.delete()
@@ -38,13 +43,14 @@ def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: st
     self_test(config.sandbox)
     config = config.model_copy(update={"steps": max(config.steps, run.steps_done)})
     if config != run.config:
-        slot.write(RunRecord(config=config, uid=run.uid))
+        slot.write(RunRecord(config=config, uid=run.uid, lineage=run.lineage))
     return Run(store, name)
 
 
-def _new_record(config: RunConfig) -> RunRecord:
+def _new_record(store: Store, config: RunConfig) -> RunRecord:
+    lineage = trace_lineage(store, config)
     self_test(config.sandbox)
-    return RunRecord(config=config.with_seed(), uid=uuid.uuid4().hex)
+    return RunRecord(config=config.with_seed(), uid=uuid.uuid4().hex, lineage=lineage)
 
 
 def _failed_before_any_work(run: Run) -> bool:

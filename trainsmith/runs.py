@@ -17,6 +17,7 @@ from trainsmith.records import (
     UpdateRecord,
 )
 from trainsmith.store import Slot, Store
+from trainsmith.waits import Waits
 
 
 def record_slot(store: Store, name: str) -> Slot[RunRecord]:
@@ -24,14 +25,16 @@ def record_slot(store: Store, name: str) -> Slot[RunRecord]:
 
 
 class Run:
-    """Users rely on `name`, `config`, `state`, `steps_done`, `adapter` and `episodes`."""
+    """Users rely on `name`, `config`, `state`, `steps_done`, `adapter`, `lineage`, `episodes`."""
 
     def __init__(self, store: Store, name: str) -> None:
         record = record_slot(store, name).find() if re.fullmatch(RUN_NAME_PATTERN, name) else None
         if record is None:
             raise UsageError(f"there is no run named {name[:100]!r} in {store.url('runs')}")
         self.store, self.name, self.config, self.uid = store, name, record.config, record.uid
+        self.lineage = record.lineage
         self.folder = f"runs/{name}"
+        self.waits = Waits(store, self.folder)
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
         self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)
 
@@ -54,7 +57,14 @@ class Run:
         """The path or URL of the agent's latest adapter."""
         if self.first_checkpoint.find() is None:
             return None
-        return self.store.url(self.checkpoint(self.steps_done).sampler)
+        return self.locate(self.checkpoint(self.steps_done))
+
+    def locate(self, checkpoint: Checkpoint) -> str | None:
+        """Where a person finds it. An endpoint's model is not ours to find."""
+        policy = self.config.agent.policy
+        if policy == "local":
+            return self.store.url(checkpoint.sampler)
+        return checkpoint.sampler if policy == "tinker" else None
 
     def episodes(self) -> list[EpisodeResult]:
         """Every finished episode, in the order of their ids."""

@@ -16,11 +16,12 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Completion:
-    """Ends with a stop token unless it was `cut_off`."""
+    """Ends with a stop token unless it was `cut_off`. `cached_tokens` are of its prompt."""
 
     tokens: list[int]
     logprobs: list[float]
     cut_off: bool
+    cached_tokens: int = 0
 
 
 Generate = Callable[[Sequence[Prompt]], list[Completion]]

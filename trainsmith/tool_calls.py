@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
+THINK, THINK_END = "<think>", "</think>"
 SHAPE = OPEN + '{"name": NAME, "arguments": {...}}' + CLOSE
 
 # Not strict: models often put a raw line break inside a string, and its meaning is plain.
@@ -23,7 +24,10 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class MalformedCall:
+    """`shape` is how a call should look."""
+
     reason: str
+    shape: str = SHAPE
 
 
 @dataclass(frozen=True)
@@ -32,22 +36,30 @@ class Reply:
 
     content: str
     attempts: list[ToolCall | MalformedCall]
+    thinking: str = ""
 
     @property
     def calls(self) -> list[ToolCall]:
         return [attempt for attempt in self.attempts if isinstance(attempt, ToolCall)]
 
 
+def split_thinking(text: str) -> tuple[str, str]:
+    """The thinking and the rest. Thinking that never ends takes all of the text."""
+    if not text.lstrip().startswith(THINK):
+        return "", text
+    thinking, _, rest = text.lstrip().removeprefix(THINK).partition(THINK_END)
+    return thinking.strip(), rest
+
+
 def parse_reply(text: str) -> Reply:
-    if text.lstrip().startswith("<think>"):
-        text = text.partition("</think>")[2]
+    thinking, text = split_thinking(text)
     prose: list[str] = []
     attempts: list[ToolCall | MalformedCall] = []
     while True:
         before, opened, text = text.partition(OPEN)
         prose.append(before)
         if not opened:
-            return Reply("".join(prose).strip(), attempts)
+            return Reply("".join(prose).strip(), attempts, thinking)
         attempt, text = _parse_call(text.lstrip())
         attempts.append(attempt)
 

@@ -1,10 +1,15 @@
 """A step's GRPO update of the agent: build the batch, train, and commit exactly one result."""
 
-from itertools import groupby
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import overload
 
 import structlog
 
+from trainsmith.diagnostics import diagnose
+from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
+from trainsmith.groups import rewarded_groups
 from trainsmith.policy import Policy
 from trainsmith.records import UpdateRecord
 from trainsmith.reward import advantages
@@ -14,37 +19,71 @@ from trainsmith.sequences import Trajectory
 log = structlog.get_logger()
 
 
-def build_batch(run: Run, step: int) -> list[Trajectory]:
-    """In the order of episode ids. It leaves out episodes with no reward or no advantage."""
-    batch = []
-    for _, members in groupby(run.step(step), lambda episode: episode.assignment.group):
-        scored = [
-            (episode, result.turns, result.reward)
-            for episode in members
-            if (result := episode.result.read()).reward is not None
+@dataclass(frozen=True)
+class Batch(Sequence[Trajectory]):
+    """Reads each trajectory from the store when it is asked for, since a step's can fill memory.
+
+    A member is an episode, its number of turns and its advantage.
+    """
+
+    members: list[tuple[StoredEpisode, int, float]]
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @overload
+    def __getitem__(self, index: int) -> Trajectory: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "Batch": ...
+
+    def __getitem__(self, index: int | slice) -> "Trajectory | Batch":
+        if isinstance(index, slice):
+            return Batch(self.members[index])
+        episode, turns, advantage = self.members[index]
+        trajectory = episode.trajectory(turns)
+        trajectory.advantage = advantage
+        return trajectory
+
+
+def build_batch(run: Run, step: int) -> Batch:
+    """In the order of episode ids. It leaves out episodes with no reward or no advantage.
+
+    Results are committed once and never change, so every attempt builds the same batch.
+    """
+    return Batch(
+        [
+            (member.episode, member.turns, advantage)
+            for group in rewarded_groups(run, step)
+            if len(group) >= run.config.tasks.group_floor
+            for member, advantage in zip(group, advantages([m.reward for m in group]), strict=True)
+            if advantage and member.turns
         ]
-        centred = advantages([reward for _, _, reward in scored])
-        for (episode, turns, _), advantage in zip(scored, centred, strict=True):
-            if advantage and turns:
-                batch.append(episode.trajectory(turns))
-                batch[-1].advantage = advantage
-    return batch
+    )
 
 
-def update_agent(run: Run, step: int, policy: Policy, interrupt: Interrupt) -> UpdateRecord:
-    """Every attempt starts from the parent checkpoint, and the first to commit is adopted."""
+def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrupt) -> UpdateRecord:
+    """Every attempt starts from the parent checkpoint, and the first to commit is adopted.
+
+    With no `policy` the step is closed and the agent stays as it is.
+    """
     if adopted := run.update(step).find():
         return adopted
-    parent, batch = run.checkpoint(step), build_batch(run, step)
+    parent, batch = run.checkpoint(step), build_batch(run, step) if policy else Batch([])
+    # Counted first, so that little stands between a paid update and its commit.
+    diagnostics, trained_tokens = diagnose(run, step, [episode for episode, _, _ in batch.members])
     log.info("update_started", episodes=len(batch))
     # With no gradient, Adam's momentum alone would still move the weights.
-    update = policy.update(parent, batch, interrupt) if batch else None
+    update = policy.update(parent, batch, interrupt) if policy and batch else None
+    if update:
+        diagnostics = diagnostics.model_copy(update={"kl": update.kl, "resumed": update.resumed})
     return run.update(step).commit(
         UpdateRecord(
             parent=parent,
             checkpoint=update.checkpoint if update else parent,
             episodes=len(batch),
-            trained_tokens=sum(len(trajectory.sampled) for trajectory in batch),
+            trained_tokens=trained_tokens,
             max_logprob_gap=update.max_logprob_gap if update else None,
+            diagnostics=diagnostics,
         )
     )

@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from trainsmith.runs import open_run
-from trainsmith_cli.summary import mean, unchanged
+from trainsmith.scores import mean, unchanged
 from trainsmith_cli.text import number, table
 
 _WORDS = ("id", "family", "outcome", "attempts", "base_model")

@@ -44,7 +44,20 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
     run.add_argument("--name", help="default: the config file's name, or else the preset's")
     run.add_argument("--steps", type=int, help="outer steps in all; raise it to extend a run")
+    run.add_argument(
+        "--from",
+        dest="source",
+        metavar="RUN[@CHECKPOINT]",
+        help="start from an earlier run's agent: its head, or @best, or @N after N steps",
+    )
     _add_settings(run)
+
+    doctor = command("doctor", "Check that a run's settings can work here. Exits 1 if not.")
+    doctor.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
+    doctor.add_argument(
+        "--live", action="store_true", help="also sample and train a little, which may be billed"
+    )
+    _add_settings(doctor)
 
     command("up", "Start the server and the workers, for runs started with Temporal's own CLI.")
 
@@ -60,6 +73,17 @@ def build_parser() -> argparse.ArgumentParser:
     show.add_argument("name", metavar="NAME")
     show.add_argument("episode", metavar="ID", help="such as s000-g00-e00")
 
+    checkpoints = command("checkpoints", "List a run's checkpoints, and which are kept.")
+    checkpoints.add_argument("name", metavar="NAME")
+    checkpoints.add_argument("--json", action="store_true", help="one JSON object a line")
+
+    export = command("export", "Write a run's adapter as a PEFT folder with a model card.")
+    export.add_argument("name", metavar="NAME")
+    export.add_argument("folder", nargs="?", metavar="FOLDER", help="default: NAME-CHECKPOINT")
+    export.add_argument("--checkpoint", default="head", help="head (default), best or a number")
+    export.add_argument("--push", metavar="REPO", help="also push it to the Hugging Face Hub")
+    export.add_argument("--public", action="store_true", help="let anybody read that repository")
+
     task = command("task", "Print a task spec, as the agent sees it.")
     _add_task(task, required=True)
 
@@ -73,7 +97,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--preset", help="default: nano")
+    parser.add_argument("--preset", help="nano (default) or cloud")
     parser.add_argument("--seed", type=int, help="default: random")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="see docs/config.md"

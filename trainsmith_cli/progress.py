@@ -10,7 +10,9 @@ from rich.text import Text
 
 from trainsmith.episodes import Phase
 from trainsmith.runs import Run
-from trainsmith_cli.summary import mean, outcomes, unchanged
+from trainsmith.scores import mean, unchanged
+from trainsmith_cli.health import waiting, waiting_line
+from trainsmith_cli.summary import outcomes
 from trainsmith_cli.text import duration, number, plain
 
 _SECONDS_BETWEEN_LOG_LINES = 10
@@ -59,6 +61,8 @@ class Progress:
         line, done = step_line(run, steps_done)
         size = len(run.step(steps_done))
         left = self._time_left(now, steps_done * size + done, run.config.steps * size)
+        if wait := waiting(run):
+            left = plain(f" | {waiting_line(wait)}")
         line = f"[{duration(now - self._began)}] {line}{left}"
         if self._live:
             self._live.start()

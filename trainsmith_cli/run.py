@@ -92,6 +92,8 @@ def _introduce(run: Run, owner: bool) -> None:
         f"{count(size, 'episode')}, preset {config.preset}, seed {config.seed}",
         flush=True,
     )
+    for origin in run.lineage[-1:]:
+        print(f"Its agent began as checkpoint {origin.steps} of {origin.run}.", flush=True)
     for name in run_names(run.store) if owner else ():
         with suppress(TrainsmithError):
             if name != run.name and Run(run.store, name).status.find() == RunStatus(

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from trainsmith.config import RunConfig
+from trainsmith.config import CheckpointName, RunConfig, checkpoint_name
 from trainsmith.config_loading import Settings, read_settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.tasks import Task, load_family
@@ -11,7 +11,20 @@ from trainsmith.tasks import Task, load_family
 def chosen_settings(arguments: Namespace) -> Settings:
     flags = {key: getattr(arguments, key, None) for key in ("preset", "name", "steps", "seed")}
     given = {key: value for key, value in flags.items() if value is not None}
+    if (source := getattr(arguments, "source", None)) is not None:
+        run, at, checkpoint = source.partition("@")
+        if not run:
+            raise UsageError("--from takes a run's name, as in pilot, pilot@best or pilot@5")
+        given["start.run"] = run
+        given["start.checkpoint"] = chosen_checkpoint("--from", checkpoint) if at else "head"
     return read_settings(arguments.config, arguments.set) | given
+
+
+def chosen_checkpoint(flag: str, text: str) -> CheckpointName:
+    try:
+        return checkpoint_name(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}, not {text[:40]!r}") from None
 
 
 def chosen_config(arguments: Namespace) -> RunConfig:

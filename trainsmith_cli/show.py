@@ -41,11 +41,12 @@ def _transcript(episode: StoredEpisode) -> Iterator[tuple[str, str]]:
 
 
 def _readable(text: str) -> str:
-    """Calls with their line breaks restored. A reply that did not parse stays as it was."""
+    """Calls with their line breaks restored. XML, or a reply that did not parse, stays as it is."""
     reply = parse_reply(text)
     if any(isinstance(attempt, MalformedCall) for attempt in reply.attempts):
         return text
-    lines = [reply.content] if reply.content else []
+    lines = [f"<think>\n{reply.thinking}\n</think>"] if reply.thinking else []
+    lines += [reply.content] if reply.content else []
     for call in reply.calls:
         lines.append(call.name)
         for name, value in call.arguments.items():

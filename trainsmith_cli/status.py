@@ -2,13 +2,17 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import Any
 
+from trainsmith.checkpoints import all_checkpoints
 from trainsmith.home import Home
 from trainsmith.runs import Run, run_names
+from trainsmith.spending import spent
+from trainsmith_cli.health import diagnostics_table, step_diagnostics, waiting, waiting_line
 from trainsmith_cli.progress import step_line
 from trainsmith_cli.summary import steps_table
-from trainsmith_cli.text import plain, table
+from trainsmith_cli.text import count, plain, table
 from workers.whereabouts import has_workers
 
 
@@ -39,14 +43,25 @@ def describe(run: Run, home: Home) -> str:
         lines.append(f"Cause: {fields['error']}")
     if steps_done < run.config.steps:
         lines.append(step_line(run, steps_done)[0])
-    lines += [
-        "",
-        steps_table(run),
-        "",
-        f"Seed: {run.config.seed}",
-        f"Adapter: {fields['adapter'] or '-'}",
-    ]
+    if fields["waiting"]:
+        lines.append(waiting_line(fields["waiting"]))
+    lines += ["", steps_table(run), ""]
+    if fields["diagnostics"]:
+        lines += [diagnostics_table(fields["diagnostics"]), ""]
+    if run.lineage:
+        chain = (f"{origin.run} ({count(origin.steps, 'step')})" for origin in run.lineage)
+        lines.append(f"Started from: {', then '.join(chain)}")
+    lines += [f"Seed: {run.config.seed}", f"Adapter: {fields['adapter'] or '-'}"]
+    if run.config.agent.policy == "tinker":
+        lines += _tinker_lines(run, fields["spent_usd"])
     return plain("\n".join(lines))
+
+
+def _tinker_lines(run: Run, usd: float | None) -> Iterator[str]:
+    amount = "unknown, as its prices are not set" if usd is None else f"${usd:,.2f}"
+    yield f"Spent on Tinker: {amount}"
+    if run.state != "running" and any(head.kept is None for head in all_checkpoints(run)[-1:]):
+        yield "Tinker has not been told to keep that adapter, so it will expire. Export it soon."
 
 
 def _state(run: Run, home: Home) -> str:
@@ -61,9 +76,11 @@ def _fields(run: Run, home: Home) -> dict[str, Any]:
         "state": _state(run, home),
         "steps_done": run.steps_done,
         "steps": run.config.steps,
-        # Every provider that exists so far runs on the user's own machine.
-        "spent_usd": 0.0,
+        "spent_usd": spent(run),
         "adapter": run.adapter,
         "seed": run.config.seed,
         "error": status.error if status else None,
+        "waiting": waiting(run),
+        "lineage": [{"run": origin.run, "steps": origin.steps} for origin in run.lineage],
+        "diagnostics": step_diagnostics(run),
     }

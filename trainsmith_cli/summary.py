@@ -1,29 +1,19 @@
 """A run's results in words and tables, always beside those of a job that changes nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from statistics import fmean
+from collections.abc import Iterable
 
 from trainsmith.config import RewardConfig
 from trainsmith.records import EpisodeResult
 from trainsmith.reward import RewardTerms, unchanged_reward
 from trainsmith.runs import Run
+from trainsmith.scores import mean, unchanged
 from trainsmith_cli.text import number, table
 
 _LEGEND = (
     "reward: the mean. unchanged: the most that a valid job earns by changing nothing.\n"
     "best_pre, post: the hidden score of the best untrained model, and of the trained ones."
 )
-
-
-def mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
-
-
-def unchanged(config: RewardConfig, results: Sequence[EpisodeResult]) -> float | None:
-    scores = [r.best_pre for r in results if r.reward is not None and r.best_pre is not None]
-    return mean(unchanged_reward(config, score) for score in scores)
 
 
 def outcomes(results: Iterable[EpisodeResult]) -> str:

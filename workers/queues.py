@@ -18,6 +18,7 @@ from activities.probe import ProbeActivities
 from activities.train import TrainActivities
 from activities.update import UpdateActivities
 from trainsmith.compute import Compute
+from trainsmith.config import MAX_EPISODES_PER_STEP
 from trainsmith.references import WORKFLOW_QUEUE, Queue
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store import Store
@@ -32,12 +33,13 @@ WORKFLOW_RUNNER = SandboxedWorkflowRunner(
     SandboxRestrictions.default.with_passthrough_modules("activities", "trainsmith")
 )
 
-# A local agent computes under Python's lock, so a second slot would add nothing. Leases, not
-# slots, limit the work on pods.
+# A local agent computes under Python's lock, so a second slot would add nothing. A hosted one only
+# waits, and its stalled update must not hold up another run's. Leases limit the work on pods.
 _SLOTS: dict[Queue, int] = {
     "trainsmith": 8,
     "agent": 1,
-    "update": 1,
+    "agent-hosted": MAX_EPISODES_PER_STEP,
+    "update": 8,
     "probe": 4,
     "train": 256,
     "eval": 256,
@@ -72,8 +74,10 @@ def model_workers(client: Client, store: Store) -> list[Worker]:
     """The queues that load models or tokenizers."""
     policies = Policies()
     update, scoring = UpdateActivities(store, policies), EvalActivities(store)
+    agent = AgentActivities(store, policies)
     return [
-        queue_worker(client, "agent", [AgentActivities(store, policies).agent_turn]),
+        queue_worker(client, "agent", [agent.agent_turn]),
+        queue_worker(client, "agent-hosted", [agent.agent_turn]),
         queue_worker(client, "update", [update.initialise_agent, update.update_agent]),
         queue_worker(client, "eval", [scoring.score_job, scoring.score_baseline]),
     ]

@@ -53,11 +53,17 @@ async def call(
 
 def root_cause(error: BaseException) -> str:
     """The first message that our code wrote, or else the innermost one."""
-    while not isinstance(error, ApplicationError) and error.__cause__:
-        error = error.__cause__
+    error = _innermost(error)
     message = error.message if isinstance(error, FailureError) else str(error)
     return message[:_MAX_CAUSE_LENGTH]
 
 
 def failed_with(error: BaseException, kind: str) -> bool:
-    return isinstance(error.__cause__, ApplicationError) and error.__cause__.type == kind
+    cause = _innermost(error)
+    return isinstance(cause, ApplicationError) and cause.type == kind
+
+
+def _innermost(error: BaseException) -> BaseException:
+    while not isinstance(error, ApplicationError) and error.__cause__:
+        error = error.__cause__
+    return error

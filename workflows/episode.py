@@ -50,7 +50,7 @@ class Episode:
             end = await call(
                 AgentActivities.agent_turn,
                 ref,
-                "agent",
+                plan.agent_queue,
                 plan.retry,
                 summary=f"turn {turn + 1}",
                 priority=_LATER_TURN_PRIORITY if turn else _FIRST_TURN_PRIORITY,

@@ -23,6 +23,9 @@ from workflows.calls import call, failed_with, root_cause
 from workflows.episode import Episode
 from workflows.leasing import GRANT_SIGNAL, NO_POD, Leases
 
+# These say nothing of an episode, which can be finished once the user has mended them.
+_OUTAGES = (NO_POD, "ProviderDown")
+
 
 @workflow.defn
 class OuterStep:
@@ -76,7 +79,7 @@ class OuterStep:
             )
         except ChildWorkflowError as error:
             cause = root_cause(error)
-            if failed_with(error, NO_POD):
+            if any(failed_with(error, kind) for kind in _OUTAGES):
                 self._outage = cause
             return EpisodeFailure(run=run, episode=episode, cause=cause, workflow_id=workflow_id)
         return None

@@ -1,16 +1,17 @@
-"""The policy's contract, on the bundled agent and on a model with tied embeddings."""
+"""The local policy, on the bundled agent and on a model with tied embeddings."""
 
 import pytest
 import torch
 from peft import PeftModel
 
 from tests.support.architectures import save_tiny_model
+from tests.support.policy_contract import PolicyContract
 from trainsmith import UsageError
 from trainsmith.config import AgentConfig
 from trainsmith.errors import StoreError, never_interrupt
 from trainsmith.models import load_model
 from trainsmith.policy.local import LocalPolicy
-from trainsmith.sequences import Prompt, Trajectory
+from trainsmith.policy.resume_check import sample_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 
@@ -23,40 +24,15 @@ def config(request, tmp_path):
 
 @pytest.fixture
 def new_policy(home, config):
-    return lambda seed=1: LocalPolicy(home.store, "adapters", config, seed)
+    return lambda folder="adapters", seed=1: LocalPolicy(home.store, folder, config, seed)
 
 
-def sample_batch(policy, checkpoint):
-    prompt = policy.chat.prompt([{"role": "user", "content": "Go."}], [])
-    batch = []
-    for seed in range(6):
-        completion = policy.sample(checkpoint, Prompt(0, prompt, 30, seed), never_interrupt)
-        batch.append(Trajectory(tokens=list(prompt), advantage=1 if seed % 2 else -1))
-        batch[-1].add_sampled(completion.tokens, completion.logprobs)
-    return batch
+class TestLocalPolicy(PolicyContract):
+    pass
 
 
 def step(policy, checkpoint):
     return policy.update(checkpoint, sample_batch(policy, checkpoint), never_interrupt)
-
-
-def test_an_update_favours_the_advantaged(new_policy):
-    policy = new_policy()
-    start = policy.initialise()
-    batch = sample_batch(policy, start)
-    moved = policy.update(start, batch, never_interrupt).checkpoint
-    before, after = (policy.logprobs(checkpoint, batch) for checkpoint in (start, moved))
-    changes = [sum(new) - sum(old) for old, new in zip(before, after, strict=True)]
-    assert moved != start
-    assert sum(changes[1::2]) > sum(changes[::2])
-
-
-def test_sampler_and_trainer_agree_on_a_trained_adapter(new_policy):
-    policy = new_policy()
-    start = policy.initialise()
-    moved = step(policy, start).checkpoint
-    assert step(policy, moved).max_logprob_gap < 1e-3
-    assert policy.update(moved, sample_batch(policy, start), never_interrupt).max_logprob_gap > 1e-3
 
 
 def test_a_new_worker_continues_exactly_as_the_old_one_would(new_policy):
@@ -66,17 +42,6 @@ def test_a_new_worker_continues_exactly_as_the_old_one_would(new_policy):
     assert step(new_policy(), first) == step(policy, first)
     assert step(policy, start).checkpoint == first
     assert new_policy().initialise() == start != new_policy(seed=2).initialise()
-
-
-def test_the_optimizers_state_carries_over(new_policy, home):
-    policy = new_policy()
-    start = policy.initialise()
-    first = step(policy, start).checkpoint
-    forgetful = first.model_copy(update={"state": start.state})
-    batch = sample_batch(policy, first)
-    ends = (policy.update(at, batch, never_interrupt).checkpoint for at in (first, forgetful))
-    with_state, without = (policy.logprobs(end, batch) for end in ends)
-    assert with_state != without
 
 
 @pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")

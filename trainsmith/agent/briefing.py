@@ -2,6 +2,7 @@
 
 from trainsmith.chat import Message
 from trainsmith.config import RunConfig
+from trainsmith.episodes import TurnSlots
 from trainsmith.records import Verdict
 from trainsmith.tasks import Task, dev_examples
 
@@ -33,6 +34,11 @@ def opening_messages(task: Task, variant: int, config: RunConfig) -> list[Messag
         {"role": "system", "content": SYSTEM_PROMPT},
         {"role": "user", "content": task_spec(task, variant, config)},
     ]
+
+
+def answers_to(turn: TurnSlots) -> list[Message]:
+    applied = turn.applied.read()
+    return applied.replies + ([verdict_message(turn.verdict.read())] if applied.submitted else [])
 
 
 def verdict_message(verdict: Verdict) -> Message:

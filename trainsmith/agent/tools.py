@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-from trainsmith import tool_calls
 from trainsmith.agent.workspace import Workspace
 from trainsmith.chat import Message
 from trainsmith.tasks import ToolSpec
@@ -25,6 +24,7 @@ TOOLS = {
     )
 }
 SCHEMAS = [tool.schema() for tool in TOOLS.values()]
+_CUT_OFF = "the reply was cut off at its token limit; write less in one turn"
 
 
 def apply_reply(
@@ -38,14 +38,14 @@ def apply_reply(
             return answers, True
         try:
             if last and cut_off and isinstance(attempt, MalformedCall):
-                raise ValueError("the reply was cut off at its token limit; write less in one turn")
+                raise ValueError(_CUT_OFF)
             answer = _run(attempt, workspace, baselines)
         except ValueError as error:
             answer = f"Error: {error}."
         answers.append({"role": "tool", "content": answer})
     if not answers:
         nudge = f"No tool was called. Use a tool, and call {SUBMIT} when the job is ready."
-        answers.append({"role": "user", "content": nudge})
+        answers.append({"role": "user", "content": f"Error: {_CUT_OFF}." if cut_off else nudge})
     return answers, False
 
 
@@ -53,7 +53,7 @@ def _run(
     call: ToolCall | MalformedCall, workspace: Workspace, baselines: Mapping[str, float]
 ) -> str:
     if isinstance(call, MalformedCall):
-        raise ValueError(f"{call.reason}; write {tool_calls.SHAPE}")
+        raise ValueError(f"{call.reason}; write {call.shape}")
     if call.name not in TOOLS:
         raise ValueError(f"there is no tool {call.name[:40]!r}; the tools are {', '.join(TOOLS)}")
     if complaint := TOOLS[call.name].complaint(call.arguments):

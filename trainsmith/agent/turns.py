@@ -1,8 +1,11 @@
-"""One turn of the agent: sample, store the tokens, then apply the tool calls."""
+"""One turn of the agent: sample, store what was sampled, then apply the tool calls."""
+
+from dataclasses import dataclass
+from typing import Protocol
 
 import structlog
 
-from trainsmith.agent.briefing import opening_messages, verdict_message
+from trainsmith.agent.briefing import answers_to, opening_messages
 from trainsmith.agent.tools import SCHEMAS, apply_reply
 from trainsmith.agent.workspace import Workspace
 from trainsmith.episodes import StoredEpisode
@@ -14,26 +17,48 @@ from trainsmith.records import AppliedTurn, Briefing, SampledTurn
 from trainsmith.references import TurnEnd
 from trainsmith.runs import Run
 from trainsmith.sequences import Prompt
+from trainsmith.tool_calls import Reply
 
 log = structlog.get_logger()
 
 
+class Voice(Protocol):
+    """Where turns come from: a policy's tokens, or an endpoint's messages."""
+
+    def sample(
+        self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
+    ) -> SampledTurn | None:
+        """None if the context has no room for a reply."""
+
+    def read(self, turn: SampledTurn) -> tuple[Reply, str]:
+        """Its calls, and its text for the transcript."""
+
+
 def take_turn(
     run: Run, episode: StoredEpisode, number: int, policy: Policy, interrupt: Interrupt
+) -> TurnEnd:
+    return speak(run, episode, number, TokenVoice(policy), interrupt)
+
+
+def speak(
+    run: Run, episode: StoredEpisode, number: int, voice: Voice, interrupt: Interrupt
 ) -> TurnEnd:
     """Picks up from whatever an earlier attempt at this turn stored."""
     slots = episode.turn(number)
     applied = slots.applied.find()
     if applied is None:
         briefing = episode.briefing.find() or episode.briefing.commit(_briefing(run, episode))
-        sampled = slots.sampled.find() or _sample(run, episode, number, policy, interrupt)
+        sampled = slots.sampled.find()
         if sampled is None:
-            return "out_of_context"
+            log.info("turn_sampling", turn=number)
+            drawn = voice.sample(run, episode, number, interrupt)
+            if drawn is None:
+                return "out_of_context"
+            sampled = slots.sampled.commit(drawn)
         files = episode.turn(number - 1).applied.read().files if number else template_files()
         workspace = Workspace(files, run.config.agent)
-        reply = policy.chat.parse(sampled.tokens)
+        reply, text = voice.read(sampled)
         answers, submitted = apply_reply(reply, sampled.cut_off, workspace, briefing.baselines)
-        text = policy.chat.text(sampled.tokens)
         applied = slots.applied.commit(
             AppliedTurn(text=text, replies=answers, files=workspace.files, submitted=submitted)
         )
@@ -47,28 +72,32 @@ def _briefing(run: Run, episode: StoredEpisode) -> Briefing:
     return Briefing(messages=messages, baselines=exam.baselines(run.store))
 
 
-def _sample(
-    run: Run, episode: StoredEpisode, number: int, policy: Policy, interrupt: Interrupt
-) -> SampledTurn | None:
-    """None if the context has no room for a reply."""
-    history = episode.trajectory(number).tokens
-    if number:
-        before = episode.turn(number - 1)
-        applied = before.applied.read()
-        verdict = [verdict_message(before.verdict.read())] if applied.submitted else []
-        told = policy.chat.continuation(history, applied.replies + verdict)
-    else:
-        told = policy.chat.prompt(episode.briefing.read().messages, SCHEMAS)
-    limits, assignment = run.config.agent, episode.assignment
-    room = limits.max_context_tokens - len(history) - len(told)
-    if room < 1:
-        return None
-    max_tokens = min(room, limits.max_turn_tokens)
-    prompt = Prompt(0, history + told, max_tokens, assignment.sampling_seed(number))
-    log.info("turn_sampling", turn=number)
-    reply = policy.sample(run.checkpoint(assignment.step), prompt, interrupt)
-    return episode.turn(number).sampled.commit(
-        SampledTurn(
-            prompt=told, tokens=reply.tokens, logprobs=reply.logprobs, cut_off=reply.cut_off
+@dataclass(frozen=True)
+class TokenVoice:
+    policy: Policy
+
+    def sample(
+        self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
+    ) -> SampledTurn | None:
+        chat, history = self.policy.chat, episode.trajectory(number).tokens
+        if number:
+            told = chat.continuation(history, answers_to(episode.turn(number - 1)))
+        else:
+            told = chat.prompt(episode.briefing.read().messages, SCHEMAS)
+        limits, assignment = run.config.agent, episode.assignment
+        room = limits.max_context_tokens - len(history) - len(told)
+        if room < 1:
+            return None
+        max_tokens = min(room, limits.max_turn_tokens)
+        prompt = Prompt(0, history + told, max_tokens, assignment.sampling_seed(number))
+        reply = self.policy.sample(run.checkpoint(assignment.step), prompt, interrupt)
+        return SampledTurn(
+            prompt=told,
+            tokens=reply.tokens,
+            logprobs=reply.logprobs,
+            cut_off=reply.cut_off,
+            cached_tokens=reply.cached_tokens,
         )
-    )
+
+    def read(self, turn: SampledTurn) -> tuple[Reply, str]:
+        return self.policy.chat.parse(turn.tokens), self.policy.chat.text(turn.tokens)

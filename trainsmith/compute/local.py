@@ -11,6 +11,7 @@ import psutil
 
 from trainsmith.config import ComputeConfig
 from trainsmith.home import Home
+from trainsmith.keys import without_keys
 from trainsmith.processes import (
     Child,
     log_tail,
@@ -57,7 +58,7 @@ class LocalCompute:
                         f"--threads={config.threads}",
                     ),
                     log=self._home.log(name),
-                    env={**repeatable_environment(), TOKEN_VARIABLE: token},
+                    env=without_keys(repeatable_environment()) | {TOKEN_VARIABLE: token},
                     pass_fds=[listener.fileno()],
                 )
             started = psutil.Process(child.pid).create_time()

@@ -17,10 +17,10 @@ from peft.tuners.lora import LoraLayer, ParamWrapper
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from trainsmith.errors import TrainsmithError, UsageError
+from trainsmith.export import ADAPTER, ADAPTER_CONFIG
 from trainsmith.export.tinker_layers import PREFIX, Layer, Pair, find_layers, key
 from trainsmith.models import locate
 
-_WEIGHTS, _CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _TENSOR_NAME = re.compile(rf"{re.escape(PREFIX)}(.+)\.lora_[AB]\.weight")
 # With any of these, a weight's change is no longer lora_alpha / r * B @ A.
 _OTHER_SCALINGS = ("use_rslora", "use_dora", "rank_pattern", "alpha_pattern")
@@ -33,8 +33,8 @@ def convert_to_peft(source: Path, target: Path, base_model: str) -> None:
     alone, even where that is tied to the input embeddings. PEFT cannot share a matrix among
     experts, so a mixture's adapter comes out several times larger.
     """
-    rank, alpha = _read_scaling(source / _CONFIG)
-    pairs = _read_pairs(source / _WEIGHTS)
+    rank, alpha = _read_scaling(source / ADAPTER_CONFIG)
+    pairs = _read_pairs(source / ADAPTER)
     model = _skeleton(base_model)
     layers = _trained_layers(model, pairs, rank, base_model)
     settings = _settings(layers, rank, alpha)
@@ -147,12 +147,12 @@ def _write(target: Path, tensors: dict[str, torch.Tensor], settings: dict[str, A
     try:
         # Inside the target, so that the moves are renames and a full disk leaves no half file.
         with tempfile.TemporaryDirectory(dir=target, prefix=".partial-") as folder:
-            weights, config = Path(folder, _WEIGHTS), Path(folder, _CONFIG)
+            weights, config = Path(folder, ADAPTER), Path(folder, ADAPTER_CONFIG)
             config.write_text(json.dumps(settings, indent=2) + "\n")
             safetensors.torch.save_file(tensors, weights, {"format": "pt"})
             # safetensors lets only the owner read its file, whatever the umask.
             shutil.copymode(config, weights)
-            weights.replace(target / _WEIGHTS)
-            config.replace(target / _CONFIG)
+            weights.replace(target / ADAPTER)
+            config.replace(target / ADAPTER_CONFIG)
     except (OSError, safetensors.SafetensorError) as error:
         raise TrainsmithError(f"cannot write the adapter to {target}: {error}") from error

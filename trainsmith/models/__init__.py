@@ -12,9 +12,13 @@ from trainsmith.errors import UsageError
 BUNDLED = Path(__file__).parent
 
 
+def is_bundled(name: str) -> bool:
+    return "/" not in name and (BUNDLED / name / "config.json").is_file()
+
+
 def locate(name: str) -> str:
     """A bundled model's folder; otherwise the user's folder or Hugging Face id."""
-    if "/" not in name and (BUNDLED / name / "config.json").is_file():
+    if is_bundled(name):
         return str(BUNDLED / name)
     return str(Path(name).expanduser()) if name.startswith("~") else name
 
@@ -34,13 +38,21 @@ def fingerprint(name: str) -> str:
 
 
 @cache
-def load_chat(name: str) -> ChatFormat:
+def load_tokenizer(name: str) -> Any:
     from transformers import AutoTokenizer
 
     try:
-        return ChatFormat(AutoTokenizer.from_pretrained(locate(name)))
+        return AutoTokenizer.from_pretrained(locate(name))
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot load the tokenizer of {name!r}: {error}") from error
+
+
+@cache
+def load_chat(name: str) -> ChatFormat:
+    try:
+        return ChatFormat(load_tokenizer(name))
+    except ValueError as error:
+        raise UsageError(f"cannot use the chat template of {name!r}: {error}") from error
 
 
 def load_model(name: str) -> Any:

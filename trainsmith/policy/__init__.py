@@ -2,30 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
-from trainsmith.chat import ChatFormat
-from trainsmith.errors import Interrupt
+from trainsmith.chat import Chat
+from trainsmith.config import UNTRAINABLE, RunConfig
+from trainsmith.errors import Interrupt, UsageError, never_interrupt
 from trainsmith.records import Checkpoint
 from trainsmith.runs import Run
 from trainsmith.sequences import Completion, Prompt, Trajectory
+from trainsmith.store import Store
+
+# Tinker's defaults for RL, so that both policies take the same kind of step.
+ADAM_BETAS, ADAM_EPSILON = (0.9, 0.95), 1e-8
 
 
 @dataclass(frozen=True)
 class Update:
-    """`max_logprob_gap` is the largest difference between sampler and trainer on any token."""
+    """`max_logprob_gap` is the largest difference between sampler and trainer on any token.
+
+    `kl` is the mean of that difference. `resumed` says that a provider had to load the optimizer.
+    """
 
     checkpoint: Checkpoint
     max_logprob_gap: float
+    kl: float | None = None
+    resumed: bool = False
 
 
 class Policy(Protocol):
     """No call changes a checkpoint, so any of them can be repeated."""
 
     @property
-    def chat(self) -> ChatFormat: ...
+    def chat(self) -> Chat: ...
 
-    def initialise(self) -> Checkpoint: ...
+    def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint: ...
+
+    def copy(self, source: Checkpoint, optimizer: bool, interrupt: Interrupt) -> Checkpoint:
+        """Another run's checkpoint as one of this run's, which outlives its source."""
 
     def sample(
         self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt
@@ -39,10 +53,26 @@ class Policy(Protocol):
     ) -> Update:
         """One Adam step on the importance-sampling loss, summed over sampled tokens."""
 
+    def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        """Until this call a checkpoint may expire, as those of attempts that lost do."""
+
+    def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None: ...
+
+    def export(self, checkpoint: Checkpoint, folder: Path) -> None:
+        """Write the adapter into an empty folder, as PEFT reads it."""
+
 
 def open_policy(run: Run) -> Policy:
+    return make_policy(run.store, run.folder, run.config)
+
+
+def make_policy(store: Store, folder: str, config: RunConfig) -> Policy:
+    if config.agent.policy == "openai":
+        raise UsageError(UNTRAINABLE)
+    if config.agent.policy == "tinker":
+        from trainsmith.policy.tinker import TinkerPolicy
+
+        return TinkerPolicy(store, folder, config)
     from trainsmith.policy.local import LocalPolicy
 
-    return LocalPolicy(
-        run.store, f"{run.folder}/adapters", run.config.agent, run.config.chosen_seed
-    )
+    return LocalPolicy(store, f"{folder}/adapters", config.agent, config.chosen_seed)

@@ -6,6 +6,7 @@ import json
 import math
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -13,22 +14,22 @@ import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from transformers.pytorch_utils import Conv1D
 
-from trainsmith.chat import ChatFormat
+from trainsmith.agent.formats import agent_chat
+from trainsmith.chat import Chat
 from trainsmith.config import AgentConfig
 from trainsmith.decoding import Decoder
-from trainsmith.errors import Interrupt, StoreError, UsageError
-from trainsmith.models import context_length, load_chat, load_model, pick_device
-from trainsmith.policy import Update
+from trainsmith.errors import Interrupt, StoreError, UsageError, never_interrupt
+from trainsmith.export import ADAPTER, ADAPTER_CONFIG
+from trainsmith.models import context_length, load_model, pick_device
+from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
+from trainsmith.policy.agreement import Agreement
 from trainsmith.records import FORMAT_VERSION, Checkpoint
 from trainsmith.scoring import score
 from trainsmith.seeds import derive_seed
 from trainsmith.sequences import Completion, Prompt, Trajectory
 from trainsmith.store import Store
 
-ADAPTER, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 OPTIMIZER = "optimizer.safetensors"
-# Tinker's defaults, so that the two policies take the same kind of step.
-_BETAS, _EPSILON = (0.9, 0.95), 1e-8
 
 
 class LocalPolicy:
@@ -41,10 +42,10 @@ class LocalPolicy:
         self._merged: tuple[Checkpoint, Any] | None = None
 
     @property
-    def chat(self) -> ChatFormat:
-        return load_chat(self._config.model)
+    def chat(self) -> Chat:
+        return agent_chat(self._config)
 
-    def initialise(self) -> Checkpoint:
+    def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint:
         generator = torch.Generator().manual_seed(derive_seed(self._seed, "adapter"))
         with self._lock, torch.no_grad():
             for name, weight in self._trained().items():
@@ -53,6 +54,11 @@ class LocalPolicy:
                     torch.nn.init.kaiming_uniform_(start, a=math.sqrt(5), generator=generator)
                 weight.copy_(start)
             return self._save({})
+
+    def copy(self, source: Checkpoint, optimizer: bool, interrupt: Interrupt) -> Checkpoint:
+        with self._lock:
+            self._load(source)
+            return self._save(self._tensors(f"{source.state}/{OPTIMIZER}") if optimizer else {})
 
     def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
         with self._lock:
@@ -82,11 +88,11 @@ class LocalPolicy:
             self._load(parent)
             optimizer = self._optimizer(parent)
             optimizer.zero_grad()
-            gap = 0.0
+            agreement = Agreement()
             for part in score(self._model, batch, self._config.temperature):
                 interrupt()
+                agreement.add(part.sampler_logprobs.tolist(), part.logprobs.tolist())
                 log_ratio = part.logprobs - part.sampler_logprobs
-                gap = max(gap, log_ratio.abs().max().item())
                 (-(log_ratio.exp() * part.advantages).sum()).backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -95,7 +101,18 @@ class LocalPolicy:
                 for name, weight in self._trained().items()
                 for kind, value in optimizer.state[weight].items()
             }
-            return Update(self._save(moments), gap)
+            return agreement.of(self._save(moments))
+
+    def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        """Nothing in the store expires."""
+
+    def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        for key in self._store.keys(checkpoint.state):
+            self._store.delete(key)
+
+    def export(self, checkpoint: Checkpoint, folder: Path) -> None:
+        for name in (ADAPTER, ADAPTER_CONFIG):
+            (folder / name).write_bytes(self._read(f"{checkpoint.sampler}/{name}"))
 
     def _trained(self) -> dict[str, torch.nn.Parameter]:
         return {name: p for name, p in self._model.named_parameters() if p.requires_grad}
@@ -107,7 +124,7 @@ class LocalPolicy:
             {"params": [p for p in trained.values() if (id(p) in output) == is_output], "lr": lr}
             for is_output, lr in ((False, self._config.lr), (True, self._config.output_lr))
         ]
-        optimizer = torch.optim.Adam(groups, betas=_BETAS, eps=_EPSILON)
+        optimizer = torch.optim.Adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON)
         for key, value in self._tensors(f"{parent.state}/{OPTIMIZER}").items():
             name, _, kind = key.rpartition("/")
             device = "cpu" if kind == "step" else trained[name].device
@@ -118,12 +135,15 @@ class LocalPolicy:
         torch.set_num_threads(self._config.threads)
         set_peft_model_state_dict(self._model, self._tensors(f"{checkpoint.sampler}/{ADAPTER}"))
 
-    def _tensors(self, key: str) -> dict[str, torch.Tensor]:
+    def _read(self, key: str) -> bytes:
         data = self._store.get(key)
         if data is None:
             raise StoreError(f"{self._store.url(key)} is missing")
+        return data
+
+    def _tensors(self, key: str) -> dict[str, torch.Tensor]:
         try:
-            return safetensors.torch.load(data)
+            return safetensors.torch.load(self._read(key))
         except safetensors.SafetensorError as error:
             raise StoreError(f"{self._store.url(key)} is damaged: {error}") from error
 

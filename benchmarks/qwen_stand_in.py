@@ -1,0 +1,45 @@
+"""A small tokenizer with the make-up of Qwen's: byte-level BPE, NFC and the same markup tokens."""
+
+from pathlib import Path
+
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    trainers,
+)
+from transformers import PreTrainedTokenizerFast
+
+from trainsmith.job import template_files
+
+_CONTROL = (
+    "endoftext",
+    "im_start",
+    "im_end",
+    "vision_start",
+    "vision_end",
+    "image_pad",
+    "video_pad",
+)
+# Qwen does not mark these as special, so `split_special_tokens` would not keep them as text.
+_TAGS = ("think", "tool_call", "tool_response")
+
+
+def save_tokenizer(folder: Path) -> str:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=900, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(template_files().values(), trainer)
+    tokenizer.add_special_tokens([f"<|{name}|>" for name in _CONTROL])
+    tags = [f"<{slash}{name}>" for name in _TAGS for slash in ("", "/")]
+    tokenizer.add_tokens([AddedToken(tag, normalized=False) for tag in tags])
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>").save_pretrained(
+        folder
+    )
+    return str(folder)

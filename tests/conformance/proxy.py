@@ -1,0 +1,95 @@
+"""Bridges the pinned SDK to SkyRL, which speaks an older version of Tinker's API.
+
+It changes envelopes only. Every token, logprob, gradient and saved state is SkyRL's own.
+"""
+
+import json
+import re
+from collections import Counter
+
+import httpx
+from aiohttp import web
+from tinker.proto.tinker_public_pb2 import ForwardBackwardRequest
+
+
+class Proxy:
+    """`after_optim_step` is called when a step has been applied, before its caller is told."""
+
+    def __init__(self, upstream):
+        self._upstream = upstream
+        # The SDK names a resumed model itself, where SkyRL insists on choosing.
+        self._models = {}
+        self._optim_steps = set()
+        self.calls = Counter()
+        self.after_optim_step = lambda: None
+        self.app = web.Application(client_max_size=2**30)
+        self.app.router.add_route("*", "/api/v1/{route:.+}", self._handle)
+        self.app.cleanup_ctx.append(self._connected)
+
+    async def _connected(self, _):
+        async with httpx.AsyncClient(
+            base_url=f"{self._upstream}/api/v1/", timeout=None, trust_env=False
+        ) as self._client:
+            yield
+
+    async def _handle(self, request):
+        route, body = request.match_info["route"], await request.read()
+        self.calls[route] += 1
+        if route.endswith(("/ttl", "/finish")):
+            # SkyRL has neither, and lets nothing expire.
+            return web.Response(status=204)
+        body = await self._adapt_request(route, body)
+        for ours, theirs in self._models.items():
+            route = route.replace(f"/{ours}/", f"/{theirs}/")
+        headers = {
+            k: v for k, v in request.headers.items() if k.lower() in {"content-type", "accept"}
+        }
+        response = await self._client.request(request.method, route, content=body, headers=headers)
+        kind, content = response.headers.get("content-type", "").partition(";")[0], response.content
+        if response.status_code == 200 and kind == "application/json":
+            content = json.dumps(self._adapt_answer(route, body, response.json())).encode()
+        return web.Response(status=response.status_code, body=content, content_type=kind or None)
+
+    async def _adapt_request(self, route, body):
+        if route == "forward_backward":
+            message = ForwardBackwardRequest.FromString(body)
+            message.model_id = self._models.get(message.model_id, message.model_id)
+            return message.SerializeToString()
+        if not body:
+            return body
+        fields = json.loads(body)
+        if route == "load_weights":
+            fields["model_id"] = await self._model_to_load_into(fields)
+        elif "model_id" in fields:
+            fields["model_id"] = self._models.get(fields["model_id"], fields["model_id"])
+        return json.dumps(fields).encode()
+
+    async def _model_to_load_into(self, fields):
+        """Newer SDKs resume in one call. SkyRL wants a model first."""
+        info = (
+            await self._client.post("weights_info", json={"tinker_path": fields["path"]})
+        ).json()
+        wanted = {
+            "session_id": fields["session_id"],
+            "base_model": info["base_model"],
+            "lora_config": {"rank": info["lora_rank"]},
+        }
+        created = (await self._client.post("create_model", json=wanted)).json()
+        ready = await self._client.post(
+            "retrieve_future", json={"request_id": created["request_id"]}
+        )
+        ready.raise_for_status()
+        self._models[f"{fields['session_id']}:train:{fields['model_seq_id']}"] = created["model_id"]
+        return created["model_id"]
+
+    def _adapt_answer(self, route, body, answer):
+        if route == "asample":
+            answer["sample_sequence_ids"] = [f"{answer['request_id']}:0"]
+        elif route == "optim_step":
+            self._optim_steps.add(answer["request_id"])
+        elif route == "retrieve_future":
+            if json.loads(body)["request_id"] in self._optim_steps:
+                self.after_optim_step()
+            if short := re.fullmatch(r"(tinker://[^/]+)/([^/]+)", answer.get("path") or ""):
+                answer["path"] = f"{short[1]}/sampler_weights/{short[2]}"
+        return answer

@@ -1,0 +1,5 @@
+from tests.support.policy_contract import PolicyContract
+
+
+class TestTinkerPolicy(PolicyContract):
+    pass

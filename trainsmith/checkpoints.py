@@ -1,0 +1,101 @@
+"""A run's checkpoints: finding one by name, and keeping only those that matter.
+
+Checkpoint N is the agent after N steps. It plays step N.
+"""
+
+from dataclasses import dataclass
+
+import structlog
+
+from trainsmith.config import CheckpointName, CheckpointsConfig
+from trainsmith.errors import Interrupt, RequestRefused, UsageError
+from trainsmith.policy import Policy
+from trainsmith.records import Checkpoint, CheckpointFate
+from trainsmith.runs import Run
+from trainsmith.scores import mean
+from trainsmith.seeds import digest
+from trainsmith.store import Slot
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """`reward` is the mean of the step that it played. `kept` is None until that is settled."""
+
+    number: int
+    checkpoint: Checkpoint
+    reward: float | None
+    kept: bool | None
+
+
+def all_checkpoints(run: Run) -> list[Numbered]:
+    if run.config.agent.policy == "openai" or run.first_checkpoint.find() is None:
+        return []
+    numbered, checkpoint = [], run.checkpoint(0)
+    for number in range(run.steps_done + 1):
+        update, fate = run.update(number).find(), _fate(run, checkpoint).find()
+        reward = None
+        if update:
+            reward = update.diagnostics.mean_reward if update.diagnostics else _reward(run, number)
+        numbered.append(Numbered(number, checkpoint, reward, fate.kept if fate else None))
+        checkpoint = update.checkpoint if update else checkpoint
+    return numbered
+
+
+def best(checkpoints: list[Numbered]) -> Numbered | None:
+    """Of those that have played a step; the later of two equals."""
+    played = [each for each in checkpoints if each.reward is not None]
+    return max(played, key=lambda each: (each.reward, each.number), default=None)
+
+
+def find_checkpoint(run: Run, name: CheckpointName) -> Numbered:
+    checkpoints = all_checkpoints(run)
+    if not checkpoints:
+        raise UsageError(f"the run {run.name!r} has no checkpoint")
+    if name == "best":
+        chosen = best(checkpoints)
+        if chosen is None:
+            raise UsageError(f"the run {run.name!r} has no best checkpoint until a step is done")
+        return chosen
+    head = checkpoints[-1].number
+    number = head if name == "head" else name
+    if number > head:
+        raise UsageError(f"the run {run.name!r} has no checkpoint {number} yet; its head is {head}")
+    if checkpoints[number].kept is False:
+        left = ", ".join(str(each.number) for each in checkpoints if each.kept is not False)
+        raise UsageError(f"checkpoint {number} of {run.name!r} was not kept; these were: {left}")
+    return checkpoints[number]
+
+
+def retain(run: Run, policy: Policy, interrupt: Interrupt) -> None:
+    """Safe to repeat. What a provider refuses now is tried again after the next step."""
+    checkpoints = all_checkpoints(run)
+    wanted = _wanted(checkpoints, run.config.checkpoints)
+    # Newest first, so that the head is safe before anything is deleted.
+    for each in {each.checkpoint: each for each in reversed(checkpoints)}.values():
+        keep = each.checkpoint in wanted
+        if each.kept in (keep, False):
+            continue
+        try:
+            (policy.keep if keep else policy.discard)(each.checkpoint, interrupt)
+        except RequestRefused as error:
+            log.warning("retention_refused", checkpoint=each.number, cause=str(error))
+            return
+        _fate(run, each.checkpoint).write(CheckpointFate(kept=keep))
+
+
+def _wanted(checkpoints: list[Numbered], config: CheckpointsConfig) -> set[Checkpoint]:
+    """By value, since a skipped step shares its parent's checkpoint. A `keep_last` of 0 is all."""
+    regular = checkpoints[config.keep_every :: config.keep_every] if config.keep_every else []
+    chosen = (*checkpoints[-config.keep_last :], *regular, best(checkpoints))
+    return {each.checkpoint for each in chosen if each}
+
+
+def _fate(run: Run, checkpoint: Checkpoint) -> Slot[CheckpointFate]:
+    key = f"{run.folder}/checkpoints/{digest(checkpoint.state)}.json"
+    return Slot(run.store, key, CheckpointFate)
+
+
+def _reward(run: Run, step: int) -> float | None:
+    return mean(result.reward for result in run.results(step))

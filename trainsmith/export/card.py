@@ -1,0 +1,91 @@
+"""The model card. It may be published, so it holds no seed, path or transcript."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from huggingface_hub import ModelCardData
+
+from trainsmith.agent.formats import hub_name
+from trainsmith.config import AgentConfig
+from trainsmith.export import BASE_FOLDER, TINKER_FOLDER
+from trainsmith.models import is_bundled, locate
+from trainsmith.runs import Run
+from trainsmith.scores import mean, unchanged
+
+
+def base_name(agent: AgentConfig) -> str:
+    return _short(hub_name(agent))
+
+
+def model_card(run: Run, steps: int) -> str:
+    config, agent = run.config, run.config.agent
+    base = base_name(agent)
+    on_hub = not Path(locate(hub_name(agent))).is_dir()
+    header = ModelCardData(
+        base_model=base if on_hub else None,
+        library_name="peft",
+        pipeline_tag="text-generation",
+        tags=["lora", "reinforcement-learning", "grpo", "trainsmith"],
+    )
+    chain = [f"`{origin.run}` ({origin.steps} steps)" for origin in run.lineage]
+    source = (
+        f'ADAPTER + "/{BASE_FOLDER}"'
+        if is_bundled(agent.model)
+        else ascii(base if on_hub else f"path/to/{base}")
+    )
+    tinker_note = (
+        f"\n`{TINKER_FOLDER}/` holds the same adapter in Tinker's own layout.\n"
+        if agent.policy == "tinker"
+        else ""
+    )
+    return f"""\
+---
+{header.to_yaml()}
+---
+
+# {run.name}, checkpoint {steps}
+
+A LoRA adapter for `{base}`, trained by trainsmith to write RL jobs that teach small models. It
+expects trainsmith's system prompt and six tools. The code that it writes was shaped by a reward:
+run it only in a sandbox.
+
+```python
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+ADAPTER = "path/to/this/folder"
+model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained({source}), ADAPTER)
+```
+{tinker_note}
+## Training
+
+- Lineage: {", then ".join([*chain, f"`{run.name}` ({steps} steps)"])}
+- Trainer: {"Tinker" if agent.policy == "tinker" else "torch and peft"}
+- LoRA rank {agent.lora_rank}, learning rate {agent.lr:g}
+- Importance-sampling loss, with advantages centred within each group
+- Each step: {config.tasks.per_step} tasks, {config.tasks.group_size} episodes of each
+- Families: {", ".join(config.tasks.families)}, at the {config.tasks.level} level
+- Models to teach: {", ".join(f"`{_short(model)}`" for model in config.job.base_models)}
+
+## Rewards in training
+
+Step N was played by checkpoint N. These are training rewards, not a held-out evaluation.
+"Unchanged" is the most that a valid job earns by changing nothing.
+
+| Step | Mean reward | Unchanged |
+|---|---|---|
+{"".join(_rows(run, steps))}"""
+
+
+def _rows(run: Run, steps: int) -> Iterator[str]:
+    for step in range(min(steps + 1, run.steps_done)):
+        results = run.results(step)
+        scores = mean(result.reward for result in results), unchanged(run.config.reward, results)
+        cells = " | ".join("-" if score is None else f"{score:.3f}" for score in scores)
+        yield f"| {step} | {cells} |\n"
+
+
+def _short(model: str) -> str:
+    """A folder is known by its last name alone."""
+    folder = Path(locate(model))
+    return folder.resolve().name if folder.is_dir() else model

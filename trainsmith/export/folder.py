@@ -1,0 +1,40 @@
+"""Writes the exported folder, whole or not at all."""
+
+import json
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from trainsmith.checkpoints import find_checkpoint
+from trainsmith.config import CheckpointName
+from trainsmith.errors import UsageError
+from trainsmith.export import ADAPTER_CONFIG, BASE_FOLDER
+from trainsmith.export.card import base_name, model_card
+from trainsmith.models import is_bundled, locate
+from trainsmith.policy import open_policy
+from trainsmith.runs import Run
+
+
+def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "head") -> Path:
+    """`folder` must be new or empty."""
+    chosen, target = find_checkpoint(run, checkpoint), Path(folder).expanduser().resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UsageError(f"{target} exists and is not an empty folder; choose another")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
+        draft, agent = Path(scratch, "adapter"), run.config.agent
+        draft.mkdir()
+        open_policy(run).export(chosen.checkpoint, draft)
+        settings = json.loads((draft / ADAPTER_CONFIG).read_text())
+        settings["base_model_name_or_path"] = base_name(agent)
+        (draft / ADAPTER_CONFIG).write_text(json.dumps(settings, indent=2))
+        if is_bundled(agent.model):
+            shutil.copytree(locate(agent.model), draft / BASE_FOLDER)
+        (draft / "README.md").write_text(model_card(run, chosen.number), encoding="utf-8")
+        if target.exists():
+            # Not replaced, since it may be the shell's own folder.
+            for part in draft.iterdir():
+                shutil.move(part, target)
+        else:
+            draft.rename(target)
+    return target

@@ -1,0 +1,24 @@
+"""Keeps the user's keys out of what we store, log and hand to other processes."""
+
+import os
+import re
+from collections.abc import Mapping
+
+_KEY_VARIABLE = re.compile(r"_API_KEY$|^TINKER_CREDENTIAL_CMD$|_CLIENT_SECRET$")
+# Tinker's keys, tokens made from them and the Hub's tokens may also come from a file or a command.
+_KEY_SHAPE = re.compile(
+    r"(?<![A-Za-z0-9])(tml-[\w-]{4,}|eyJ[\w-]{8,}\.[\w.-]+|hf_[A-Za-z0-9]{30,})"
+)
+# A shorter value is a stand-in such as "none", and replacing it would garble ordinary words.
+_SHORTEST_KEY = 8
+
+
+def redact(text: str) -> str:
+    for name, value in os.environ.items():
+        if _KEY_VARIABLE.search(name) and len(value.strip()) >= _SHORTEST_KEY:
+            text = text.replace(value.strip(), "[key]")
+    return _KEY_SHAPE.sub("[key]", text)
+
+
+def without_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not _KEY_VARIABLE.search(name)}

@@ -1,0 +1,115 @@
+"""A sample-only policy: any model behind an OpenAI-compatible chat completions endpoint."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import openai
+
+from trainsmith.chat import ToolSchema, as_functions
+from trainsmith.config import RunConfig
+from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, RequestRefused
+from trainsmith.keys import redact
+from trainsmith.policy.patience import Busy, Patience
+from trainsmith.records import Tokens
+from trainsmith.waits import Waits
+
+_TOO_LONG = re.compile(
+    r"context.(length|size|window)|prompt is too long|maximum model length", re.I
+)
+_MAX_DETAIL_LENGTH = 500
+_SEEDS = 2**31
+
+
+class ContextFull(RequestRefused):
+    """The conversation is longer than the endpoint's model can hold."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`message` is as the endpoint gave it, so that it can be sent back with all of its fields."""
+
+    message: dict[str, Any]
+    cut_off: bool
+    usage: Tokens | None
+
+
+class EndpointPolicy:
+    def __init__(self, config: RunConfig, waits: Waits) -> None:
+        self._config, self._waits = config, waits
+        self._client = openai.OpenAI(
+            base_url=config.endpoint.url,
+            # A server of one's own often takes no key, but the SDK insists on one.
+            api_key=os.environ.get(config.endpoint.key_variable, "").strip() or "none",
+            max_retries=0,
+            timeout=config.retry.patience_seconds,
+        )
+
+    def reply(
+        self,
+        messages: Sequence[dict[str, Any]],
+        tools: Sequence[ToolSchema],
+        max_tokens: int,
+        seed: int,
+        interrupt: Interrupt,
+    ) -> Answer:
+        request = {
+            "model": self._config.agent.model,
+            "messages": list(messages),
+            "tools": as_functions(tools),
+            "temperature": self._config.agent.temperature,
+            "max_tokens": max_tokens,
+            "seed": seed % _SEEDS,
+        }
+        seconds = self._config.retry.patience_seconds
+        with Patience(self._config.endpoint.url, seconds, self._waits, interrupt) as patience:
+            return patience.persist(lambda: patience.call(lambda: self._send(request)))
+
+    def _send(self, request: dict[str, Any]) -> Answer:
+        try:
+            return _answer(self._client.chat.completions.create(**request))
+        except openai.APIConnectionError as error:
+            failure: Exception = Busy(f"it cannot be reached ({redact(str(error))})")
+        except openai.APIStatusError as error:
+            failure = self._translate(error.status_code, redact(str(error))[:_MAX_DETAIL_LENGTH])
+        if type(failure) is RequestRefused and _adapt(request, str(failure)):
+            return self._send(request)
+        # Raised out here, the SDK's error is not attached. It holds the request, with its key.
+        raise failure
+
+    def _translate(self, status: int, detail: str) -> Exception:
+        endpoint = self._config.endpoint
+        if status in {401, 403}:
+            return ProviderDown(
+                f"{endpoint.url} refused the key in {endpoint.key_variable}: {detail}"
+            )
+        if status == 404:
+            return ProviderDown(f"check endpoint.url and agent.model: {detail}")
+        if status in {402, 408, 409, 429} or status >= 500:
+            return Busy(detail)
+        kind = ContextFull if _TOO_LONG.search(detail) else RequestRefused
+        return kind(f"{endpoint.url} refused the request: {detail}")
+
+
+def _adapt(request: dict[str, Any], refusal: str) -> bool:
+    """Servers disagree on two optional fields. Whether there was one to change."""
+    if "max_completion_tokens" in refusal and "max_tokens" in request:
+        request["max_completion_tokens"] = request.pop("max_tokens")
+        return True
+    return "seed" in refusal and request.pop("seed", None) is not None
+
+
+def _answer(response: Any) -> Answer:
+    choices = getattr(response, "choices", None)
+    if not choices or not choices[0].message:
+        raise ProviderFailed(f"the endpoint's answer has no message: {redact(str(response)):.300}")
+    usage = response.usage
+    return Answer(
+        choices[0].message.model_dump(mode="json", exclude_none=True, warnings=False),
+        choices[0].finish_reason == "length",
+        Tokens(prefill=usage.prompt_tokens or 0, sampled=usage.completion_tokens or 0)
+        if usage
+        else None,
+    )

@@ -1,0 +1,105 @@
+"""Waits for a hosted provider: for hours if need be, in plain view, and never past a cancel."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Self, TypeVar
+
+import structlog
+
+from trainsmith.errors import Interrupt, ProviderDown
+from trainsmith.keys import redact
+from trainsmith.records import Wait
+from trainsmith.waits import REFRESH_SECONDS, Waits
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+# A wait with no known reason is shown only after this long, as most are ordinary work.
+QUIET_SECONDS = 20
+_POLL_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 60
+
+
+class Busy(Exception):
+    """The provider cannot serve now and may do so later. The message says why."""
+
+
+class Patience:
+    """One piece of work's wait. `overheard` gives the trouble that an SDK has met since a time."""
+
+    def __init__(
+        self,
+        provider: str,
+        seconds: float,
+        waits: Waits,
+        interrupt: Interrupt,
+        overheard: Callable[[float], str | None] = lambda _: None,
+    ) -> None:
+        self._provider, self._seconds, self._slot = provider, seconds, waits.new_slot()
+        self._interrupt, self._overheard = interrupt, overheard
+        self._since = time.time()
+        # Not the wall clock, which runs on while a laptop sleeps.
+        self._deadline = time.monotonic() + seconds
+        self._reason: str | None = None
+        self._shown: Wait | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._shown:
+            self._slot.delete()
+
+    def result(self, future: Future[T]) -> T:
+        try:
+            while not wait([future], _POLL_SECONDS).done and not future.cancelled():
+                self._tick()
+            return future.result()
+        finally:
+            future.cancel()
+
+    def call(self, blocking: Callable[[], T]) -> T:
+        """In a thread that can be left behind, for a call that cannot be cancelled."""
+        self._interrupt()
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(blocking())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return self.result(future)
+
+    def persist(self, attempt: Callable[[], T]) -> T:
+        """Repeat `attempt` for as long as it raises Busy."""
+        pause = 1
+        while True:
+            try:
+                return attempt()
+            except Busy as busy:
+                self._reason = str(busy)
+            resume = time.monotonic() + pause
+            while time.monotonic() < resume:
+                self._tick()
+                time.sleep(_POLL_SECONDS)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _tick(self) -> None:
+        self._interrupt()
+        now, shown = time.time(), self._shown
+        reason = redact(self._overheard(self._since) or self._reason or "") or None
+        if time.monotonic() > self._deadline:
+            raise ProviderDown(
+                f"{self._provider} gave no result in {self._seconds:,.0f} s "
+                f"(retry.patience_seconds){f': {reason}' if reason else ''}"
+            )
+        if reason != (shown.reason if shown else None):
+            log.warning("provider_waiting", provider=self._provider, reason=reason)
+        elif now < (shown.seen + REFRESH_SECONDS if shown else self._since + QUIET_SECONDS):
+            return
+        self._shown = Wait(provider=self._provider, since=self._since, seen=now, reason=reason)
+        self._slot.write(self._shown)

@@ -1,0 +1,260 @@
+"""The hosted policy: a LoRA adapter that Tinker samples from and trains.
+
+Tinker cannot tell a repeated update from a new one. So a training client is used only while it
+is known to stand exactly at the parent state: it is taken out of its session for an update, and
+put back, under the new state's path, only if all of the update succeeded.
+"""
+
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import structlog
+import tinker
+
+from trainsmith.agent.formats import agent_chat, hub_name
+from trainsmith.chat import Chat
+from trainsmith.config import RunConfig
+from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, UsageError, never_interrupt
+from trainsmith.export import TINKER_FOLDER
+from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
+from trainsmith.policy.agreement import Agreement
+from trainsmith.policy.patience import Busy, Patience
+from trainsmith.policy.tinker.data import LOSS, Example, parts, token_count, trainer_logprobs
+from trainsmith.policy.tinker.download import download
+from trainsmith.policy.tinker.faults import NotOnTinker, complaints
+from trainsmith.policy.tinker.session import Session, Sessions, answer, ask, rest_client
+from trainsmith.records import Checkpoint
+from trainsmith.seeds import derive_seed
+from trainsmith.sequences import Completion, Prompt, Trajectory
+from trainsmith.spending import record_pass
+from trainsmith.store import Store
+from trainsmith.toml_text import suggestion
+from trainsmith.waits import Waits
+
+log = structlog.get_logger()
+T = TypeVar("T")
+Output = tinker.APIFuture[tinker.ForwardBackwardOutput]
+
+# How long a checkpoint lasts unless it is kept. It must outlast an outage just after a commit.
+UNKEPT_SECONDS = 30 * 86_400
+_EXPORT_SECONDS = 86_400
+_SEEDS = 2**31
+_SAMPLERS_KEPT = 4
+
+
+class TinkerPolicy:
+    """A checkpoint is two `tinker://` paths: the state with its optimizer, and sampler weights."""
+
+    def __init__(self, store: Store, run_folder: str, config: RunConfig) -> None:
+        self._store, self._folder, self._config = store, run_folder, config
+        self._agent = config.agent
+        # Apart, so that one refused sample does not cost the live training client.
+        self._sampling, self._training = Sessions(run_folder), Sessions(run_folder)
+
+    @property
+    def chat(self) -> Chat:
+        return agent_chat(self._agent)
+
+    def check_model(self, interrupt: Interrupt = never_interrupt) -> None:
+        """Free of charge. It tries the key too."""
+        offer = self._rest(interrupt, lambda rest: rest.get_server_capabilities())
+        models = {model.model_name or "": model for model in offer.supported_models}
+        name, context = self._agent.model, self._agent.max_context_tokens
+        if name not in models:
+            hint = suggestion(name, models) or f" It has {', '.join(sorted(models))[:1000]}."
+            raise UsageError(f"agent.model: Tinker has no model {name!r}.{hint}")
+        if False in (models[name].trainable, models[name].sampleable):
+            raise UsageError(f"agent.model: Tinker does not both train and sample {name}")
+        if context > (most := models[name].max_context_length or context):
+            raise UsageError(f"agent.max_context_tokens: {name} holds only {most} tokens")
+
+    def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint:
+        agent, seed = self._agent, derive_seed(self._config.chosen_seed, "adapter") % _SEEDS
+        return self._begin(
+            interrupt,
+            lambda service: service.create_lora_training_client(agent.model, agent.lora_rank, seed),
+        )
+
+    def copy(self, source: Checkpoint, optimizer: bool, interrupt: Interrupt) -> Checkpoint:
+        return self._begin(interrupt, lambda service: _load(service, source, optimizer))
+
+    def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
+        tokens = tinker.ModelInput.from_ints(prompt.tokens)
+        settings = tinker.SamplingParams(
+            max_tokens=prompt.max_tokens,
+            seed=prompt.seed % _SEEDS,
+            stop=sorted(self.chat.stop_tokens),
+            temperature=self._agent.temperature,
+        )
+
+        def sample(patience: Patience, session: Session) -> Completion:
+            sampler = _sampler(patience, session, checkpoint.sampler)
+            response = ask(patience, lambda: sampler.sample(tokens, 1, settings))
+            (drawn,) = response.sequences
+            if not drawn.tokens or len(drawn.logprobs or ()) != len(drawn.tokens):
+                raise ProviderFailed("Tinker returned a sample without its tokens or logprobs")
+            cut_off, cached = drawn.stop_reason == "length", response.prompt_cache_hit_tokens
+            return Completion(drawn.tokens, drawn.logprobs or [], cut_off, cached)
+
+        try:
+            return self._do(self._sampling, interrupt, sample)
+        except NotOnTinker as error:
+            raise ProviderDown(f"cannot sample {checkpoint.sampler}: {error}") from None
+
+    def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
+        def score(patience: Patience, session: Session) -> list[list[float]]:
+            client = ask(patience, lambda: _load(session.service, checkpoint, optimizer=False))
+            return [
+                row.tolist()
+                for part, output in _passes(patience, client.forward, batch)
+                for row in trainer_logprobs(part, output)
+            ]
+
+        return self._do(self._training, never_interrupt, score)
+
+    def update(
+        self, parent: Checkpoint, batch: Sequence[Trajectory], interrupt: Interrupt
+    ) -> Update:
+        adam = tinker.AdamParams(
+            learning_rate=self._agent.lr, beta1=ADAM_BETAS[0], beta2=ADAM_BETAS[1], eps=ADAM_EPSILON
+        )
+
+        def update(patience: Patience, session: Session) -> Update:
+            live = session.trainers.pop(parent.state, None)
+            if live is None:
+                session.trainers.clear()
+                log.info("optimizer_resumed", state=parent.state)
+            client = live or ask(patience, lambda: _load(session.service, parent, optimizer=True))
+            agreement = Agreement()
+            try:
+                for part, output in _passes(patience, client.forward_backward, batch):
+                    record_pass(self._store, self._folder, token_count(part))
+                    for each, logprobs in zip(part, trainer_logprobs(part, output), strict=True):
+                        agreement.add(each.sampler_logprobs, logprobs)
+                ask(patience, lambda: client.optim_step(adam))
+                return agreement.of(_save(patience, session, client), resumed=live is None)
+            except Busy as busy:
+                if not agreement.tokens:
+                    raise
+                # Starting again would pay again, so this try must count as one.
+                raise ProviderFailed(f"Tinker broke off the update: {busy}") from None
+
+        return self._do(self._training, interrupt, update)
+
+    def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        for path in (checkpoint.state, checkpoint.sampler):
+            self._rest(interrupt, partial(_never_expire, path))
+
+    def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        for path in (checkpoint.sampler, checkpoint.state):
+            with suppress(NotOnTinker):
+                self._rest(interrupt, partial(_delete, path))
+
+    def export(self, checkpoint: Checkpoint, folder: Path) -> None:
+        from trainsmith.export.tinker_adapter import convert_to_peft
+
+        def save(patience: Patience, session: Session) -> str:
+            client = ask(patience, lambda: _load(session.service, checkpoint, optimizer=False))
+            name = uuid.uuid4().hex
+            return ask(patience, lambda: client.save_weights_external(name, _EXPORT_SECONDS)).path
+
+        path = self._do(self._training, never_interrupt, save)
+        links = self._rest(never_interrupt, lambda rest: rest.get_external_weights_urls(path))
+        (raw := folder / TINKER_FOLDER).mkdir()
+        download(links.urls, raw)
+        convert_to_peft(raw, folder, hub_name(self._agent))
+
+    def _begin(
+        self,
+        interrupt: Interrupt,
+        create: Callable[[tinker.ServiceClient], tinker.APIFuture[tinker.TrainingClient]],
+    ) -> Checkpoint:
+        def begin(patience: Patience, session: Session) -> Checkpoint:
+            return _save(patience, session, ask(patience, lambda: create(session.service)))
+
+        self.check_model(interrupt)
+        # A tokenizer that will not load should stop the run before any pod is started.
+        agent_chat(self._agent)
+        return self._do(self._training, interrupt, begin)
+
+    def _do(
+        self, sessions: Sessions, interrupt: Interrupt, work: Callable[[Patience, Session], T]
+    ) -> T:
+        with self._patience(interrupt) as patience:
+            return patience.persist(lambda: sessions.use(partial(work, patience)))
+
+    def _rest(
+        self, interrupt: Interrupt, submit: Callable[[tinker.RestClient], tinker.APIFuture[T]]
+    ) -> T:
+        with self._patience(interrupt) as patience:
+            return patience.persist(lambda: ask(patience, lambda: submit(rest_client())))
+
+    def _patience(self, interrupt: Interrupt) -> Patience:
+        seconds, waits = self._config.retry.patience_seconds, Waits(self._store, self._folder)
+        return Patience("Tinker", seconds, waits, interrupt, complaints.since)
+
+
+def _load(
+    service: tinker.ServiceClient, checkpoint: Checkpoint, optimizer: bool
+) -> tinker.APIFuture[tinker.TrainingClient]:
+    if optimizer:
+        return service.create_training_client_from_state_with_optimizer(checkpoint.state)
+    return service.create_training_client_from_state(checkpoint.state)
+
+
+def _save(patience: Patience, session: Session, client: tinker.TrainingClient) -> Checkpoint:
+    # Unique to the attempt: Tinker answers a name that is taken with a 409, for ever.
+    name = f"trainsmith-{uuid.uuid4().hex[:16]}"
+    state = ask(patience, lambda: client.save_state(name, UNKEPT_SECONDS)).path
+    sampler = ask(patience, lambda: client.save_weights_for_sampler(name, UNKEPT_SECONDS)).path
+    # If this attempt is not adopted, nobody will ask for its path.
+    session.trainers[state] = client
+    return Checkpoint(state=state, sampler=sampler)
+
+
+def _sampler(patience: Patience, session: Session, path: str) -> tinker.SamplingClient:
+    with session.sampler_lock:
+        if path not in session.samplers:
+            session.samplers[path] = ask(
+                patience, lambda: session.service.create_sampling_client(path)
+            )
+            for oldest in list(session.samplers)[:-_SAMPLERS_KEPT]:
+                del session.samplers[oldest]
+        return session.samplers[path]
+
+
+def _passes(
+    patience: Patience,
+    submit: Callable[[list[tinker.Datum], tinker.types.LossFnType], Output],
+    batch: Sequence[Trajectory],
+) -> Iterator[tuple[list[Example], tinker.ForwardBackwardOutput]]:
+    """The next part is already queued while one is awaited, so that Tinker does not idle."""
+    queued: deque[tuple[list[Example], Output]] = deque()
+
+    def oldest() -> tuple[list[Example], tinker.ForwardBackwardOutput]:
+        part, future = queued.popleft()
+        return part, answer(patience, lambda: future)
+
+    try:
+        for part in parts(batch):
+            queued.append((part, submit([each.datum for each in part], LOSS)))
+            if len(queued) > 1:
+                yield oldest()
+        if queued:
+            yield oldest()
+    finally:
+        for _, future in queued:
+            future.future().cancel()
+
+
+def _never_expire(path: str, rest: tinker.RestClient) -> tinker.APIFuture[None]:
+    return rest.set_checkpoint_ttl_from_tinker_path(path, None)
+
+
+def _delete(path: str, rest: tinker.RestClient) -> tinker.APIFuture[None]:
+    return rest.delete_checkpoint_from_tinker_path(path)

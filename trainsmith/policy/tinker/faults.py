@@ -1,0 +1,88 @@
+"""What each of the SDK's failures means for a run."""
+
+import logging
+import time
+
+import httpx
+import tinker
+from tinker.types import RequestErrorCategory
+
+from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused
+from trainsmith.keys import redact
+from trainsmith.policy.patience import Busy
+
+KEY_ADVICE = "Set TINKER_API_KEY, or run `tinker auth login`, and start trainsmith again"
+_MAX_DETAIL_LENGTH = 500
+# The SDK repeats a complaint at least once a minute while it holds.
+_COMPLAINT_SECONDS = 90
+
+
+class NotOnTinker(RequestRefused):
+    """A 404: the checkpoint, model or session is unknown, deleted or expired."""
+
+
+def translate(error: Exception) -> Exception:
+    detail = redact(str(error))[:_MAX_DETAIL_LENGTH]
+    # A status met while polling for a result arrives as the cause of a plain ValueError.
+    causes = (error, error.__cause__)
+    status = next((e.status_code for e in causes if isinstance(e, tinker.APIStatusError)), None)
+    if status in {401, 403}:
+        return ProviderDown(f"Tinker refused the key ({detail}). {KEY_ADVICE}")
+    if type(error) is tinker.TinkerError:
+        # The SDK raises its root class only over credentials.
+        return ProviderDown(f"there is no usable Tinker key ({detail}). {KEY_ADVICE}")
+    if status and (reason := _passing_trouble(status)):
+        return Busy(reason)
+    if status == 408 or isinstance(error, tinker.APIConnectionError | httpx.TransportError):
+        return Busy(f"it cannot be reached ({detail})")
+    if status == 404:
+        return NotOnTinker(f"Tinker does not have what was asked for: {detail}")
+    by_user = getattr(error, "category", None) is RequestErrorCategory.User
+    if by_user or (status and status != 410):
+        return RequestRefused(f"Tinker refused the request: {detail}")
+    return ProviderFailed(f"Tinker failed: {type(error).__name__}: {detail}")
+
+
+def _passing_trouble(status: int) -> str | None:
+    if status >= 500:
+        return f"it has a fault of its own ({status})"
+    return {
+        402: "the account is out of credit (402); add some and the run goes on",
+        409: "it reports a conflict (409)",
+        429: "it is limiting our rate (429)",
+    }.get(status)
+
+
+class _Complaints:
+    """The SDK retries for up to hours and tells its caller nothing, so its logs are overheard."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, str] | None = None
+
+    def listen(self) -> None:
+        requests = logging.getLogger("httpx")
+        requests.setLevel(logging.INFO)
+        requests.addFilter(self._hear_response)
+        for name in ("public_interfaces.sampling_client", "queue_state_logger"):
+            logging.getLogger(f"tinker.lib.{name}").addFilter(self._hear_pause)
+
+    def since(self, moment: float) -> str | None:
+        last = self._last
+        recent = last and last[0] >= max(moment, time.time() - _COMPLAINT_SECONDS)
+        return last[1] if last and recent else None
+
+    def _hear_response(self, record: logging.LogRecord) -> bool:
+        match record.args:
+            case (_, httpx.URL(path=path), _, int(status), _) if "/api/v1/" in path:
+                if reason := _passing_trouble(status):
+                    self._last = time.time(), reason
+        # The level was lowered for this filter alone.
+        return record.levelno >= logging.WARNING
+
+    def _hear_pause(self, record: logging.LogRecord) -> bool:
+        if reason := record.getMessage().partition("Reason: ")[2]:
+            self._last = time.time(), f"its queue is paused ({reason[:_MAX_DETAIL_LENGTH]})"
+        return True
+
+
+complaints = _Complaints()

@@ -1,0 +1,30 @@
+"""`trainsmith export`."""
+
+from argparse import Namespace
+
+from trainsmith.checkpoints import find_checkpoint
+from trainsmith.errors import UsageError
+from trainsmith.export.folder import export_adapter
+from trainsmith.export.hub import check_push, push
+from trainsmith.home import Home
+from trainsmith.logs import configure_logs
+from trainsmith.runs import open_run
+from trainsmith_cli.settings import chosen_checkpoint
+from trainsmith_cli.text import plain
+
+
+def main(arguments: Namespace) -> int:
+    run = open_run(arguments.name)
+    number = find_checkpoint(run, chosen_checkpoint("--checkpoint", arguments.checkpoint)).number
+    if arguments.push is not None:
+        check_push(arguments.push)
+    elif arguments.public:
+        raise UsageError("--public goes with --push")
+    configure_logs(Home.from_environment().log("export"))
+    if run.config.agent.policy == "tinker":
+        print(f"Asking Tinker for the weights. `trainsmith status {run.name}` shows any wait.")
+    folder = export_adapter(run, arguments.folder or f"{run.name}-{number}", number)
+    print(plain(f"Checkpoint {number} of {run.name} is in {folder}"), flush=True)
+    if arguments.push is not None:
+        print(plain(f"Pushed to {push(folder, arguments.push, arguments.public)}"))
+    return 0
