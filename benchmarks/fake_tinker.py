@@ -228,7 +228,8 @@ def _path(request: web.Request) -> str:
 
 
 def _refusal(status: int, detail: str) -> web.Response:
-    return web.json_response({"detail": detail}, status=status)
+    # The header spares tests the innermost of the SDK's three layers of retries.
+    return web.json_response({"detail": detail}, status=status, headers={"x-should-retry": "false"})
 
 
 def _trajectory(datum: proto.Datum) -> Trajectory:

@@ -112,9 +112,10 @@ class StoredEpisode:
             return "training"
         if not keys:
             return "waiting"
-        for turn in self.turns()[-1:]:
-            if turn.applied.submitted and turn.verdict is None:
-                return "checking"
-            if turn.verdict and turn.verdict.valid:
-                return "queued"
-        return "writing"
+        # Only the last turn is read, since this is asked of every episode every second.
+        taken = sum(key.endswith("-applied.json") for key in keys)
+        if not taken or not (last := self.turn(taken - 1)).applied.read().submitted:
+            return "writing"
+        if (verdict := last.verdict.find()) is None:
+            return "checking"
+        return "queued" if verdict.valid else "writing"

@@ -5,7 +5,6 @@ It changes envelopes only. Every token, logprob, gradient and saved state is Sky
 
 import json
 import re
-from collections import Counter
 
 import httpx
 from aiohttp import web
@@ -20,7 +19,6 @@ class Proxy:
         # The SDK names a resumed model itself, where SkyRL insists on choosing.
         self._models = {}
         self._optim_steps = set()
-        self.calls = Counter()
         self.after_optim_step = lambda: None
         self.app = web.Application(client_max_size=2**30)
         self.app.router.add_route("*", "/api/v1/{route:.+}", self._handle)
@@ -34,7 +32,6 @@ class Proxy:
 
     async def _handle(self, request):
         route, body = request.match_info["route"], await request.read()
-        self.calls[route] += 1
         if route.endswith(("/ttl", "/finish")):
             # SkyRL has neither, and lets nothing expire.
             return web.Response(status=204)
@@ -66,21 +63,23 @@ class Proxy:
 
     async def _model_to_load_into(self, fields):
         """Newer SDKs resume in one call. SkyRL wants a model first."""
-        info = (
-            await self._client.post("weights_info", json={"tinker_path": fields["path"]})
-        ).json()
+        info = await self._ask("weights_info", {"tinker_path": fields["path"]})
         wanted = {
             "session_id": fields["session_id"],
             "base_model": info["base_model"],
             "lora_config": {"rank": info["lora_rank"]},
         }
-        created = (await self._client.post("create_model", json=wanted)).json()
-        ready = await self._client.post(
-            "retrieve_future", json={"request_id": created["request_id"]}
-        )
-        ready.raise_for_status()
+        created = await self._ask("create_model", wanted)
+        await self._ask("retrieve_future", {"request_id": created["request_id"]})
         self._models[f"{fields['session_id']}:train:{fields['model_seq_id']}"] = created["model_id"]
         return created["model_id"]
+
+    async def _ask(self, route, fields):
+        response = await self._client.post(route, json=fields)
+        if response.is_error:
+            refusal = web.HTTPNotFound if response.status_code == 404 else web.HTTPBadRequest
+            raise refusal(text=response.text)
+        return response.json()
 
     def _adapt_answer(self, route, body, answer):
         if route == "asample":

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from trainsmith import RewardConfig, RunConfig, episode_reward
+from trainsmith import RewardConfig, RunConfig, check_job, episode_reward, load_config
+from trainsmith.config_loading import resolve
+from trainsmith.job import INSTRUCTIONS, template_files
 from trainsmith.run_setup import CHANGEABLE
 from trainsmith.toml_text import flatten
 
@@ -20,6 +22,27 @@ def test_the_settings_page_has_every_key_with_its_default():
     listed = {key: tomllib.loads(f"v = {text}")["v"] if text else None for key, _, text in rows}
     assert listed == flatten(RunConfig().model_dump(mode="json"))
     assert {key for key, mark, _ in rows if mark} == set(CHANGEABLE)
+
+
+def test_the_cloud_preset_is_as_listed():
+    listed = (ROOT / "docs/config.md").read_text().rpartition("```toml")[2].partition("```")[0]
+    cloud = resolve({"preset": "cloud"})
+    assert resolve(tomllib.loads(listed)).model_copy(update={"preset": "cloud"}) == cloud
+    agent, tasks = cloud.agent, cloud.tasks
+    assert (agent.lora_rank, agent.lr, tasks.group_size, tasks.per_step) == (8, 4e-5, 8, 5)
+
+
+def test_the_example_runs_load_and_the_chain_links_up():
+    chain = [load_config(path) for path in sorted(ROOT.glob("docs/examples/chain/*.toml"))]
+    links = [(config.start.run, config.start.checkpoint, config.steps) for config in chain]
+    assert links == [("", "head", 10), ("pilot-1", 10, 24), ("pilot-2", 24, 20)]
+    assert load_config(ROOT / "docs/examples/tinker-trial.toml").agent.policy == "tinker"
+
+
+def test_the_job_in_the_instructions_is_valid(sandbox):
+    code, settings = re.findall(r"```\w+\n(.*?)```", template_files()[INSTRUCTIONS], re.DOTALL)
+    job = {"environment.py": code, "config.toml": settings.replace("BASE MODEL", "nano-small")}
+    assert check_job(job, sandbox=sandbox).lines() == []
 
 
 def test_the_worked_rewards_are_right():

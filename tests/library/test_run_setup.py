@@ -32,6 +32,11 @@ def test_a_run_that_failed_can_be_corrected_only_while_it_holds_no_work(home):
         create_or_resume(home.store, {"agent.model": "other"}, "a")
 
 
+def test_a_failed_run_that_is_given_another_preset_takes_all_of_it(home):
+    create_or_resume(home.store, {"preset": "cloud"}, "a").status.write(RunStatus(state="failed"))
+    assert create_or_resume(home.store, {"preset": "nano"}, "a").config.agent.policy == "local"
+
+
 @pytest.mark.parametrize("name", ["missing", "../a", ""])
 def test_an_unknown_run_is_a_usage_error(home, name):
     with pytest.raises(UsageError, match="no run named"):

@@ -1,11 +1,11 @@
 import pytest
 
 from tests.support.scripted import SUBMIT, ScriptedPolicy, call
+from tests.support.steps import give_baselines
 from trainsmith.agent.turns import take_turn
 from trainsmith.errors import never_interrupt
-from trainsmith.exams import exam_for
 from trainsmith.grading import grade
-from trainsmith.records import Problem, Score, Verdict
+from trainsmith.records import Problem, Verdict
 from trainsmith.run_setup import create_or_resume
 
 
@@ -16,9 +16,7 @@ class Playing:
         self.policy = ScriptedPolicy(run.config, [script, []])
         self.episode = run.step(0)[0]
         run.first_checkpoint.commit(self.policy.initialise())
-        exam = exam_for(run.config, self.episode.assignment.family, self.episode.assignment.variant)
-        for model in run.config.job.base_models:
-            exam.baseline(run.store, model).commit(Score(score=0.25, items=1))
+        give_baselines(run, self.episode)
 
     def turn(self, number):
         return take_turn(self.run, self.episode, number, self.policy, never_interrupt)

@@ -35,7 +35,7 @@ class ScriptedPolicy:
         }
         self.prompts, self.batches = [], []
 
-    def initialise(self):
+    def initialise(self, interrupt=None):
         return Checkpoint(state="0", sampler="0")
 
     def sample(self, checkpoint, prompt, interrupt):
@@ -46,6 +46,9 @@ class ScriptedPolicy:
         whole = [*self._tokenizer.encode(reply), self._tokenizer.eos_token_id]
         tokens = whole[: prompt.max_tokens]
         return Completion(tokens, [-0.5] * len(tokens), cut_off=tokens != whole)
+
+    def keep(self, checkpoint, interrupt):
+        pass
 
     def update(self, parent, batch, interrupt):
         self.batches.append(batch)

@@ -27,7 +27,8 @@ def model_card(run: Run, steps: int) -> str:
         pipeline_tag="text-generation",
         tags=["lora", "reinforcement-learning", "grpo", "trainsmith"],
     )
-    chain = [f"`{origin.run}` ({origin.steps} steps)" for origin in run.lineage]
+    links = [*((origin.run, origin.steps) for origin in run.lineage), (run.name, steps)]
+    chain = (f"`{name}` ({done} step{'' if done == 1 else 's'})" for name, done in links)
     source = (
         f'ADAPTER + "/{BASE_FOLDER}"'
         if is_bundled(agent.model)
@@ -59,7 +60,7 @@ model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained({source})
 {tinker_note}
 ## Training
 
-- Lineage: {", then ".join([*chain, f"`{run.name}` ({steps} steps)"])}
+- Lineage: {", then ".join(chain)}
 - Trainer: {"Tinker" if agent.policy == "tinker" else "torch and peft"}
 - LoRA rank {agent.lora_rank}, learning rate {agent.lr:g}
 - Importance-sampling loss, with advantages centred within each group

@@ -1,0 +1,125 @@
+"""One step of 40 episodes of 60,000 tokens, through the real workflows and the real Tinker SDK.
+
+The tokens come from a stand-in, in Qwen3.6's format. Almost all are sampled, which is the worst
+case for memory. Half of the episodes submit a broken job, so that every one is trained on.
+"""
+
+import asyncio
+import random
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+import psutil
+from temporalio.client import Client
+
+from benchmarks.command import started
+from benchmarks.fake_tinker import FakeTinker
+from benchmarks.loopback import serving, tinker_variables
+from benchmarks.qwen_stand_in import save_tokenizer
+from trainsmith.config_loading import resolve
+from trainsmith.errors import Interrupt
+from trainsmith.home import Home
+from trainsmith.models import load_tokenizer
+from trainsmith.planning import assignments
+from trainsmith.policy import Policy, Update
+from trainsmith.records import Checkpoint
+from trainsmith.references import WORKFLOW_QUEUE
+from trainsmith.runs import open_run
+from trainsmith.sequences import Completion, Prompt, Trajectory
+from workers.whereabouts import whereabouts
+
+TARGET_PAYLOAD, TARGET_MEMORY = 64_000, 1e9
+TURNS, EPISODE_TOKENS = 6, 60_000
+MODEL = "Qwen/Qwen3.6-35B-A3B"
+_CALL = "\n</think>\n\n<tool_call>\n<function={}>\n</function>\n</tool_call><|im_end|>"
+
+
+class LongWinded:
+    """Thinks at length, and gives the policy's methods only as far as the stand-in needs them."""
+
+    def __init__(self, tokenizer: str, settings: dict[str, object]) -> None:
+        self._tokenizer = load_tokenizer(tokenizer)
+        self._turns = {
+            assignment.sampling_seed(turn) % 2**31: (turn, assignment.member)
+            for assignment in assignments(resolve(settings), 0)
+            for turn in range(TURNS)
+        }
+        self.trained = 0
+
+    def initialise(self) -> Checkpoint:
+        return Checkpoint(state="0", sampler="0")
+
+    def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
+        turn, member = self._turns[prompt.seed]
+        submits = turn == TURNS - 1 and member % 2
+        call = self._tokenizer.encode(_CALL.format("submit_job" if submits else "list_files"))
+        length = EPISODE_TOKENS * (turn + 1) // TURNS - len(prompt.tokens)
+        rng = random.Random(prompt.seed)
+        # Python shares the integers up to 256, which would flatter the memory.
+        thinking = rng.choices(range(257, self._tokenizer.vocab_size), k=length - len(call))
+        return Completion(thinking + call, [-rng.random() for _ in range(length)], cut_off=False)
+
+    def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
+        return [trajectory.logprobs for trajectory in batch]
+
+    def update(self, parent: Checkpoint, batch: Sequence[Trajectory], _: Interrupt) -> Update:
+        self.trained = sum(len(trajectory.tokens) for trajectory in batch)
+        return Update(Checkpoint(state="1", sampler="1"), 0)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        home, tokenizer = Path(scratch, "home"), save_tokenizer(Path(scratch, "tokenizer"))
+        settings: dict[str, object] = {
+            "seed": 0,
+            "steps": 1,
+            "tasks.variants": 1,
+            "agent.policy": "tinker",
+            "agent.model": MODEL,
+            "agent.tokenizer": tokenizer,
+            "agent.chat_format": "qwen3.6",
+            "agent.thinking": True,
+            "agent.max_turns": TURNS,
+            "agent.max_context_tokens": 65_536,
+            "agent.max_turn_tokens": 16_384,
+        }
+        brain = LongWinded(tokenizer, settings)
+        with (
+            serving(FakeTinker(cast(Policy, brain), MODEL).app) as url,
+            started(home, "up", **tinker_variables(url)) as command,
+        ):
+            command.wait_until(lambda: "Start a run" in command.output)
+            address = whereabouts(Home(home)).read().address
+            histories, largest = asyncio.run(_run(address, settings))
+            peak = _peak_memory(command.child("workers.models"))
+        run = open_run("long", home)
+        lengths = sorted(episode.usage().length for episode in run.step(0))
+        print(f"{len(lengths)} episodes of {lengths[0]:,} to {lengths[-1]:,} tokens")
+        print(f"trained on: {run.update(0).read().episodes} episodes, {brain.trained:,} tokens")
+    print(
+        f"largest event in {histories} histories, payloads included: {largest:,} bytes, "
+        f"{largest / TARGET_PAYLOAD:.3f} of the target"
+    )
+    print(
+        f"peak RSS of the worker that sampled and updated: {peak / 1e9:.2f} GB, "
+        f"{peak / TARGET_MEMORY:.2f} of the target"
+    )
+
+
+async def _run(address: str, settings: dict[str, object]) -> tuple[int, int]:
+    client = await Client.connect(address)
+    await client.execute_workflow("OuterLoop", settings, id="long", task_queue=WORKFLOW_QUEUE)
+    histories = [history async for history in client.list_workflows().map_histories()]
+    return len(histories), max(event.ByteSize() for each in histories for event in each.events)
+
+
+def _peak_memory(process: psutil.Process) -> int:
+    """The kernel's own high-water mark, which no sampling can miss."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+from trainsmith_cli.main import main
+
+TINKER = ["--set=agent.policy=tinker"]
+PRICED = [*TINKER, *(f"--set=tinker.{kind}_price=1" for kind in ("prefill", "sample", "train"))]
+
+
+def failures(capsys):
+    lines = capsys.readouterr().out.splitlines()
+    return [line.removeprefix("FAILED  ").partition(":")[0] for line in lines if "FAILED" in line]
+
+
+def test_the_free_checks_spend_nothing_and_name_what_is_wrong(
+    tinker_fake, home, monkeypatch, capsys
+):
+    assert (main(["doctor", *PRICED]), failures(capsys), tinker_fake.models) == (0, [], {})
+    monkeypatch.setenv("TINKER_API_KEY", "tml-wrong-key")
+    assert (main(["doctor", *TINKER]), failures(capsys)) == (1, ["Tinker", "prices"])
+
+
+def test_the_live_check_finds_a_resume_that_forgets_the_optimizer(
+    tinker_fake, home, monkeypatch, capsys
+):
+    assert (main(["doctor", "--live", *PRICED]), tinker_fake.saved) == (0, {})
+    load = tinker_fake._load_weights
+    monkeypatch.setattr(
+        tinker_fake, "_load_weights", lambda body: load(body | {"optimizer": False})
+    )
+    assert (main(["doctor", "--live", *PRICED]), failures(capsys)) == (1, ["resume"])

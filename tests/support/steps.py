@@ -1,0 +1,46 @@
+"""Plays a run's steps without Temporal or jobs: real turns, and the rewards that a test names."""
+
+from trainsmith.agent.turns import TokenVoice, speak
+from trainsmith.checkpoints import retain
+from trainsmith.errors import never_interrupt
+from trainsmith.exams import exam_for
+from trainsmith.grading import grade
+from trainsmith.policy import open_policy
+from trainsmith.records import Score, Verdict
+from trainsmith.run_setup import create_or_resume
+from trainsmith.starting import start_agent
+from trainsmith.updating import update_agent
+
+SHORT = {"tasks.per_step": 1, "tasks.group_size": 2, "agent.max_turn_tokens": 24, "steps": 9}
+
+
+def give_baselines(run, episode):
+    exam = exam_for(run.config, episode.assignment.family, episode.assignment.variant)
+    for model in run.config.job.base_models:
+        exam.baseline(run.store, model).commit(Score(score=0.25, items=1))
+
+
+class Stepper:
+    def __init__(self, home, name="a", settings=None):
+        self.run = create_or_resume(home.store, {"seed": 1, **SHORT, **(settings or {})}, name)
+        self.policy = open_policy(self.run)
+        start_agent(self.run, self.policy, never_interrupt)
+        retain(self.run, self.policy, never_interrupt)
+
+    def play(self, rewards, turns=1):
+        """A reward of None is an episode lost to the infrastructure."""
+        run, voice = self.run, TokenVoice(self.policy)
+        for episode, reward in zip(run.step(run.steps_done), rewards, strict=True):
+            give_baselines(run, episode)
+            for turn in range(turns):
+                if speak(run, episode, turn, voice, never_interrupt) == "submitted":
+                    episode.turn(turn).verdict.commit(Verdict())
+            lost = grade(episode, infra_failure="lost")
+            rewarded = lost.model_copy(update={"outcome": "trained", "reward": reward})
+            episode.result.commit(lost if reward is None else rewarded)
+
+    def step(self, rewards, turns=1):
+        self.play(rewards, turns)
+        update = update_agent(self.run, self.run.steps_done, self.policy, never_interrupt)
+        retain(self.run, self.policy, never_interrupt)
+        return update
