@@ -7,6 +7,7 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from activities.running import Work, in_thread
+from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import UsageError
 from trainsmith.exams import exam_for
 from trainsmith.grading import grade
@@ -103,6 +104,7 @@ def _plan(run: Run) -> RunPlan:
         compute=config.compute,
         retry=config.retry,
         agent_queue="agent" if config.agent.policy == "local" else "agent-hosted",
+        head_will_expire=head_will_expire(run),
     )
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from typing import TypeVar
 
 import structlog
@@ -42,9 +43,12 @@ async def in_thread(function: Callable[[Work], T], **log_context: object) -> T:
         while not (await asyncio.wait([future], timeout=pause))[0]:
             activity.heartbeat(work.progress)
         return future.result()
+    except ProviderFailed as error:
+        # Spread over half an hour, so that a short incident costs no episode its paid turns.
+        delay = timedelta(seconds=min(15 * 2 ** (activity.info().attempt - 1), 600))
+        raise ApplicationError(str(error), type="ProviderFailed", next_retry_delay=delay) from None
     except TrainsmithError as error:
-        final = not isinstance(error, ProviderFailed)
-        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=final) from None
+        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
     finally:
         details = activity.cancellation_details()
         work.stop_with = Withdrawn if details and details.cancel_requested else Cancelled

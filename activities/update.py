@@ -23,6 +23,8 @@ class UpdateActivities:
 
     @activity.defn
     async def initialise_agent(self, name: str) -> None:
+        """Makes the first checkpoint if there is none, and sees that the head is kept."""
+
         def initialise(work: Work) -> None:
             run = Run(self.store, name)
             if (agent := run.config.agent).policy == "openai":

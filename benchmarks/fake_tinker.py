@@ -51,6 +51,7 @@ class FakeTinker:
         self._brain, self._name, self._context = brain, model, context
         self.faults: dict[str, Fault] = {}
         self.stalled: set[str] = set()
+        self.client_config: Json = {}
         self.calls: Counter[str] = Counter()
         self.models: dict[str, _Model] = {}
         self.samplers: dict[str, str] = {}
@@ -111,6 +112,11 @@ class FakeTinker:
         if route == "get_server_capabilities":
             model = {"model_name": self._name, "max_context_length": self._context}
             return {"supported_models": [model]}
+        if route == "client/config":
+            return self.client_config
+        if route == "retrieve_futures":
+            done = [{"state": "finished", "request_id": ticket} for ticket in self._results]
+            return {"completions": done, "cursor": 0}
         if route == "create_session":
             return {"type": route, "session_id": uuid.uuid4().hex}
         if route == "create_sampling_session":

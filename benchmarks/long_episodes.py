@@ -1,7 +1,8 @@
 """One step of 40 episodes of 60,000 tokens, through the real workflows and the real Tinker SDK.
 
 The tokens come from a stand-in, in Qwen3.6's format. Almost all are sampled, which is the worst
-case for memory. Half of the episodes submit a broken job, so that every one is trained on.
+case for memory, and the tokenizer is as large as the real one.
+Half of the episodes submit a broken job, so that every one is trained on.
 """
 
 import asyncio
@@ -32,7 +33,7 @@ from workers.whereabouts import whereabouts
 
 TARGET_PAYLOAD, TARGET_MEMORY = 64_000, 1e9
 TURNS, EPISODE_TOKENS = 6, 60_000
-MODEL = "Qwen/Qwen3.6-35B-A3B"
+MODEL, VOCABULARY = "Qwen/Qwen3.6-35B-A3B", 248_000
 _CALL = "\n</think>\n\n<tool_call>\n<function={}>\n</function>\n</tool_call><|im_end|>"
 
 
@@ -71,7 +72,10 @@ class LongWinded:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        home, tokenizer = Path(scratch, "home"), save_tokenizer(Path(scratch, "tokenizer"))
+        home, tokenizer = (
+            Path(scratch, "home"),
+            save_tokenizer(Path(scratch, "tokenizer"), VOCABULARY),
+        )
         settings: dict[str, object] = {
             "seed": 0,
             "steps": 1,

@@ -1,6 +1,9 @@
 """A small tokenizer with the make-up of Qwen's: byte-level BPE, NFC and the same markup tokens."""
 
+import json
+from itertools import islice, product
 from pathlib import Path
+from string import ascii_lowercase
 
 from tokenizers import (
     AddedToken,
@@ -28,7 +31,8 @@ _CONTROL = (
 _TAGS = ("think", "tool_call", "tool_response")
 
 
-def save_tokenizer(folder: Path) -> str:
+def save_tokenizer(folder: Path, padding: int = 0) -> str:
+    """`padding` adds that many made-up tokens, so that it takes as much memory as a real one."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -36,6 +40,13 @@ def save_tokenizer(folder: Path) -> str:
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=900, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(template_files().values(), trainer)
+    learned = json.loads(tokenizer.to_str())["model"]
+    vocabulary, merges = learned["vocab"], list(map(tuple, learned["merges"]))
+    words = ("".join(word) for size in (2, 3, 4) for word in product(ascii_lowercase, repeat=size))
+    for word in islice((word for word in words if word not in vocabulary), padding):
+        vocabulary[word] = len(vocabulary)
+        merges.append((word[:-1], word[-1]))
+    tokenizer.model = models.BPE(vocabulary, merges)
     tokenizer.add_special_tokens([f"<|{name}|>" for name in _CONTROL])
     tags = [f"<{slash}{name}>" for name in _TAGS for slash in ("", "/")]
     tokenizer.add_tokens([AddedToken(tag, normalized=False) for tag in tags])

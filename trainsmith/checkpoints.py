@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import structlog
 
 from trainsmith.config import CheckpointName, CheckpointsConfig
-from trainsmith.errors import Interrupt, RequestRefused, UsageError
+from trainsmith.errors import Interrupt, ProviderDown, RequestRefused, UsageError
 from trainsmith.policy import Policy
 from trainsmith.records import Checkpoint, CheckpointFate
 from trainsmith.runs import Run
@@ -68,6 +68,13 @@ def find_checkpoint(run: Run, name: CheckpointName) -> Numbered:
     return checkpoints[number]
 
 
+def head_will_expire(run: Run) -> bool:
+    """Whether Tinker has yet to be told to keep the latest checkpoint."""
+    if run.config.agent.policy != "tinker" or run.first_checkpoint.find() is None:
+        return False
+    return _fate(run, run.checkpoint(run.steps_done)).find() is None
+
+
 def retain(run: Run, policy: Policy, interrupt: Interrupt) -> None:
     """Safe to repeat. What a provider refuses now is tried again after the next step."""
     checkpoints = all_checkpoints(run)
@@ -79,7 +86,7 @@ def retain(run: Run, policy: Policy, interrupt: Interrupt) -> None:
             continue
         try:
             (policy.keep if keep else policy.discard)(each.checkpoint, interrupt)
-        except RequestRefused as error:
+        except (RequestRefused, ProviderDown) as error:
             log.warning("retention_refused", checkpoint=each.number, cause=str(error))
             return
         _fate(run, each.checkpoint).write(CheckpointFate(kept=keep))

@@ -6,6 +6,7 @@ Left to itself the library trims a tool's reply, normalises its Unicode, and tur
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -17,7 +18,7 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from trainsmith.chat import Message, ToolSchema, as_functions
 from trainsmith.errors import UsageError
 from trainsmith.models import load_tokenizer
-from trainsmith.tool_calls import OPEN, THINK, THINK_END, Reply, parse_reply, split_thinking
+from trainsmith.tool_calls import OPEN, THINK, THINK_END, Reply, parse_reply
 from trainsmith.xml_calls import parse_calls
 
 _PLACEHOLDER = "TRAINSMITHTEXT{}X"
@@ -36,8 +37,8 @@ class QwenChat:
         self._markup = {id_: token.content for id_, token in tokenizer.added_tokens_decoder.items()}
         self._plain = Tokenizer(tokenizer.backend_tokenizer.model)
         self._plain.pre_tokenizer = tokenizer.backend_tokenizer.pre_tokenizer
-        self._think, self._think_end, self._turn_end = tokenizer.convert_tokens_to_ids(
-            [THINK, THINK_END, "<|im_end|>"]
+        self._think, self._think_end, self._call, self._turn_end = tokenizer.convert_tokens_to_ids(
+            [THINK, THINK_END, OPEN, "<|im_end|>"]
         )
         self.stop_tokens = frozenset(self._renderer.get_stop_token_ids())
         self._any_prompt = self.prompt([{"role": "user", "content": "."}], [])
@@ -61,21 +62,32 @@ class QwenChat:
         return (tidy if self._is_thinking(sampled) else [self._turn_end]) + told
 
     def text(self, tokens: Sequence[int]) -> str:
-        ended = bool(tokens) and tokens[-1] in self.stop_tokens
-        text = self._decode(tokens[:-1] if ended else tokens)
-        if not self._opens_thinking:
-            return text
-        if ended and THINK_END not in text:
-            # The model went from thinking straight to its calls. Had it been cut off, they
-            # would be drafts.
-            text = text.replace(OPEN, f"{THINK_END}{OPEN}", 1)
-        return f"{THINK}\n{text}"
+        opening = f"{THINK}\n" if self._opens_thinking else ""
+        return opening + self._decode(self._unclosed(tokens))
 
     def parse(self, tokens: Sequence[int]) -> Reply:
-        if not self._xml:
-            return parse_reply(self.text(tokens))
-        thinking, rest = split_thinking(self.text(tokens))
-        return parse_calls(rest, thinking)
+        said = self._unclosed(tokens)
+        end = self._end_of_thinking(said, cut_off=len(said) == len(tokens))
+        thinking = self._decode(said[:end]).strip().removeprefix(THINK).removesuffix(THINK_END)
+        rest = self._decode(said[end:])
+        return replace(
+            parse_calls(rest) if self._xml else parse_reply(rest), thinking=thinking.strip()
+        )
+
+    def _unclosed(self, tokens: Sequence[int]) -> Sequence[int]:
+        return tokens[:-1] if tokens and tokens[-1] in self.stop_tokens else tokens
+
+    def _end_of_thinking(self, said: Sequence[int], cut_off: bool) -> int:
+        """By token and layout, since an agent that trains Qwen models writes about these tags."""
+        if not (self._opens_thinking or self._decode(said[:3]).lstrip().startswith(THINK)):
+            return 0
+        ends = [at for at, token in enumerate(said) if token == self._think_end]
+        for at in ends:
+            if self._decode(said[at + 1 : at + 2]).startswith("\n"):
+                return at + 1
+        # Calls in thinking that was cut off are drafts. Otherwise the model only skipped a tag.
+        calls = [at for at, token in enumerate(said) if token == self._call]
+        return len(said) if cut_off else min([at + 1 for at in ends[:1]] + calls[:1] + [len(said)])
 
     def _is_thinking(self, tokens: Sequence[int]) -> bool:
         bounds = {self._think, self._think_end, *self.stop_tokens}

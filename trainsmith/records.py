@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from trainsmith.config import RunConfig
 from trainsmith.errors import JobFault
@@ -84,6 +84,14 @@ class RunRecord(Record):
     config: RunConfig
     uid: str
     lineage: list[Origin] = []
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _keep_its_format(cls, config: Any) -> Any:
+        """A run that was stored without a chat format has always used its model's template."""
+        if isinstance(config, dict):
+            return config | {"agent": {"chat_format": "template"} | config.get("agent", {})}
+        return config
 
 
 class CheckpointFate(Record):

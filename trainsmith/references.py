@@ -29,6 +29,7 @@ class RunPlan(Frozen):
     compute: ComputeConfig
     retry: RetryConfig
     agent_queue: Queue = "agent"
+    head_will_expire: bool = False
 
 
 class RunEnding(Frozen):

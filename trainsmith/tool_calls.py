@@ -43,7 +43,7 @@ class Reply:
         return [attempt for attempt in self.attempts if isinstance(attempt, ToolCall)]
 
 
-def split_thinking(text: str) -> tuple[str, str]:
+def _split_thinking(text: str) -> tuple[str, str]:
     """The thinking and the rest. Thinking that never ends takes all of the text."""
     if not text.lstrip().startswith(THINK):
         return "", text
@@ -52,7 +52,7 @@ def split_thinking(text: str) -> tuple[str, str]:
 
 
 def parse_reply(text: str) -> Reply:
-    thinking, text = split_thinking(text)
+    thinking, text = _split_thinking(text)
     prose: list[str] = []
     attempts: list[ToolCall | MalformedCall] = []
     while True:

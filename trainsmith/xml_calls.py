@@ -11,6 +11,8 @@ from trainsmith.tool_calls import CLOSE, OPEN, MalformedCall, Reply, ToolCall
 SHAPE = f"{OPEN}\n<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n</function>\n{CLOSE}"
 
 _VALUE_OPEN, _VALUE_CLOSE = "<parameter=", "</parameter>"
+# Elsewhere the tag is only being talked about.
+_OPENING = re.compile(rf"^{OPEN}|{OPEN}(?=\s*<function=)", re.MULTILINE)
 _FUNCTION = re.compile(r"\s*<function=([^<>\n]+)>")
 _PARAMETER = re.compile(rf"\s*{_VALUE_OPEN}([^<>\n]+)>")
 _END = re.compile(rf"\s*</function>\s*{CLOSE}")
@@ -20,7 +22,7 @@ _NO_ESCAPE = (
 )
 
 
-def parse_calls(text: str, thinking: str = "") -> Reply:
+def parse_calls(text: str) -> Reply:
     """One faulty call voids them all, since a tag inside a value may have ended another early.
 
     The exception is a last call that was never closed, as when a reply is cut off.
@@ -29,25 +31,25 @@ def parse_calls(text: str, thinking: str = "") -> Reply:
     attempts: list[ToolCall | MalformedCall] = []
     at = 0
     while True:
-        opening = text.find(OPEN, at)
-        prose.append(text[at:] if opening < 0 else text[at:opening])
-        if _VALUE_CLOSE in prose[-1] or CLOSE in prose[-1]:
-            return _void(f"a closing tag stands outside any call; {_NO_ESCAPE}", thinking)
-        if opening < 0:
+        opening = _OPENING.search(text, at)
+        prose.append(text[at : opening.start() if opening else None])
+        if _VALUE_CLOSE in prose[-1]:
+            return _void(f"{_VALUE_CLOSE} stands outside any {OPEN}; {_NO_ESCAPE}")
+        if not opening:
             break
         try:
-            call, at = _parse_call(text, opening + len(OPEN))
+            call, at = _parse_call(text, opening.end())
             attempts.append(call)
         except ValueError as error:
-            if CLOSE in text[at:]:
-                return _void(str(error), thinking)
+            if CLOSE in text[opening.end() :]:
+                return _void(str(error))
             attempts.append(MalformedCall(f"the last call has no {CLOSE}", SHAPE))
             break
-    return Reply("".join(prose).strip(), attempts, thinking)
+    return Reply("".join(prose).strip(), attempts)
 
 
-def _void(reason: str, thinking: str) -> Reply:
-    return Reply("", [MalformedCall(f"no call of this turn was run: {reason}", SHAPE)], thinking)
+def _void(reason: str) -> Reply:
+    return Reply("", [MalformedCall(f"no call of this turn was run: {reason}", SHAPE)])
 
 
 def _parse_call(text: str, at: int) -> tuple[ToolCall, int]:

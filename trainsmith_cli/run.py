@@ -12,6 +12,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
+from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.records import RunStatus
@@ -39,7 +40,8 @@ def main(arguments: Namespace) -> int:
     home, settings = Home.from_environment(), chosen_settings(arguments)
     home.folder("store")
     run = create_or_resume(home.store, settings, _default_name(arguments.config, settings))
-    if run.state == "finished" and run.steps_done == run.config.steps:
+    finished = run.state == "finished" and run.steps_done == run.config.steps
+    if finished and not head_will_expire(run):
         print(describe(run, home))
         print(
             f"Extend it with --steps {run.config.steps + 1} or more, or start another with --name."

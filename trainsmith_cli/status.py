@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from trainsmith.checkpoints import all_checkpoints
+from trainsmith.checkpoints import head_will_expire
 from trainsmith.home import Home
 from trainsmith.runs import Run, run_names
 from trainsmith.spending import spent
@@ -53,15 +53,15 @@ def describe(run: Run, home: Home) -> str:
         lines.append(f"Started from: {', then '.join(chain)}")
     lines += [f"Seed: {run.config.seed}", f"Adapter: {fields['adapter'] or '-'}"]
     if run.config.agent.policy == "tinker":
-        lines += _tinker_lines(run, fields["spent_usd"])
+        lines += _tinker_lines(run, home, fields["spent_usd"])
     return plain("\n".join(lines))
 
 
-def _tinker_lines(run: Run, usd: float | None) -> Iterator[str]:
+def _tinker_lines(run: Run, home: Home, usd: float | None) -> Iterator[str]:
     amount = "unknown, as its prices are not set" if usd is None else f"${usd:,.2f}"
     yield f"Spent on Tinker: {amount}"
-    if run.state != "running" and any(head.kept is None for head in all_checkpoints(run)[-1:]):
-        yield "Tinker has not been told to keep that adapter, so it will expire. Export it soon."
+    if _state(run, home) != "running" and head_will_expire(run):
+        yield f"That adapter will expire. `trainsmith run --name {run.name}` has it kept."
 
 
 def _state(run: Run, home: Home) -> str:

@@ -134,7 +134,9 @@ class Stack:
 
     def _start_models(self) -> None:
         command = python_module("workers.models", str(self._home.path), self.where.address)
-        self._models = start_child(command, self._home.log("models"), env=repeatable_environment())
+        # glibc would give a hosted agent's threads a heap each, and none reuses another's memory.
+        environment = {"MALLOC_ARENA_MAX": "2", **repeatable_environment()}
+        self._models = start_child(command, self._home.log("models"), env=environment)
 
     def _count_restart(self, name: str) -> None:
         now, path = time.monotonic(), self._home.log(name)

@@ -40,10 +40,12 @@ class OuterLoop:
             if is_cancelled_exception(error):
                 raise
             raise ApplicationError(root_cause(error), type="BadInput") from None
-        if plan.steps_done >= plan.steps:
-            return await _end(plan, RunEnding(run=plan.name, state="finished"))
+        finished = plan.steps_done >= plan.steps
         try:
-            await _play_step(plan)
+            if plan.steps_done == 0 or plan.head_will_expire:
+                await call(UpdateActivities.initialise_agent, plan.name, "update", plan.retry)
+            if not finished:
+                await _play_step(plan)
         except WorkflowAlreadyStartedError:
             # The run itself is sound, so its state stays as it is.
             raise ApplicationError(f"another workflow is already running {plan.name!r}") from None
@@ -53,13 +55,13 @@ class OuterLoop:
                 raise
             await _end(plan, RunEnding(run=plan.name, state="failed", error=root_cause(error)))
             raise ApplicationError(root_cause(error), type="RunFailed") from error
+        if finished:
+            return await _end(plan, RunEnding(run=plan.name, state="finished"))
         workflow.continue_as_new({"name": plan.name})
 
 
 async def _play_step(plan: RunPlan) -> None:
     step = plan.steps_done
-    if step == 0:
-        await call(UpdateActivities.initialise_agent, plan.name, "update", plan.retry)
     await workflow.execute_child_workflow(
         OuterStep.run, StepInput(plan=plan, step=step), id=f"{plan.name}/s{step:03}"
     )

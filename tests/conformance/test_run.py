@@ -11,7 +11,7 @@ from trainsmith.updating import build_batch
 
 pytestmark = pytest.mark.timeout(3000)
 
-SETTINGS = ("agent.policy=tinker", "tasks.per_step=2", "tasks.variants=1", "agent.max_turns=5")
+SETTINGS = ("agent.policy=tinker", "tasks.variants=1", "agent.max_turns=5")
 RUN = ("run", "--name=a", "--seed=0", "--steps=2", *(f"--set={each}" for each in SETTINGS))
 
 
@@ -29,7 +29,7 @@ def logprobs(run, checkpoint, batch):
 
 def test_both_updates_change_the_weights(undisturbed):
     run = undisturbed
-    assert (run.state, run.steps_done, len(run.episodes())) == ("finished", 2, 32)
+    assert (run.state, run.steps_done, len(run.episodes())) == ("finished", 2, 80)
     assert "trained" in {result.outcome for result in run.episodes()}
     for step in range(2):
         update, batch = run.update(step).read(), build_batch(run, step)

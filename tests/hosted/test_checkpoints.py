@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from huggingface_hub import ModelCard
 from peft import PeftModel
@@ -11,8 +13,9 @@ from peft import PeftModel
 from benchmarks.fake_tinker import Fault
 from tests.support.policy_contract import distance
 from tests.support.steps import SHORT, Stepper
-from trainsmith import UsageError, export_adapter, open_run
-from trainsmith.checkpoints import all_checkpoints, find_checkpoint
+from trainsmith import TrainsmithError, UsageError, export_adapter, open_run
+from trainsmith.checkpoints import all_checkpoints, find_checkpoint, head_will_expire
+from trainsmith.export import ADAPTER
 from trainsmith.models import load_model
 from trainsmith.run_setup import create_or_resume
 from trainsmith.updating import build_batch
@@ -70,12 +73,14 @@ def test_retention_keeps_the_head_and_the_best(begin, policy, home, request, cap
 def test_a_head_that_tinker_will_not_keep_costs_no_other_and_is_tried_again(tinker_fake, home):
     stepper = Stepper(home, settings={"agent.policy": "tinker", "checkpoints.keep_last": 1})
     stepper.step([0, 0.1])
-    tinker_fake.faults["ttl"] = Fault(400)
+    tinker_fake.faults["ttl"] = Fault(403)
     stepper.step([0, 1])
     assert [each.kept for each in all_checkpoints(stepper.run)] == [True, True, None]
+    assert head_will_expire(stepper.run)
     tinker_fake.faults.clear()
     stepper.step([0.2, 0.2])
     assert [each.kept for each in all_checkpoints(stepper.run)] == [False, True, True, True]
+    assert not head_will_expire(stepper.run)
 
 
 def test_a_chain_of_warm_starts_goes_on_as_one_run_would(begin):
@@ -115,6 +120,24 @@ def test_a_warm_start_that_cannot_work_is_refused_before_anything_is_stored(home
     with pytest.raises(UsageError, match=words):
         create_or_resume(home.store, SHORT | settings, "b")
     assert home.store.children("runs") == ["a"]
+
+
+def test_weights_that_cannot_be_converted_are_still_delivered(
+    tinker_fake, home, tmp_path, monkeypatch
+):
+    run = Stepper(home, settings={"agent.policy": "tinker"}).run
+    strange = safetensors.numpy.save({"strange.lora_A.weight": np.ones((8, 8), np.float32)})
+    save = tinker_fake._save_weights_external
+
+    def save_strangely(body):
+        saved = save(body)
+        tinker_fake._files[ADAPTER] = strange
+        return saved
+
+    monkeypatch.setattr(tinker_fake, "_save_weights_external", save_strangely)
+    with pytest.raises(TrainsmithError, match=r"(?s)strange.*Tinker's own files are in"):
+        export_adapter(run, tmp_path / "agent")
+    assert (tmp_path / "agent/tinker" / ADAPTER).read_bytes() == strange
 
 
 def test_an_export_is_the_trained_agent_with_its_card(begin, home, tmp_path):

@@ -6,7 +6,7 @@ from tests.support.fake_endpoint import KEY, FakeEndpoint, calling
 from tests.support.steps import give_baselines
 from trainsmith import UsageError, load_config
 from trainsmith.agent.turns import speak
-from trainsmith.errors import ProviderDown, RequestRefused, never_interrupt
+from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, never_interrupt
 from trainsmith.policy import open_policy
 from trainsmith.records import Problem, Verdict
 from trainsmith.run_setup import create_or_resume
@@ -25,7 +25,7 @@ def endpoint(home, monkeypatch):
                 "policy": "openai",
                 "model": "big",
                 "train": False,
-                "max_context_tokens": 1000,
+                "max_context_tokens": 1100,
             },
             "endpoint": {"url": f"{url}/v1", "key_variable": "MY_API_KEY"},
         }
@@ -88,10 +88,19 @@ def test_the_request_bends_to_what_the_server_takes_and_waits_out_its_trouble(en
 
 def test_a_full_context_ends_an_episode_but_never_before_its_first_turn(endpoint):
     full = 400, "This model's maximum context length is 8 tokens"
-    endpoint.script = [full, LIST, full]
+    endpoint.answer = lambda _: full
     with pytest.raises(RequestRefused, match="maximum context"):
         endpoint.turn(0)
-    assert [endpoint.turn(0), endpoint.turn(1)] == ["continued", "out_of_context"]
+    endpoint.answer = lambda request: LIST if request["max_tokens"] < 400 else full
+    assert endpoint.turn(0) == "continued", "a shorter reply fits"
+    endpoint.answer = lambda _: full
+    assert endpoint.turn(1) == "out_of_context"
+
+
+def test_an_error_in_the_guise_of_an_answer_is_not_a_turn(endpoint):
+    endpoint.script, endpoint.finish_reason = [LIST], "error"
+    with pytest.raises(ProviderFailed):
+        endpoint.turn(0)
 
 
 def test_a_bad_key_or_model_stops_the_run(endpoint, monkeypatch):

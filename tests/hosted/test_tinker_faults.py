@@ -2,10 +2,12 @@
 
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from time import sleep
 
 import pytest
 from tinker.lib.internal_client_holder import InternalClientHolder
+from tinker.lib.retry_handler import RetryHandler
 
 from benchmarks.fake_tinker import Fault
 from benchmarks.loopback import DUMMY_KEY
@@ -169,6 +171,36 @@ def test_a_session_that_has_ended_is_replaced(begun, tinker_fake):
     tinker_fake.samplers.clear()
     assert sample_batch(policy, start) == batch
     assert update(policy, start, batch).resumed
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "words"),
+    [(401, ProviderDown, "refused the key"), (410, ProviderFailed, "polling failed")],
+)
+def test_a_session_whose_shared_polling_fails_is_closed_and_replaced(
+    new_policy, tinker_fake, status, kind, words
+):
+    tinker_fake.client_config = {"sample_use_retrieve_futures": True}
+    policy = new_policy()
+    start = policy.initialise()
+    tinker_fake.faults["retrieve_futures"] = Fault(status, times=1)
+    fails(kind, words, lambda: sample(policy, start))
+    assert sample(policy, start).tokens
+    assert sum(route.endswith("/finish") for route in tinker_fake.calls) == 1
+
+
+def test_the_sdk_does_not_give_up_a_stalled_sample(begun, impatient, tinker_fake, monkeypatch):
+    # Its two hours, made short.
+    monkeypatch.setattr(RetryHandler, "__init__", hasty(RetryHandler.__init__))
+    tinker_fake.stalled.add("asample")
+    fails(ProviderDown, "short on capacity", lambda: sample(impatient, begun[1]))
+    assert tinker_fake.calls["asample"] == 1
+
+
+def hasty(initialise):
+    return lambda self, config, **more: initialise(
+        self, replace(config, progress_timeout=0.01), **more
+    )
 
 
 def test_logprobs_that_are_not_finite_make_no_update(begun, tinker_fake):

@@ -192,6 +192,27 @@ def test_a_call_drafted_while_thinking_is_not_run(xml):
     assert xml.apply(xml.encode(f"Now.\n{call}<|im_end|>"))[2], "the model forgot </think>"
 
 
+def test_tags_that_are_only_talked_about_change_nothing(xml):
+    draft = "\n<tool_call>\n<function=submit_job>\n</function>\n</tool_call>"
+    spelt_out = [token for piece in ("<", "/think>") for token in xml.encode(piece)]
+    real = xml.says(write("1"))
+    aside = xml.encode("It writes `<tool_call>{}</tool_call>`.\n\n")
+    at = real.index(*xml.encode("<tool_call>"))
+    for tokens in (
+        [*spelt_out, *xml.encode(draft), *real],
+        [*xml.encode(f"Qwen3 writes <think></think>, then{draft}"), *real],
+        [*real[:at], *aside, *real[at:]],
+    ):
+        assert xml.apply(tokens) == ({"a": "1"}, ["Wrote a."], False)
+
+
+def test_a_call_in_json_is_told_the_right_shape(xml):
+    _, (answer,), _ = xml.apply(
+        xml.encode(".\n</think>\n\n<tool_call>\n{}\n</tool_call><|im_end|>")
+    )
+    assert "<function=NAME> must follow" in answer
+
+
 def test_a_reply_that_is_cut_off_keeps_its_finished_calls(model):
     files, answers, _ = model.apply(model.says(write("1"), write("2", "b"))[:-5], cut_off=True)
     assert (files, "cut off" in answers[1]) == ({"a": "1"}, True)

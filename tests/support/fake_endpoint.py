@@ -23,7 +23,7 @@ class FakeEndpoint:
     """`answer` maps a request to a message, or to a status and its reason."""
 
     def __init__(self, answer):
-        self.answer, self.requests = answer, []
+        self.answer, self.requests, self.finish_reason = answer, [], "stop"
         self.app = web.Application()
         self.app.router.add_post("/v1/chat/completions", self._complete)
 
@@ -35,9 +35,9 @@ class FakeEndpoint:
             answer = _fault(body["messages"]) or self.answer(body)
         if isinstance(answer, tuple):
             return web.json_response({"error": {"message": answer[1]}}, status=answer[0])
-        usage = {"prompt_tokens": 100 * len(body["messages"]), "completion_tokens": 10}
+        usage = {"prompt_tokens": 110 * len(body["messages"]), "completion_tokens": 10}
         return web.json_response(
-            {"choices": [{"message": answer, "finish_reason": "stop"}], "usage": usage}
+            {"choices": [{"message": answer, "finish_reason": self.finish_reason}], "usage": usage}
         )
 
 

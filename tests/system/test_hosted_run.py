@@ -59,6 +59,8 @@ def test_a_tinker_run_waits_stops_with_its_cause_and_goes_on(home, tmp_path):
 
         # A request that is at fault costs its own episode, and the group goes on.
         tinker.faults["asample"] = Fault(category="user", times=2)
+        # The update's own try at keeping the head fails, and the run's end must make up for it.
+        tinker.faults["ttl"] = Fault(400, times=1)
         with started(home.path, *arguments) as command:
             command.finish()
         assert not finished & set(work_begun(home.path) - before)

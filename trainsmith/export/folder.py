@@ -1,4 +1,4 @@
-"""Writes the exported folder, whole or not at all."""
+"""Writes the exported folder. No half-written file appears in it."""
 
 import json
 import shutil
@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 from trainsmith.checkpoints import find_checkpoint
 from trainsmith.config import CheckpointName
-from trainsmith.errors import UsageError
-from trainsmith.export import ADAPTER_CONFIG, BASE_FOLDER
+from trainsmith.errors import TrainsmithError, UsageError
+from trainsmith.export import ADAPTER_CONFIG, BASE_FOLDER, TINKER_FOLDER
 from trainsmith.export.card import base_name, model_card
 from trainsmith.models import is_bundled, locate
 from trainsmith.policy import open_policy
@@ -24,17 +24,27 @@ def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "h
     with TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
         draft, agent = Path(scratch, "adapter"), run.config.agent
         draft.mkdir()
-        open_policy(run).export(chosen.checkpoint, draft)
+        try:
+            open_policy(run).export(chosen.checkpoint, draft)
+        except TrainsmithError as error:
+            if not (draft / TINKER_FOLDER).exists():
+                raise
+            # Only the conversion failed, and other tools can convert these.
+            _deliver(draft, target)
+            raw = target / TINKER_FOLDER
+            raise TrainsmithError(f"{error}\nTinker's own files are in {raw}") from None
         settings = json.loads((draft / ADAPTER_CONFIG).read_text())
         settings["base_model_name_or_path"] = base_name(agent)
         (draft / ADAPTER_CONFIG).write_text(json.dumps(settings, indent=2))
         if is_bundled(agent.model):
             shutil.copytree(locate(agent.model), draft / BASE_FOLDER)
         (draft / "README.md").write_text(model_card(run, chosen.number), encoding="utf-8")
-        if target.exists():
-            # Not replaced, since it may be the shell's own folder.
-            for part in draft.iterdir():
-                shutil.move(part, target)
-        else:
-            draft.rename(target)
+        _deliver(draft, target)
     return target
+
+
+def _deliver(draft: Path, target: Path) -> None:
+    # An existing folder is not replaced, since it may be the shell's own.
+    target.mkdir(exist_ok=True)
+    for part in draft.iterdir():
+        shutil.move(part, target)

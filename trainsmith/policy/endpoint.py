@@ -21,6 +21,7 @@ _TOO_LONG = re.compile(
 )
 _MAX_DETAIL_LENGTH = 500
 _SEEDS = 2**31
+_SHORTEST_REPLY = 128
 
 
 class ContextFull(RequestRefused):
@@ -74,7 +75,7 @@ class EndpointPolicy:
             failure: Exception = Busy(f"it cannot be reached ({redact(str(error))})")
         except openai.APIStatusError as error:
             failure = self._translate(error.status_code, redact(str(error))[:_MAX_DETAIL_LENGTH])
-        if type(failure) is RequestRefused and _adapt(request, str(failure)):
+        if isinstance(failure, RequestRefused) and _adapt(request, failure):
             return self._send(request)
         # Raised out here, the SDK's error is not attached. It holds the request, with its key.
         raise failure
@@ -93,18 +94,23 @@ class EndpointPolicy:
         return kind(f"{endpoint.url} refused the request: {detail}")
 
 
-def _adapt(request: dict[str, Any], refusal: str) -> bool:
-    """Servers disagree on two optional fields. Whether there was one to change."""
-    if "max_completion_tokens" in refusal and "max_tokens" in request:
-        request["max_completion_tokens"] = request.pop("max_tokens")
+def _adapt(request: dict[str, Any], refusal: RequestRefused) -> bool:
+    """Change what the server may have minded. False if there is nothing left to try."""
+    limit = "max_tokens" if "max_tokens" in request else "max_completion_tokens"
+    if isinstance(refusal, ContextFull):
+        # Some servers count the whole of the allowed reply against the context.
+        request[limit] //= 2
+        return bool(request[limit] >= _SHORTEST_REPLY)
+    if "max_completion_tokens" in str(refusal) and limit == "max_tokens":
+        request["max_completion_tokens"] = request.pop(limit)
         return True
-    return "seed" in refusal and request.pop("seed", None) is not None
+    return "seed" in str(refusal) and request.pop("seed", None) is not None
 
 
 def _answer(response: Any) -> Answer:
     choices = getattr(response, "choices", None)
-    if not choices or not choices[0].message:
-        raise ProviderFailed(f"the endpoint's answer has no message: {redact(str(response)):.300}")
+    if not choices or not choices[0].message or choices[0].finish_reason == "error":
+        raise ProviderFailed(f"the endpoint's answer is a failure: {redact(str(response)):.300}")
     usage = response.usage
     return Answer(
         choices[0].message.model_dump(mode="json", exclude_none=True, warnings=False),

@@ -10,11 +10,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import TypeVar
 
 import structlog
 import tinker
+from tinker.lib.retry_handler import RetryConfig
 
 from trainsmith.agent.formats import agent_chat, hub_name
 from trainsmith.chat import Chat
@@ -45,6 +47,10 @@ UNKEPT_SECONDS = 30 * 86_400
 _EXPORT_SECONDS = 86_400
 _SEEDS = 2**31
 _SAMPLERS_KEPT = 4
+# After two hours the SDK would give a sample up, and with it its place in the queue.
+_STAY = RetryConfig(enable_stuck_detection=False)
+# Retention is tried again after the next step, so it need not hold that step up.
+_RETENTION_SECONDS = 120
 
 
 class TinkerPolicy:
@@ -148,12 +154,12 @@ class TinkerPolicy:
 
     def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
         for path in (checkpoint.state, checkpoint.sampler):
-            self._rest(interrupt, partial(_never_expire, path))
+            self._rest(interrupt, partial(_never_expire, path), _RETENTION_SECONDS)
 
     def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
         for path in (checkpoint.sampler, checkpoint.state):
             with suppress(NotOnTinker):
-                self._rest(interrupt, partial(_delete, path))
+                self._rest(interrupt, partial(_delete, path), _RETENTION_SECONDS)
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         from trainsmith.export.tinker_adapter import convert_to_peft
@@ -165,9 +171,9 @@ class TinkerPolicy:
 
         path = self._do(self._training, never_interrupt, save)
         links = self._rest(never_interrupt, lambda rest: rest.get_external_weights_urls(path))
-        (raw := folder / TINKER_FOLDER).mkdir()
-        download(links.urls, raw)
-        convert_to_peft(raw, folder, hub_name(self._agent))
+        (arriving := folder / "arriving").mkdir()
+        download(links.urls, arriving)
+        convert_to_peft(arriving.rename(folder / TINKER_FOLDER), folder, hub_name(self._agent))
 
     def _begin(
         self,
@@ -189,13 +195,17 @@ class TinkerPolicy:
             return patience.persist(lambda: sessions.use(partial(work, patience)))
 
     def _rest(
-        self, interrupt: Interrupt, submit: Callable[[tinker.RestClient], tinker.APIFuture[T]]
+        self,
+        interrupt: Interrupt,
+        submit: Callable[[tinker.RestClient], tinker.APIFuture[T]],
+        at_most: float = inf,
     ) -> T:
-        with self._patience(interrupt) as patience:
+        with self._patience(interrupt, at_most) as patience:
             return patience.persist(lambda: ask(patience, lambda: submit(rest_client())))
 
-    def _patience(self, interrupt: Interrupt) -> Patience:
-        seconds, waits = self._config.retry.patience_seconds, Waits(self._store, self._folder)
+    def _patience(self, interrupt: Interrupt, at_most: float = inf) -> Patience:
+        seconds = min(at_most, self._config.retry.patience_seconds)
+        waits = Waits(self._store, self._folder)
         return Patience("Tinker", seconds, waits, interrupt, complaints.since)
 
 
@@ -221,7 +231,7 @@ def _sampler(patience: Patience, session: Session, path: str) -> tinker.Sampling
     with session.sampler_lock:
         if path not in session.samplers:
             session.samplers[path] = ask(
-                patience, lambda: session.service.create_sampling_client(path)
+                patience, lambda: session.service.create_sampling_client(path, retry_config=_STAY)
             )
             for oldest in list(session.samplers)[:-_SAMPLERS_KEPT]:
                 del session.samplers[oldest]

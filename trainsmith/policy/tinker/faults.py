@@ -1,6 +1,7 @@
 """What each of the SDK's failures means for a run."""
 
 import logging
+import re
 import time
 
 import httpx
@@ -23,13 +24,10 @@ class NotOnTinker(RequestRefused):
 
 def translate(error: Exception) -> Exception:
     detail = redact(str(error))[:_MAX_DETAIL_LENGTH]
-    # A status met while polling for a result arrives as the cause of a plain ValueError.
-    causes = (error, error.__cause__)
-    status = next((e.status_code for e in causes if isinstance(e, tinker.APIStatusError)), None)
+    status = _status(error)
     if status in {401, 403}:
         return ProviderDown(f"Tinker refused the key ({detail}). {KEY_ADVICE}")
-    if type(error) is tinker.TinkerError:
-        # The SDK raises its root class only over credentials.
+    if type(error) is tinker.TinkerError and re.search("api_key|CREDENTIAL_CMD", detail):
         return ProviderDown(f"there is no usable Tinker key ({detail}). {KEY_ADVICE}")
     if status and (reason := _passing_trouble(status)):
         return Busy(reason)
@@ -41,6 +39,15 @@ def translate(error: Exception) -> Exception:
     if by_user or (status and status != 410):
         return RequestRefused(f"Tinker refused the request: {detail}")
     return ProviderFailed(f"Tinker failed: {type(error).__name__}: {detail}")
+
+
+def _status(error: Exception) -> int | None:
+    """One met while polling is the cause of a plain ValueError, or only words in a TinkerError."""
+    for each in (error, error.__cause__):
+        if isinstance(each, tinker.APIStatusError):
+            return each.status_code
+    quoted = type(error) is tinker.TinkerError and re.search(r"Error code: (\d{3})", str(error))
+    return int(quoted[1]) if quoted else None
 
 
 def _passing_trouble(status: int) -> str | None:

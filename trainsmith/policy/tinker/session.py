@@ -2,13 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import tinker
 
-from trainsmith.errors import ProviderFailed, RequestRefused, TrainsmithError
+from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, TrainsmithError
 from trainsmith.policy.patience import Patience
 from trainsmith.policy.tinker.faults import complaints, translate
 
@@ -46,6 +47,7 @@ class Session:
     samplers: dict[str, tinker.SamplingClient] = field(default_factory=dict)
     sampler_lock: threading.Lock = field(default_factory=threading.Lock)
     has_worked: bool = False
+    users: int = 0
 
 
 class Sessions:
@@ -61,29 +63,35 @@ class Sessions:
 
     def use(self, work: Callable[[Session], T]) -> T:
         """A refusal in an old session may be about the session, so a new one is tried once."""
-        session = self._session()
-        is_old = session.has_worked
+        is_old = False
         try:
-            return self._try(session, work)
+            with self._session() as session:
+                is_old = session.has_worked
+                return work(session)
         except RequestRefused:
             if not is_old:
                 raise
-        return self._try(self._session(), work)
+        with self._session() as session:
+            return work(session)
 
-    def _try(self, session: Session, work: Callable[[Session], T]) -> T:
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with self._lock:
+            self._current = session = self._current or Session(
+                tinker.ServiceClient({"trainsmith": self._label})
+            )
+            session.users += 1
         try:
-            result = work(session)
-        except (RequestRefused, ProviderFailed):
+            yield session
+            session.has_worked = True
+        except (RequestRefused, ProviderFailed, ProviderDown):
             with self._lock:
-                # Not closed, as other threads may still be waiting on it.
                 if self._current is session:
                     self._current = None
             raise
-        session.has_worked = True
-        return result
-
-    def _session(self) -> Session:
-        with self._lock:
-            if self._current is None:
-                self._current = Session(tinker.ServiceClient({"trainsmith": self._label}))
-            return self._current
+        finally:
+            with self._lock:
+                session.users -= 1
+                # Closing ends every request of a session, so the last to leave does it.
+                if session is not self._current and not session.users:
+                    session.service.close("errored")
