@@ -34,11 +34,10 @@ def model_card(run: Run, steps: int) -> str:
         if is_bundled(agent.model)
         else ascii(base if on_hub else f"path/to/{base}")
     )
-    tinker_note = (
-        f"\n`{TINKER_FOLDER}/` holds the same adapter in Tinker's own layout.\n"
-        if agent.policy == "tinker"
-        else ""
-    )
+    trainer, tinker_note = f"with torch and peft (the output layer at {agent.output_lr:g})", ""
+    if agent.policy == "tinker":
+        trainer = "on Tinker"
+        tinker_note = f"\n`{TINKER_FOLDER}/` holds the same adapter in Tinker's own layout.\n"
     return f"""\
 ---
 {header.to_yaml()}
@@ -61,10 +60,9 @@ model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained({source})
 ## Training
 
 - Lineage: {", then ".join(chain)}
-- Trainer: {"Tinker" if agent.policy == "tinker" else "torch and peft"}
-- LoRA rank {agent.lora_rank}, learning rate {agent.lr:g}
+- LoRA rank {agent.lora_rank}, learning rate {agent.lr:g}, trained {trainer}
 - Importance-sampling loss, with advantages centred within each group
-- Each step: {config.tasks.per_step} tasks, {config.tasks.group_size} episodes of each
+- Episodes in a step: {config.tasks.per_step} x {config.tasks.group_size}
 - Families: {", ".join(config.tasks.families)}, at the {config.tasks.level} level
 - Models to teach: {", ".join(f"`{_short(model)}`" for model in config.job.base_models)}
 
