@@ -13,6 +13,14 @@ settings.register_profile("quick", derandomize=True, max_examples=100, deadline=
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all the system tests, since two stacks at once would starve each other."""
+    for item in items:
+        if item.path.parent.name == "system":
+            item.add_marker(pytest.mark.xdist_group("system"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_state_only(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
