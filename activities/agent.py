@@ -6,7 +6,7 @@ from temporalio import activity
 
 from activities.policies import Policies
 from activities.running import Work, in_thread
-from trainsmith.agent.turns import speak
+from trainsmith.agent.turns import take_turn
 from trainsmith.references import TurnEnd, TurnRef
 from trainsmith.runs import Run
 from trainsmith.store import Store
@@ -22,6 +22,6 @@ class AgentActivities:
         def turn(work: Work) -> TurnEnd:
             run = Run(self.store, ref.run)
             voice = self.policies.voice_of(run)
-            return speak(run, run.episode(ref.episode), ref.turn, voice, work.interrupt)
+            return take_turn(run, run.episode(ref.episode), ref.turn, voice, work.interrupt)
 
         return await in_thread(turn, run=ref.run, episode=ref.episode)

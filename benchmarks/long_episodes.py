@@ -28,6 +28,7 @@ from trainsmith.policy import Policy, Update
 from trainsmith.records import Checkpoint
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.runs import open_run
+from trainsmith.seeds import provider_seed
 from trainsmith.sequences import Completion, Prompt, Trajectory
 from workers.whereabouts import whereabouts
 
@@ -43,7 +44,7 @@ class LongWinded:
     def __init__(self, tokenizer: str, settings: dict[str, object]) -> None:
         self._tokenizer = load_tokenizer(tokenizer)
         self._turns = {
-            assignment.sampling_seed(turn) % 2**31: (turn, assignment.member)
+            provider_seed(assignment.sampling_seed(turn)): (turn, assignment.member)
             for assignment in assignments(resolve(settings), 0)
             for turn in range(TURNS)
         }

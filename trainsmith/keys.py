@@ -11,6 +11,7 @@ _KEY_SHAPE = re.compile(
 )
 # A shorter value is a stand-in such as "none", and replacing it would garble ordinary words.
 _SHORTEST_KEY = 8
+_MAX_QUOTE_LENGTH = 500
 
 
 def redact(text: str) -> str:
@@ -18,6 +19,11 @@ def redact(text: str) -> str:
         if _KEY_VARIABLE.search(name) and len(value.strip()) >= _SHORTEST_KEY:
             text = text.replace(value.strip(), "[key]")
     return _KEY_SHAPE.sub("[key]", text)
+
+
+def quote(words: object) -> str:
+    """A server's words for an error message. Cut afterwards, or half of a key could be left."""
+    return redact(str(words))[:_MAX_QUOTE_LENGTH]
 
 
 def without_keys(environment: Mapping[str, str]) -> dict[str, str]:

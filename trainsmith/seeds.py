@@ -18,5 +18,10 @@ def derive_seed(seed: int, *purpose: object) -> int:
     return int(digest(seed, *purpose), 16) % (1 << SEED_BITS)
 
 
+def provider_seed(seed: int) -> int:
+    """Small enough for a server that keeps seeds as signed 32-bit integers."""
+    return seed % 2**31
+
+
 def random_seed() -> int:
     return secrets.randbits(SEED_BITS)

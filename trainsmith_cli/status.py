@@ -53,14 +53,14 @@ def describe(run: Run, home: Home) -> str:
         lines.append(f"Started from: {', then '.join(chain)}")
     lines += [f"Seed: {run.config.seed}", f"Adapter: {fields['adapter'] or '-'}"]
     if run.config.agent.policy == "tinker":
-        lines += _tinker_lines(run, home, fields["spent_usd"])
+        lines += _tinker_lines(run, fields["state"], fields["spent_usd"])
     return plain("\n".join(lines))
 
 
-def _tinker_lines(run: Run, home: Home, usd: float | None) -> Iterator[str]:
+def _tinker_lines(run: Run, state: str, usd: float | None) -> Iterator[str]:
     amount = "unknown, as its prices are not set" if usd is None else f"${usd:,.2f}"
     yield f"Spent on Tinker: {amount}"
-    if _state(run, home) != "running" and head_will_expire(run):
+    if state != "running" and head_will_expire(run):
         yield f"That adapter will expire. `trainsmith run --name {run.name}` has it kept."
 
 

@@ -5,7 +5,7 @@ from benchmarks.loopback import serving
 from tests.support.fake_endpoint import KEY, FakeEndpoint, calling
 from tests.support.steps import give_baselines
 from trainsmith import UsageError, load_config
-from trainsmith.agent.turns import speak
+from trainsmith.agent.turns import take_turn
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, never_interrupt
 from trainsmith.policy import open_policy
 from trainsmith.records import Problem, Verdict
@@ -32,7 +32,7 @@ def endpoint(home, monkeypatch):
         fake.run = run = create_or_resume(home.store, settings, "a")
         fake.episode = episode = run.step(0)[0]
         give_baselines(run, episode)
-        fake.turn = lambda n: speak(run, episode, n, Policies().voice_of(run), never_interrupt)
+        fake.turn = lambda n: take_turn(run, episode, n, Policies().voice_of(run), never_interrupt)
         yield fake
 
 

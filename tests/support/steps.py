@@ -1,6 +1,6 @@
 """Plays a run's steps without Temporal or jobs: real turns, and the rewards that a test names."""
 
-from trainsmith.agent.turns import TokenVoice, speak
+from trainsmith.agent.turns import TokenVoice, take_turn
 from trainsmith.checkpoints import retain
 from trainsmith.errors import never_interrupt
 from trainsmith.exams import exam_for
@@ -33,7 +33,7 @@ class Stepper:
         for episode, reward in zip(run.step(run.steps_done), rewards, strict=True):
             give_baselines(run, episode)
             for turn in range(turns):
-                if speak(run, episode, turn, voice, never_interrupt) == "submitted":
+                if take_turn(run, episode, turn, voice, never_interrupt) == "submitted":
                     episode.turn(turn).verdict.commit(Verdict())
             lost = grade(episode, infra_failure="lost")
             rewarded = lost.model_copy(update={"outcome": "trained", "reward": reward})

@@ -35,12 +35,6 @@ class Voice(Protocol):
 
 
 def take_turn(
-    run: Run, episode: StoredEpisode, number: int, policy: Policy, interrupt: Interrupt
-) -> TurnEnd:
-    return speak(run, episode, number, TokenVoice(policy), interrupt)
-
-
-def speak(
     run: Run, episode: StoredEpisode, number: int, voice: Voice, interrupt: Interrupt
 ) -> TurnEnd:
     """Picks up from whatever an earlier attempt at this turn stored."""

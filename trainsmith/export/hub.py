@@ -9,7 +9,7 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from trainsmith.errors import TrainsmithError, UsageError
-from trainsmith.keys import redact
+from trainsmith.keys import quote
 
 
 def check_push(repo: str) -> None:
@@ -43,6 +43,6 @@ def _named_failure(folder: Path, repo: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise TrainsmithError(
-            f"cannot push to {repo}: {redact(str(error))[:500]}\n"
+            f"cannot push to {repo}: {quote(error)}\n"
             f"The export is whole. Push it later with `hf upload {repo} {folder}`."
         ) from None

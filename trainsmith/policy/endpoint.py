@@ -11,16 +11,15 @@ import openai
 from trainsmith.chat import ToolSchema, as_functions
 from trainsmith.config import RunConfig
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, RequestRefused
-from trainsmith.keys import redact
+from trainsmith.keys import quote
 from trainsmith.policy.patience import Busy, Patience
 from trainsmith.records import Tokens
+from trainsmith.seeds import provider_seed
 from trainsmith.waits import Waits
 
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|prompt is too long|maximum model length", re.I
 )
-_MAX_DETAIL_LENGTH = 500
-_SEEDS = 2**31
 _SHORTEST_REPLY = 128
 
 
@@ -62,7 +61,7 @@ class EndpointPolicy:
             "tools": as_functions(tools),
             "temperature": self._config.agent.temperature,
             "max_tokens": max_tokens,
-            "seed": seed % _SEEDS,
+            "seed": provider_seed(seed),
         }
         seconds = self._config.retry.patience_seconds
         with Patience(self._config.endpoint.url, seconds, self._waits, interrupt) as patience:
@@ -72,9 +71,9 @@ class EndpointPolicy:
         try:
             return _answer(self._client.chat.completions.create(**request))
         except openai.APIConnectionError as error:
-            failure: Exception = Busy(f"it cannot be reached ({redact(str(error))})")
+            failure: Exception = Busy(f"it cannot be reached ({quote(error)})")
         except openai.APIStatusError as error:
-            failure = self._translate(error.status_code, redact(str(error))[:_MAX_DETAIL_LENGTH])
+            failure = self._translate(error.status_code, quote(error))
         if isinstance(failure, RequestRefused) and _adapt(request, failure):
             return self._send(request)
         # Raised out here, the SDK's error is not attached. It holds the request, with its key.
@@ -110,7 +109,7 @@ def _adapt(request: dict[str, Any], refusal: RequestRefused) -> bool:
 def _answer(response: Any) -> Answer:
     choices = getattr(response, "choices", None)
     if not choices or not choices[0].message or choices[0].finish_reason == "error":
-        raise ProviderFailed(f"the endpoint's answer is a failure: {redact(str(response)):.300}")
+        raise ProviderFailed(f"the endpoint's answer is a failure: {quote(response):.300}")
     usage = response.usage
     return Answer(
         choices[0].message.model_dump(mode="json", exclude_none=True, warnings=False),

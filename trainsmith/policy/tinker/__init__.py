@@ -31,7 +31,7 @@ from trainsmith.policy.tinker.download import download
 from trainsmith.policy.tinker.faults import NotOnTinker, complaints
 from trainsmith.policy.tinker.session import Session, Sessions, answer, ask, rest_client
 from trainsmith.records import Checkpoint
-from trainsmith.seeds import derive_seed
+from trainsmith.seeds import derive_seed, provider_seed
 from trainsmith.sequences import Completion, Prompt, Trajectory
 from trainsmith.spending import record_pass
 from trainsmith.store import Store
@@ -43,9 +43,8 @@ T = TypeVar("T")
 Output = tinker.APIFuture[tinker.ForwardBackwardOutput]
 
 # How long a checkpoint lasts unless it is kept. It must outlast an outage just after a commit.
-UNKEPT_SECONDS = 30 * 86_400
+_UNKEPT_SECONDS = 30 * 86_400
 _EXPORT_SECONDS = 86_400
-_SEEDS = 2**31
 _SAMPLERS_KEPT = 4
 # After two hours the SDK would give a sample up, and with it its place in the queue.
 _STAY = RetryConfig(enable_stuck_detection=False)
@@ -80,7 +79,7 @@ class TinkerPolicy:
             raise UsageError(f"agent.max_context_tokens: {name} holds only {most} tokens")
 
     def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint:
-        agent, seed = self._agent, derive_seed(self._config.chosen_seed, "adapter") % _SEEDS
+        agent, seed = self._agent, provider_seed(derive_seed(self._config.chosen_seed, "adapter"))
         return self._begin(
             interrupt,
             lambda service: service.create_lora_training_client(agent.model, agent.lora_rank, seed),
@@ -93,7 +92,7 @@ class TinkerPolicy:
         tokens = tinker.ModelInput.from_ints(prompt.tokens)
         settings = tinker.SamplingParams(
             max_tokens=prompt.max_tokens,
-            seed=prompt.seed % _SEEDS,
+            seed=provider_seed(prompt.seed),
             stop=sorted(self.chat.stop_tokens),
             temperature=self._agent.temperature,
         )
@@ -220,8 +219,8 @@ def _load(
 def _save(patience: Patience, session: Session, client: tinker.TrainingClient) -> Checkpoint:
     # Unique to the attempt: Tinker answers a name that is taken with a 409, for ever.
     name = f"trainsmith-{uuid.uuid4().hex[:16]}"
-    state = ask(patience, lambda: client.save_state(name, UNKEPT_SECONDS)).path
-    sampler = ask(patience, lambda: client.save_weights_for_sampler(name, UNKEPT_SECONDS)).path
+    state = ask(patience, lambda: client.save_state(name, _UNKEPT_SECONDS)).path
+    sampler = ask(patience, lambda: client.save_weights_for_sampler(name, _UNKEPT_SECONDS)).path
     # If this attempt is not adopted, nobody will ask for its path.
     session.trainers[state] = client
     return Checkpoint(state=state, sampler=sampler)

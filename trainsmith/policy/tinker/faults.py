@@ -9,11 +9,10 @@ import tinker
 from tinker.types import RequestErrorCategory
 
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused
-from trainsmith.keys import redact
+from trainsmith.keys import quote
 from trainsmith.policy.patience import Busy
 
 KEY_ADVICE = "Set TINKER_API_KEY, or run `tinker auth login`, and start trainsmith again"
-_MAX_DETAIL_LENGTH = 500
 # The SDK repeats a complaint at least once a minute while it holds.
 _COMPLAINT_SECONDS = 90
 
@@ -23,7 +22,7 @@ class NotOnTinker(RequestRefused):
 
 
 def translate(error: Exception) -> Exception:
-    detail = redact(str(error))[:_MAX_DETAIL_LENGTH]
+    detail = quote(error)
     status = _status(error)
     if status in {401, 403}:
         return ProviderDown(f"Tinker refused the key ({detail}). {KEY_ADVICE}")
@@ -88,7 +87,7 @@ class _Complaints:
 
     def _hear_pause(self, record: logging.LogRecord) -> bool:
         if reason := record.getMessage().partition("Reason: ")[2]:
-            self._last = time.time(), f"its queue is paused ({reason[:_MAX_DETAIL_LENGTH]})"
+            self._last = time.time(), f"its queue is paused ({quote(reason)})"
         return True
 
 
