@@ -1,14 +1,11 @@
 """Keeps each run's policy loaded between activities."""
 
-import threading
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Hashable
 
 from trainsmith.agent.turns import TokenVoice, Voice
 from trainsmith.policy import Policy, open_policy
+from trainsmith.recent import Recent
 from trainsmith.runs import Run
-
-T = TypeVar("T")
 
 # A local policy holds a model. A hosted one holds only sessions, and its live training client.
 _KEPT_LOCAL, _KEPT_HOSTED = 2, 32
@@ -16,16 +13,16 @@ _KEPT_LOCAL, _KEPT_HOSTED = 2, 32
 
 class Policies:
     def __init__(self) -> None:
-        self._local, self._hosted = _Recent[Policy](_KEPT_LOCAL), _Recent[Policy](_KEPT_HOSTED)
-        self._endpoints = _Recent[Voice](_KEPT_HOSTED)
+        self._local, self._hosted = Recent[Policy](_KEPT_LOCAL), Recent[Policy](_KEPT_HOSTED)
+        self._endpoints = Recent[Voice](_KEPT_HOSTED)
 
     def of(self, run: Run) -> Policy:
         recent = self._local if run.config.agent.policy == "local" else self._hosted
-        return recent.get(run, open_policy)
+        return recent.get(_key(run), lambda: open_policy(run))
 
     def voice_of(self, run: Run) -> Voice:
         if run.config.agent.policy == "openai":
-            return self._endpoints.get(run, _open_endpoint)
+            return self._endpoints.get(_key(run), lambda: _open_endpoint(run))
         return TokenVoice(self.of(run))
 
 
@@ -36,17 +33,6 @@ def _open_endpoint(run: Run) -> Voice:
     return EndpointVoice(EndpointPolicy(run.config, run.waits))
 
 
-class _Recent(Generic[T]):
-    def __init__(self, kept: int) -> None:
-        self._kept = kept
-        self._lock = threading.Lock()
-        self._loaded: dict[object, T] = {}
-
-    def get(self, run: Run, load: Callable[[Run], T]) -> T:
-        # With the settings that a resume may change and a policy reads.
-        key = run.uid, run.config.retry.patience_seconds, run.config.endpoint
-        with self._lock:
-            value = self._loaded[key] = self._loaded.pop(key, None) or load(run)
-            for oldest in list(self._loaded)[: -self._kept]:
-                del self._loaded[oldest]
-            return value
+def _key(run: Run) -> Hashable:
+    """With the settings that a resume may change and a policy reads."""
+    return run.uid, run.config.retry.patience_seconds, run.config.endpoint

@@ -48,7 +48,7 @@ class UpdateActivities:
             return StepSummary(
                 episodes=len(rewards),
                 mean_reward=mean(rewards),
-                updated=record.checkpoint != record.parent,
+                updated=record.updated,
             )
 
         return await in_thread(update, run=ref.run, step=ref.step)

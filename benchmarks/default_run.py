@@ -55,7 +55,7 @@ def _show_learning(run: Run) -> None:
     for step in range(run.steps_done):
         update, shift = run.update(step).read(), logprob_shift(run, step)
         print(
-            f"update {step}: adapter changed {update.checkpoint != update.parent}; log-probability "
+            f"update {step}: adapter changed {update.updated}; log-probability "
             f"{shift.above_average:+.3f} above average, {shift.below_average:+.3f} below; "
             f"largest sampler-trainer gap {update.max_logprob_gap:.1e}"
         )

@@ -81,6 +81,10 @@ class AgentConfig(Section):
     max_files: int = Field(16, ge=3, le=256)
     max_file_bytes: int = Field(65_536, ge=8192, le=4_000_000)
 
+    def room_for_reply(self, used: int) -> int:
+        """The most tokens that a reply may have after `used` of the context; 0 if it is full."""
+        return max(0, min(self.max_context_tokens - used, self.max_turn_tokens))
+
     @model_validator(mode="after")
     def _policy_can_do_it(self) -> Self:
         if self.policy == "openai" and self.train:

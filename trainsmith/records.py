@@ -233,3 +233,7 @@ class UpdateRecord(Record):
     trained_tokens: int
     max_logprob_gap: float | None
     diagnostics: Diagnostics | None = None
+
+    @property
+    def updated(self) -> bool:
+        return self.checkpoint != self.parent

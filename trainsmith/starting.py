@@ -5,7 +5,7 @@ from trainsmith.config import RunConfig
 from trainsmith.config_loading import differences
 from trainsmith.errors import Interrupt, UsageError
 from trainsmith.policy import Policy
-from trainsmith.records import Checkpoint, Origin
+from trainsmith.records import Origin
 from trainsmith.runs import Run
 from trainsmith.store import Store
 
@@ -40,10 +40,11 @@ def trace_lineage(store: Store, config: RunConfig) -> list[Origin]:
     return [*source.lineage, origin]
 
 
-def start_agent(run: Run, policy: Policy, interrupt: Interrupt) -> Checkpoint:
-    if started := run.first_checkpoint.find():
-        return started
-    if not run.lineage:
-        return run.first_checkpoint.commit(policy.initialise(interrupt))
-    source, optimizer = run.lineage[-1].checkpoint, run.config.start.optimizer
-    return run.first_checkpoint.commit(policy.copy(source, optimizer, interrupt))
+def start_agent(run: Run, policy: Policy, interrupt: Interrupt) -> None:
+    if run.first_checkpoint.find():
+        return
+    if run.lineage:
+        first = policy.copy(run.lineage[-1].checkpoint, run.config.start.optimizer, interrupt)
+    else:
+        first = policy.initialise(interrupt)
+    run.first_checkpoint.commit(first)

@@ -25,7 +25,7 @@ def step_diagnostics(run: Run) -> list[dict[str, Any]]:
                     **found.model_dump(),
                     "tied_share": found.tied_groups / found.groups,
                     "max_logprob_gap": update.max_logprob_gap,
-                    "updated": update.checkpoint != update.parent,
+                    "updated": update.updated,
                     "spent_usd": cost(run.config, found.tokens),
                 }
             )

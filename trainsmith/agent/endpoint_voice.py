@@ -34,13 +34,10 @@ class EndpointVoice:
             messages += [said, *answers]
             counted = turn.usage.prefill + turn.usage.sampled if turn.usage else 0
             used = (counted or used + _estimate([said])) + _estimate(answers)
-        limits = run.config.agent
-        if (room := limits.max_context_tokens - used) < 1:
+        max_tokens = run.config.agent.room_for_reply(used)
+        if not max_tokens:
             return None
-        max_tokens, seed = (
-            min(room, limits.max_turn_tokens),
-            episode.assignment.sampling_seed(number),
-        )
+        seed = episode.assignment.sampling_seed(number)
         try:
             answer = self.policy.reply(messages, SCHEMAS, max_tokens, seed, interrupt)
         except ContextFull:

@@ -78,11 +78,10 @@ class TokenVoice:
             told = chat.continuation(history, answers_to(episode.turn(number - 1)))
         else:
             told = chat.prompt(episode.briefing.read().messages, SCHEMAS)
-        limits, assignment = run.config.agent, episode.assignment
-        room = limits.max_context_tokens - len(history) - len(told)
-        if room < 1:
+        max_tokens = run.config.agent.room_for_reply(len(history) + len(told))
+        if not max_tokens:
             return None
-        max_tokens = min(room, limits.max_turn_tokens)
+        assignment = episode.assignment
         prompt = Prompt(0, history + told, max_tokens, assignment.sampling_seed(number))
         reply = self.policy.sample(run.checkpoint(assignment.step), prompt, interrupt)
         return SampledTurn(

@@ -1,7 +1,5 @@
 """Pushes an exported folder to the Hugging Face Hub."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import HfApi, get_token
@@ -25,20 +23,13 @@ def check_push(repo: str) -> None:
 def push(folder: Path, repo: str, public: bool) -> str:
     """The repository's URL. Unless `public`, it refuses one that anybody can read."""
     api = HfApi()
-    with _named_failure(folder, repo):
+    try:
         made = api.create_repo(repo, private=not public, exist_ok=True)
         if not public and not api.model_info(made.repo_id).private:
             raise UsageError(f"{made.repo_id} is public; add --public to push to it")
         api.upload_folder(
             repo_id=made.repo_id, folder_path=folder, commit_message="Add the adapter"
         )
-    return str(made)
-
-
-@contextmanager
-def _named_failure(folder: Path, repo: str) -> Iterator[None]:
-    try:
-        yield
     except TrainsmithError:
         raise
     except Exception as error:
@@ -46,3 +37,4 @@ def _named_failure(folder: Path, repo: str) -> Iterator[None]:
             f"cannot push to {repo}: {quote(error)}\n"
             f"The export is whole. Push it later with `hf upload {repo} {folder}`."
         ) from None
+    return str(made)

@@ -45,7 +45,6 @@ Output = tinker.APIFuture[tinker.ForwardBackwardOutput]
 # How long a checkpoint lasts unless it is kept. It must outlast an outage just after a commit.
 _UNKEPT_SECONDS = 30 * 86_400
 _EXPORT_SECONDS = 86_400
-_SAMPLERS_KEPT = 4
 # After two hours the SDK would give a sample up, and with it its place in the queue.
 _STAY = RetryConfig(enable_stuck_detection=False)
 # Retention is tried again after the next step, so it need not hold that step up.
@@ -227,14 +226,8 @@ def _save(patience: Patience, session: Session, client: tinker.TrainingClient) -
 
 
 def _sampler(patience: Patience, session: Session, path: str) -> tinker.SamplingClient:
-    with session.sampler_lock:
-        if path not in session.samplers:
-            session.samplers[path] = ask(
-                patience, lambda: session.service.create_sampling_client(path, retry_config=_STAY)
-            )
-            for oldest in list(session.samplers)[:-_SAMPLERS_KEPT]:
-                del session.samplers[oldest]
-        return session.samplers[path]
+    create = partial(session.service.create_sampling_client, path, retry_config=_STAY)
+    return session.samplers.get(path, lambda: ask(patience, create))
 
 
 def _passes(

@@ -12,8 +12,11 @@ import tinker
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, TrainsmithError
 from trainsmith.policy.patience import Patience
 from trainsmith.policy.tinker.faults import complaints, translate
+from trainsmith.recent import Recent
 
 T = TypeVar("T")
+
+_SAMPLERS_KEPT = 4
 
 
 def ask(patience: Patience, submit: Callable[[], tinker.APIFuture[T]]) -> T:
@@ -44,8 +47,7 @@ class Session:
 
     service: tinker.ServiceClient
     trainers: dict[str, tinker.TrainingClient] = field(default_factory=dict)
-    samplers: dict[str, tinker.SamplingClient] = field(default_factory=dict)
-    sampler_lock: threading.Lock = field(default_factory=threading.Lock)
+    samplers: Recent[tinker.SamplingClient] = field(default_factory=lambda: Recent(_SAMPLERS_KEPT))
     has_worked: bool = False
     users: int = 0
 
