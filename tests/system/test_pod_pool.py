@@ -89,8 +89,10 @@ async def site(client):
 
 
 async def finish(*handles):
+    """In order, since a pool that is left empty ends, and the next request starts it again."""
     async with asyncio.timeout(100):
-        await asyncio.gather(*(handle.result() for handle in handles))
+        for handle in handles:
+            await handle.result()
 
 
 async def test_many_share_a_few_warm_pods_which_go_when_idle(site, monkeypatch):
