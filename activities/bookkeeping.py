@@ -7,6 +7,7 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from activities.running import Work, in_thread
+from trainsmith.budget import open_account
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import UsageError
 from trainsmith.exams import exam_for
@@ -45,6 +46,7 @@ class Bookkeeping:
             run = create_or_resume(self.store, settings, opening.workflow_id)
             run.status.write(RunStatus(state="running"))
             run.waits.clear()
+            open_account(run)
             return _plan(run)
 
         return await in_thread(open_)
@@ -54,7 +56,10 @@ class Bookkeeping:
         def end(_: Work) -> RunSummary:
             run = Run(self.store, ending.run)
             run.status.write(RunStatus(state=ending.state, error=ending.error))
-            return RunSummary(name=run.name, steps_done=run.steps_done, adapter=run.adapter)
+            run.waits.clear()
+            return RunSummary(
+                name=run.name, steps_done=run.steps_done, adapter=run.adapter, state=ending.state
+            )
 
         return await in_thread(end, run=ending.run)
 
@@ -63,6 +68,16 @@ class Bookkeeping:
         return await in_thread(
             lambda _: _work_left(Run(self.store, ref.run), ref.step), run=ref.run
         )
+
+    @activity.defn
+    async def count_work(self, ref: StepRef) -> int:
+        """It grows with every turn, job and score that a step stores."""
+
+        def count(_: Work) -> int:
+            folders = (Run(self.store, ref.run).step_folder(ref.step), "baselines")
+            return sum(len(self.store.keys(folder)) for folder in folders)
+
+        return await in_thread(count, run=ref.run)
 
     @activity.defn
     async def grade_episode(self, ref: EpisodeRef) -> EpisodeSummary:
@@ -93,6 +108,10 @@ class Bookkeeping:
 
 def _plan(run: Run) -> RunPlan:
     config = run.config
+    rented = config.compute.provider == "runpod"
+    # A rented pod is admitted for these too.
+    terms = [config.runpod.model_dump(), config.job.base_models, config.sandbox.without]
+    kind = digest(config.compute.model_dump(), *(terms if rented else ()))[:8]
     return RunPlan(
         name=run.name,
         steps=config.steps,
@@ -100,11 +119,12 @@ def _plan(run: Run) -> RunPlan:
         max_turns=config.agent.max_turns,
         max_attempts=config.agent.max_attempts,
         # Runs that want the same pods share them. No run's name can have a slash.
-        pool_id=f"pool/{config.compute.provider}-{digest(config.compute.model_dump())[:8]}",
+        pool_id=f"pool/{config.compute.provider}-{kind}",
         compute=config.compute,
         retry=config.retry,
         agent_queue="agent" if config.agent.policy == "local" else "agent-hosted",
         head_will_expire=head_will_expire(run),
+        runpod=config.runpod if rented else None,
     )
 
 

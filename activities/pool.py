@@ -4,14 +4,20 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from activities.running import in_thread
+from activities.rentals import schedule_reaper
+from activities.running import Work, in_thread
 from trainsmith.compute import Compute, boot_pod, delete_pod
+from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.references import WORKFLOW_QUEUE, PodRef, PoolCall, PoolState
+from trainsmith.runs import Run
 from trainsmith.store import Store
 
 
 @dataclass(frozen=True)
 class PoolActivities:
+    """`compute` makes the pods that are not rented."""
+
     store: Store
     compute: Compute
 
@@ -20,7 +26,7 @@ class PoolActivities:
         """An activity, because a workflow cannot signal-with-start."""
         await activity.client().start_workflow(
             "PodPool",
-            PoolState(compute=call.plan.compute, retry=call.plan.retry),
+            PoolState(compute=call.plan.compute, retry=call.plan.retry, runpod=call.plan.runpod),
             id=call.plan.pool_id,
             task_queue=WORKFLOW_QUEUE,
             start_signal="request",
@@ -29,11 +35,24 @@ class PoolActivities:
 
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:
-        await in_thread(
-            lambda work: boot_pod(self.compute, self.store, pod.name, pod.compute, work.interrupt),
-            pod=pod.name,
-        )
+        def boot(work: Work) -> None:
+            boot_pod(self.compute, self.store, pod.name, pod.compute, work.interrupt)
+
+        def rent(work: Work) -> None:
+            RunpodCompute(payer, pool, work.interrupt).boot(pod.name, pod.compute)
+
+        if rented := pod.compute.provider == "runpod":
+            pool = activity.info().workflow_id
+            payer = await in_thread(lambda _: Run(self.store, pod.payer))
+            await schedule_reaper(payer.config.runpod)
+        await in_thread(rent if rented else boot, pod=pod.name)
 
     @activity.defn
     async def delete_pod(self, pod: PodRef) -> None:
-        await in_thread(lambda _: delete_pod(self.compute, self.store, pod.name), pod=pod.name)
+        def delete(_: Work) -> None:
+            if pod.compute.provider == "runpod":
+                Fleet(self.store).delete(pod.name)
+            else:
+                delete_pod(self.compute, self.store, pod.name)
+
+        await in_thread(delete, pod=pod.name)

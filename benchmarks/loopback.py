@@ -1,6 +1,7 @@
 """Serves a stand-in for a hosted service on loopback, from a thread."""
 
 import asyncio
+import os
 import socket
 import threading
 from collections.abc import Iterator
@@ -9,10 +10,32 @@ from contextlib import contextmanager
 from aiohttp import web
 
 DUMMY_KEY = "tml-dummy-0123456789"
+DUMMY_RUNPOD_KEY = "dummy-runpod-0123456789"
+DUMMY_S3_KEYS = ("dummy-access-key", "dummy-secret-key")
 
 
 def tinker_variables(url: str, key: str = DUMMY_KEY) -> dict[str, str]:
     return {"TINKER_BASE_URL": url, "TINKER_API_KEY": key, "TINKER_TELEMETRY": "0"}
+
+
+def runpod_variables(url: str) -> dict[str, str]:
+    return {
+        "RUNPOD_API_BASE_URL": url,
+        "RUNPOD_API_KEY": DUMMY_RUNPOD_KEY,
+        "TRAINSMITH_RUNPOD_PROXY": f"{url}/proxy/{{pod}}/{{port}}",
+    }
+
+
+def s3_variables(url: str) -> dict[str, str]:
+    return {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ACCESS_KEY_ID": DUMMY_S3_KEYS[0],
+        "AWS_SECRET_ACCESS_KEY": DUMMY_S3_KEYS[1],
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
 
 
 @contextmanager

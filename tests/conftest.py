@@ -1,13 +1,15 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import settings
 
-from benchmarks.loopback import tinker_variables
+from benchmarks.loopback import runpod_variables, s3_variables, tinker_variables
+from tests.support.s3 import BUCKET, seaweedfs
 from trainsmith.home import Home
 from trainsmith.sandbox.host import Sandbox
 
-ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN")
+ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN", "RUNPOD_", "AWS_", "TRAINSMITH_STORE")
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
@@ -17,8 +19,8 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """One worker takes all the system tests, since two stacks at once would starve each other."""
     for item in items:
-        if item.path.parent.name == "system":
-            item.add_marker(pytest.mark.xdist_group("system"))
+        if item.path.parent.name in {"system", "rented"}:
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,8 +31,10 @@ def _own_state_only(tmp_path_factory):
         patch.setenv("TRAINSMITH_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.setenv("HF_TOKEN_PATH", os.devnull)
-        # Without an address the SDK would call the real service.
-        for name, value in tinker_variables("http://127.0.0.1:9").items():
+        # Without an address the SDKs would call the real services.
+        nowhere = "http://127.0.0.1:9"
+        variables = tinker_variables(nowhere) | runpod_variables(nowhere) | s3_variables(nowhere)
+        for name, value in variables.items():
             patch.setenv(name, value)
         yield
 
@@ -45,3 +49,16 @@ def home(tmp_path, monkeypatch):
 def sandbox(_own_state_only):
     with Sandbox() as warm:
         yield warm
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as url:
+        yield url
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """The URL of an empty store on a real S3 server."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}/store"

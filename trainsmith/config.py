@@ -170,6 +170,7 @@ class JobLimits(Section):
     max_turns: Count = 10
     max_sampled_tokens: Count = 60_000
     max_dataset_rows: Count = 20_000
+    max_seconds: Annotated[float, Field(gt=0, le=72_000)] | None = None
 
 
 class EvalConfig(Section):
@@ -189,6 +190,7 @@ class RewardConfig(Section):
     post_weight: Share = 0.25
     uplift_weight: Share = 0.75
     no_submission: float = -0.1
+    speed_in: Literal["tokens", "seconds"] = "tokens"
 
 
 class SandboxConfig(Section):
@@ -201,13 +203,55 @@ class SandboxConfig(Section):
 
 
 class ComputeConfig(Section):
-    provider: Literal["local"] = "local"
+    provider: Literal["local", "runpod"] = "local"
+    engine: Literal["builtin", "prime-rl"] = "builtin"
     pods: Count = Field(2, le=256)
+    gpus: int = Field(2, ge=1, le=2)
     device: Device = "cpu"
     threads: Count = 1
     lease_seconds: float = Field(120, ge=1)
     idle_seconds: Positive = 300
     boot_seconds: Positive = 300
+
+    @model_validator(mode="after")
+    def _one_prime_rl_a_machine(self) -> Self:
+        if (self.provider, self.engine) == ("local", "prime-rl") and self.pods > 1:
+            raise ValueError("prime-rl takes this machine's GPUs and fixed ports; set pods to 1")
+        return self
+
+
+class PrimeRlConfig(Section):
+    start_seconds: Positive = 900
+    stall_seconds: Positive = 600
+
+
+class RunpodConfig(Section):
+    # All have 48 GB, so that whether a job fits does not depend on which it gets.
+    gpu_types: tuple[str, ...] = Field(
+        ("NVIDIA A40", "NVIDIA RTX A6000", "NVIDIA L40", "NVIDIA L40S"), min_length=1, max_length=16
+    )
+    max_gpu_price: Positive = 1.5
+    cloud: Literal["SECURE", "COMMUNITY"] = "SECURE"
+    data_centers: tuple[str, ...] = Field((), max_length=32)
+    image: str = Field("ghcr.io/primeintellect-ai/prime-rl:v0.8.0", pattern=r"^[A-Za-z0-9_./:@-]{1,300}$")
+    registry: str = ""
+    min_cuda: str = Field("12.9", pattern=r"^\d+\.\d+$")
+    disk_gb: Count = 100
+    disk_price: float = Field(0.10, ge=0)
+    eval_seconds: Positive = 600
+    watchdog_seconds: Positive = 900
+    poll_seconds: Positive = 20
+    max_boot_failures: Count = 3
+
+    @model_validator(mode="after")
+    def _watchdog_is_fed_in_time(self) -> Self:
+        if self.watchdog_seconds < 6 * self.poll_seconds:
+            raise ValueError("watchdog_seconds must be at least 6 times poll_seconds")
+        return self
+
+
+class BudgetConfig(Section):
+    usd: Positive | None = None
 
 
 class RetryConfig(Section):
@@ -233,7 +277,18 @@ class RunConfig(Section):
     reward: RewardConfig = RewardConfig()
     sandbox: SandboxConfig = SandboxConfig()
     compute: ComputeConfig = ComputeConfig()
+    prime_rl: PrimeRlConfig = PrimeRlConfig()
+    runpod: RunpodConfig = RunpodConfig()
+    budget: BudgetConfig = BudgetConfig()
     retry: RetryConfig = RetryConfig()
+
+    @model_validator(mode="after")
+    def _time_has_a_limit(self) -> Self:
+        if self.job.max_seconds is None and self.reward.speed_in == "seconds":
+            raise ValueError("job.max_seconds: the speed term needs it, to count seconds")
+        if self.job.max_seconds is None and self.compute.provider == "runpod":
+            raise ValueError("job.max_seconds: Runpod needs it, or a job's cost has no bound")
+        return self
 
     @model_validator(mode="after")
     def _endpoint_is_named(self) -> Self:

@@ -10,7 +10,7 @@ from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.presets import PRESETS
 from trainsmith.tasks import load_family
-from trainsmith.toml_text import decode_text, flatten, parse_toml, suggestion
+from trainsmith.toml_text import decode_text, flatten, nest, parse_toml, suggestion
 
 MAX_CONFIG_BYTES = 256_000
 
@@ -46,12 +46,8 @@ def resolve(settings: Mapping[str, Any], base: RunConfig | None = None) -> RunCo
     if not isinstance(preset, str) or preset not in PRESETS:
         raise UsageError(f"preset: no preset named {preset!r}; known: {', '.join(PRESETS)}")
     below = flatten(base.model_dump()) if base else PRESETS[preset]
-    nested: dict[str, Any] = {}
-    for key, value in (below | chosen).items():
-        section, _, leaf = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[leaf] = value
     try:
-        config = RunConfig.model_validate(nested)
+        config = RunConfig.model_validate(nest(below | chosen))
     except ValidationError as error:
         raise UsageError(_describe(error)) from None
     for family in config.tasks.families:

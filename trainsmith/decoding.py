@@ -27,6 +27,8 @@ class Decoder:
         self._device = model.device
         takes = inspect.signature(getattr(model, "get_base_model", lambda: model)().forward)
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in takes.parameters else {}
+        # prime-rl's image has an older transformers, with the longer name.
+        self._cache_name = "cache" if "cache" in takes.parameters else "past_key_values"
         self._cache: Any = None
         # Which cached columns are real. Padding is masked wherever it falls, not only on the left.
         self._mask = torch.empty(0)
@@ -101,11 +103,11 @@ class Decoder:
             input_ids=padded.clamp(min=0),
             attention_mask=self._mask,
             position_ids=(self._mask.cumsum(dim=1)[:, -width:] - 1).clamp(min=0),
-            cache=self._cache,
             use_cache=True,
+            **{self._cache_name: self._cache},
             **self._options,
         )
-        self._cache = output.cache
+        self._cache = getattr(output, self._cache_name)
         logits: torch.Tensor = output.logits[:, -1]
         return logits
 

@@ -15,6 +15,8 @@ from trainsmith.records import Frozen, JobFiles, Problem
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.sandbox.session import Session
 
+_MOST_CHARACTERS_PER_TOKEN = 64
+
 Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
 ShortText = Annotated[Text, AfterValidator(lambda text: text[:500])]
 
@@ -39,12 +41,13 @@ class ToolOutline(Frozen):
 
 
 class Outline(Frozen):
-    """`place` is where the environment is constructed."""
+    """`place` is where the environment is constructed. If `grouped`, rewards need a whole group."""
 
     rows: int = Field(ge=1)
     tools: list[ToolOutline] = Field(max_length=128)
     max_turns: Any
     answer_type: ShortText
+    grouped: bool
     place: tuple[ShortText, int | None]
     defaulted_parameters: list[tuple[ShortText, ShortText, ShortText, int | None]]
 
@@ -62,6 +65,10 @@ class ModelRequest(Frozen):
     messages: list[PlainMessage] = Field(min_length=1)
     tools: list[ToolOutline] = []
 
+    def cannot_fit(self, seq_len: int) -> bool:
+        """Too long by far, and so not worth tokenizing."""
+        return len(str(self.model_dump())) > _MOST_CHARACTERS_PER_TOKEN * seq_len
+
 
 class RolloutResult(Frozen):
     reward: float
@@ -77,6 +84,20 @@ class ModelReply:
     calls: list[tuple[str, str]] = field(default_factory=list)
     cut_off: bool = False
     overlong: bool = False
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    """Rollouts of one row, which are scored together."""
+
+    first: int
+    size: int
+    row: int
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.first + self.size)
 
 
 class _GuestReply(Frozen):
@@ -84,18 +105,22 @@ class _GuestReply(Frozen):
     outline: Outline | None = None
     answers: list[Text] = []
     requests: list[ModelRequest] = []
-    results: list[RolloutResult] = []
+    finished: dict[int, list[RolloutResult]] = {}
     findings: list[Finding] = []
 
 
 class JobEnvironment:
-    """`start` a batch, then `answer` until no request is left; `results` then has the rewards."""
+    """`start` a batch, then `answer` until no request is left; `results` then has the rewards.
+
+    Or, where rollouts begin and end at any time, call `exchange` alone.
+    """
 
     def __init__(self, session: Session, seed: int, max_rows: int, probing: bool) -> None:
         self._session = session
-        self._size = 0
+        self._playing: dict[int, Group] = {}
+        self._asking: set[int] = set()
+        self._scored: dict[int, list[RolloutResult]] = {}
         self.findings: list[Finding] = []
-        self.results: list[RolloutResult] = []
         outline = self._ask(op="load", seed=seed, max_rows=max_rows, probing=probing).outline
         if outline is None or outline.rows > max_rows:
             raise _protocol_fault()
@@ -109,21 +134,46 @@ class JobEnvironment:
 
     def start(self, rows: Sequence[int], group_size: int) -> list[ModelRequest]:
         """Rollouts are numbered in order, `group_size` of them for each row."""
-        self._size = len(rows) * group_size
-        return self._advance(op="start", rows=list(rows), group_size=group_size)
+        self._scored = {}
+        groups = [Group(at * group_size, group_size, row) for at, row in enumerate(rows)]
+        return self._advance(groups, [])
 
     def answer(self, replies: Sequence[ModelReply]) -> list[ModelRequest]:
-        return self._advance(op="answer", replies=[asdict(reply) for reply in replies])
+        return self._advance([], replies)
 
-    def _advance(self, **request: Any) -> list[ModelRequest]:
-        reply = self._ask(**request)
+    @property
+    def results(self) -> list[RolloutResult]:
+        return [result for first in sorted(self._scored) for result in self._scored[first]]
+
+    def exchange(
+        self, groups: Sequence[Group], replies: Sequence[ModelReply]
+    ) -> tuple[list[ModelRequest], dict[int, list[RolloutResult]]]:
+        """The new requests, and the results of the groups that ended, by their first rollout."""
+        self._playing |= {group.first: group for group in groups}
+        self._asking -= {reply.rollout for reply in replies}
+        told = {"groups": list(map(asdict, groups)), "replies": list(map(asdict, replies))}
+        reply = self._ask(op="play", **told)
+        for first, results in reply.finished.items():
+            group = self._playing.pop(first, None)
+            if group is None or len(results) != group.size:
+                raise _protocol_fault()
+            self._asking -= set(group.numbers)
+        free = {number for group in self._playing.values() for number in group.numbers}
         numbers = {request.rollout for request in reply.requests}
-        if len(numbers) != len(reply.requests) or not numbers <= set(range(self._size)):
+        if len(numbers) != len(reply.requests) or not numbers <= free - self._asking:
             raise _protocol_fault()
-        if not reply.requests and len(reply.results) != self._size:
+        self._asking |= numbers
+        # A group that neither ends nor asks would pass for a hang of the host.
+        if any(self._asking.isdisjoint(group.numbers) for group in self._playing.values()):
             raise _protocol_fault()
-        self.results = reply.results
-        return reply.requests
+        return reply.requests, reply.finished
+
+    def _advance(
+        self, groups: Sequence[Group], replies: Sequence[ModelReply]
+    ) -> list[ModelRequest]:
+        requests, finished = self.exchange(groups, replies)
+        self._scored |= finished
+        return requests
 
     def _ask(self, **request: Any) -> _GuestReply:
         try:

@@ -1,5 +1,6 @@
 """One episode's records in the store, and what can be read from them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -102,8 +103,9 @@ class StoredEpisode:
             length, logprob, number = prefill + sampled, logprob + sum(turn.logprobs), number + 1
         return Usage(tokens, length, logprob)
 
-    def phase(self) -> Phase:
-        keys = self._store.keys(self.folder)
+    def phase(self, keys: Collection[str] | None = None) -> Phase:
+        """Given the `keys` in its folder, one listing can serve a whole step."""
+        keys = self._store.keys(self.folder) if keys is None else keys
         if self.result.key in keys:
             return "done"
         if self.training.key in keys:
@@ -112,7 +114,6 @@ class StoredEpisode:
             return "training"
         if not keys:
             return "waiting"
-        # Only the last turn is read, since this is asked of every episode every second.
         taken = sum(key.endswith("-applied.json") for key in keys)
         if not taken or not (last := self.turn(taken - 1)).applied.read().submitted:
             return "writing"

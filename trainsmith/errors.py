@@ -27,8 +27,20 @@ class PodDidNotStart(TrainsmithError):
     """The message ends with the last lines of the pod's log."""
 
 
+class PodBroken(TrainsmithError):
+    """A rented pod failed a job through no fault of the job's. It is not trusted with another."""
+
+
+class NoCapacity(TrainsmithError):
+    """No pod can be had now. There may be one later."""
+
+
+class OverBudget(TrainsmithError):
+    """The worst case of some work does not fit under the run's cap, so it was not begun."""
+
+
 class ProviderDown(TrainsmithError):
-    """The agent's provider serves nobody: a bad key, no credit, or silence past our patience.
+    """A provider serves nobody: a bad key, no credit, or silence past our patience.
 
     It stops the run and is held against no episode.
     """

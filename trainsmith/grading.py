@@ -56,11 +56,16 @@ def job_reward(
     attempts: int,
 ) -> RewardTerms:
     """The reward of a job that passed the probe."""
+    limits = config.job
+    if config.reward.speed_in == "seconds" and limits.max_seconds:
+        used = training.seconds / limits.max_seconds
+    else:
+        used = training.sampled_tokens / limits.max_sampled_tokens
     return episode_reward(
         config.reward,
         training.outcome,
         attempts=attempts,
         post=post,
         best_pre=max(baselines.values()),
-        budget_used=training.sampled_tokens / config.job.max_sampled_tokens,
+        budget_used=used,
     )

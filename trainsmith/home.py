@@ -2,11 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from trainsmith.errors import UsageError
 from trainsmith.store import Store
 from trainsmith.store.folder import FolderStore
+
+STORE_VARIABLE = "TRAINSMITH_STORE"
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,12 @@ class Home:
 
     @property
     def store(self) -> Store:
-        return FolderStore(self.path / "store")
+        """The bucket that `$TRAINSMITH_STORE` names, or else a folder here."""
+        return _open_store(self.path, os.environ.get(STORE_VARIABLE, "").strip())
+
+    @property
+    def shares_its_store(self) -> bool:
+        return not isinstance(self.store, FolderStore)
 
     def folder(self, name: str) -> Path:
         """A subfolder, made on first use. Private, since the store holds each run's seed."""
@@ -32,3 +40,12 @@ class Home:
 
     def log(self, process: str) -> Path:
         return self.folder("logs") / f"{process}.log"
+
+
+@cache
+def _open_store(home: Path, url: str) -> Store:
+    if not url:
+        return FolderStore(home / "store")
+    from trainsmith.store.s3 import S3Store
+
+    return S3Store(url)

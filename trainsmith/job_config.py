@@ -53,6 +53,13 @@ class JobConfig(BaseModel):
     lora_alpha: float = Field(32.0, alias=f"{_LORA}.alpha", gt=0, le=4096)
     lora_dropout: float = Field(0.0, alias=f"{_LORA}.dropout", ge=0, lt=1)
 
+    def in_effect(self) -> dict[str, Any]:
+        """Under prime-rl's dotted keys, without those that it would refuse beside the others."""
+        unused = set(_SCHEDULER_TAKES["linear"]) - set(_SCHEDULER_TAKES[self.scheduler])
+        if not self.lora_rank:
+            unused |= {"lora_alpha", "lora_dropout"}
+        return self.model_dump(by_alias=True, exclude=unused, exclude_none=True)
+
 
 KEYS = {name: field.alias or name for name, field in JobConfig.model_fields.items()}
 _DEFAULT_LORA_RANK = 16

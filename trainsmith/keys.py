@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Mapping
 
-_KEY_VARIABLE = re.compile(r"_API_KEY$|^TINKER_CREDENTIAL_CMD$|_CLIENT_SECRET$")
-# Tinker's keys, tokens made from them and the Hub's tokens may also come from a file or a command.
+_KEY_VARIABLE = re.compile(
+    r"_API_KEY$|^TINKER_CREDENTIAL_CMD$|_CLIENT_SECRET$|^AWS_.*(_KEY|_KEY_ID|_TOKEN)$"
+)
+# Tinker's, Runpod's and the Hub's keys, and tokens made from them, may also come from a file.
 _KEY_SHAPE = re.compile(
-    r"(?<![A-Za-z0-9])(tml-[\w-]{4,}|eyJ[\w-]{8,}\.[\w.-]+|hf_[A-Za-z0-9]{30,})"
+    r"(?<![A-Za-z0-9])(tml-[\w-]{4,}|eyJ[\w-]{8,}\.[\w.-]+|(?:hf|rpa)_[A-Za-z0-9]{30,})"
 )
 # A shorter value is a stand-in such as "none", and replacing it would garble ordinary words.
 _SHORTEST_KEY = 8

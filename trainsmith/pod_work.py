@@ -6,7 +6,7 @@ from contextlib import suppress
 from trainsmith.compute import connect
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.episodes import StoredEpisode
-from trainsmith.errors import Interrupt, PodLost, Withdrawn
+from trainsmith.errors import Cancelled, Interrupt, PodLost, Withdrawn
 from trainsmith.exams import Exam, exam_for
 from trainsmith.records import JobFiles, Marker, Score, Training
 from trainsmith.references import BaselineRef, Lease
@@ -33,13 +33,8 @@ def train_job(
         return False
     files, _ = episode.accepted_job()
     job = job_id(run, episode, files)
-    request = TrainRequest(
-        files=files,
-        seed=episode.assignment.training_seed,
-        limits=run.config.job,
-        sandbox=run.config.sandbox,
-    )
-    with connect(run.store, lease) as runner:
+    request = TrainRequest.of(run.config, files, episode.assignment.training_seed)
+    with connect(run.store, lease, interrupt) as runner:
         episode.training_began.commit(Marker())
         try:
             training = runner.train(job, request, report, interrupt)
@@ -60,7 +55,7 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
     files, base_model = episode.accepted_job()
     job, assignment = job_id(run, episode, files), episode.assignment
     exam = exam_for(run.config, assignment.family, assignment.variant)
-    with connect(run.store, lease) as runner:
+    with connect(run.store, lease, interrupt) as runner:
         episode.score.commit(_sit(exam, runner, base_model, job, interrupt))
         _discard(runner, job)
 
@@ -69,7 +64,7 @@ def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Int
     exam = exam_for(run.config, baseline.family, baseline.variant)
     slot = exam.baseline(run.store, baseline.model)
     if slot.find() is None:
-        with connect(run.store, lease) as runner:
+        with connect(run.store, lease, interrupt) as runner:
             slot.commit(_sit(exam, runner, baseline.model, None, interrupt))
 
 
@@ -85,5 +80,5 @@ def _sit(
 
 def _discard(runner: RunnerClient, job: str) -> None:
     # Nothing on the pod is needed any more, so losing it now costs nothing.
-    with suppress(PodLost):
+    with suppress(PodLost, Cancelled):
         runner.discard(job)

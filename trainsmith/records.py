@@ -10,7 +10,7 @@ from trainsmith.errors import JobFault
 FORMAT_VERSION = 1
 
 Outcome = Literal["trained", "job_failed", "invalid", "no_submission", "infra_failed"]
-RunState = Literal["running", "finished", "failed", "cancelled"]
+RunState = Literal["running", "finished", "failed", "cancelled", "paused"]
 JobFiles = dict[str, str]
 
 
@@ -79,11 +79,13 @@ class RunRecord(Record):
     """`config` has its name and seed filled in. `uid` tells apart runs that reuse a name.
 
     `lineage` goes from the first run of a chain to the one that this run started from.
+    `account` is its name in the ledger, if not its `uid`.
     """
 
     config: RunConfig
     uid: str
     lineage: list[Origin] = []
+    account: str | None = None
 
     @field_validator("config", mode="before")
     @classmethod
@@ -161,12 +163,14 @@ class Marker(Record):
 
 
 class Training(Record):
-    """`curve` is the job's own mean reward at each step."""
+    """`curve` is the job's own mean reward at each step. `seconds` count from its first rollout."""
 
     fault: Problem | None = None
     curve: list[float | None] = []
     updates: int = 0
     sampled_tokens: int = 0
+    seconds: float = 0.0
+    gpu: str | None = None
     reward_errors: int = 0
     first_reward_error: Problem | None = None
 
@@ -185,11 +189,22 @@ class Score(Record):
 
 
 class Pod(Record):
-    """How to reach a runner. It stays in the store, so that the token enters no history."""
+    """How to reach a runner. It stays in the store, so that the token enters no history.
+
+    `rented_for` is how long a rented pod goes on without word from us.
+    """
 
     name: str
     url: str
     token: str
+    rented_for: float | None = None
+
+
+class BootFailure(Record):
+    """The latest pod that did not start for a run, with its log."""
+
+    cause: str
+    time: float
 
 
 class EpisodeResult(Record):

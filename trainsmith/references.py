@@ -2,12 +2,16 @@
 
 from typing import Any, Literal
 
-from trainsmith.config import ComputeConfig
+from trainsmith.config import ComputeConfig, RunpodConfig
 from trainsmith.config import RetryConfig as RetryConfig
 from trainsmith.records import Frozen, Outcome, RunState
 
 Queue = Literal["trainsmith", "agent", "agent-hosted", "probe", "train", "eval", "update", "pool"]
 WORKFLOW_QUEUE: Queue = "trainsmith"
+
+
+def step_workflow_id(run: str, step: int) -> str:
+    return f"{run}/s{step:03}"
 
 
 class RunOpening(Frozen):
@@ -18,7 +22,10 @@ class RunOpening(Frozen):
 
 
 class RunPlan(Frozen):
-    """The part of a run's config that steers its workflows. The seed is not part of it."""
+    """The part of a run's config that steers its workflows. The seed is not part of it.
+
+    `runpod` is there only if pods are rented.
+    """
 
     name: str
     steps: int
@@ -30,6 +37,7 @@ class RunPlan(Frozen):
     retry: RetryConfig
     agent_queue: Queue = "agent"
     head_will_expire: bool = False
+    runpod: RunpodConfig | None = None
 
 
 class RunEnding(Frozen):
@@ -42,6 +50,7 @@ class RunSummary(Frozen):
     name: str
     steps_done: int
     adapter: str | None
+    state: RunState = "finished"
 
 
 class StepRef(Frozen):
@@ -113,6 +122,11 @@ class LeasedEpisode(EpisodeRef):
     lease: Lease
 
 
+class LeasedRun(Frozen):
+    run: str
+    lease: Lease
+
+
 class LeasedBaseline(Frozen):
     baseline: BaselineRef
     lease: Lease
@@ -124,12 +138,14 @@ class LeaseRequest(Frozen):
     ticket: str
     workflow_id: str
     run_id: str
+    run: str = ""
 
 
 class LeaseAnswer(Frozen):
     ticket: str
     lease: Lease | None = None
     error: str | None = None
+    over_budget: bool = False
 
 
 class LeaseReturn(Frozen):
@@ -143,8 +159,34 @@ class PoolCall(Frozen):
 
 
 class PodRef(Frozen):
+    """`payer` is the run that a pod is bought for."""
+
     name: str
     compute: ComputeConfig
+    payer: str = ""
+
+
+class PoolRound(Frozen):
+    pool: str
+    runpod: RunpodConfig
+    pods: list[str]
+
+
+class Survey(Frozen):
+    """Which of a pool's pods are `gone`, and all that the ledger has `recorded` for it."""
+
+    gone: list[str]
+    recorded: list[str]
+
+
+class Setbacks(Frozen):
+    """Since the last pod that started. `dry_since` is when Runpod first had none to give."""
+
+    not_before: float = 0.0
+    cautious: bool = False
+    failed_boots: int = 0
+    dry_since: float | None = None
+    stopped_by: str | None = None
 
 
 class PooledPod(Frozen):
@@ -164,3 +206,5 @@ class PoolState(Frozen):
     retry: RetryConfig
     pods: list[PooledPod] = []
     waiting: list[LeaseRequest] = []
+    runpod: RunpodConfig | None = None
+    setbacks: Setbacks = Setbacks()

@@ -4,22 +4,27 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from trainsmith.config import RunConfig
+from trainsmith.budget import check_budget
+from trainsmith.compute.runpod.order import check_models
+from trainsmith.config import RunConfig, RunpodConfig
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import UsageError
 from trainsmith.records import RunRecord
 from trainsmith.runs import Run, record_slot
 from trainsmith.sandbox.host import self_test
 from trainsmith.starting import trace_lineage
-from trainsmith.store import Store
+from trainsmith.store import Store, check_store
 
-# None of these can change an episode or a reward.
+# None of these decides what an episode or a reward means.
 CHANGEABLE = (
     *("steps", "retry.heartbeat_seconds", "retry.attempts", "sandbox.without"),
     *("retry.patience_seconds", "checkpoints.keep_last", "checkpoints.keep_every"),
     *("tinker.prefill_price", "tinker.cached_prefill_price", "tinker.sample_price"),
     *("tinker.train_price", "endpoint.key_variable"),
     *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
+    *("budget.usd", "prime_rl.start_seconds", "prime_rl.stall_seconds"),
+    # Another GPU type can change a job's speed, and a run that finds no stock must go on somehow.
+    *(f"runpod.{key}" for key in RunpodConfig.model_fields),
 )
 
 
@@ -35,22 +40,30 @@ def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: st
         same_preset = chosen.get("preset", run.config.preset) == run.config.preset
         record = _new_record(store, resolve(chosen, base=run.config if same_preset else None))
         run.first_checkpoint.delete()
-        slot.write(record)
+        slot.write(record.model_copy(update={"account": run.account}))
         run.status.delete()
     run = Run(store, name)
     config = resolve(chosen, base=run.config)
     _refuse_changes(run, config)
-    self_test(config.sandbox)
+    _check(config)
     config = config.model_copy(update={"steps": max(config.steps, run.steps_done)})
     if config != run.config:
-        slot.write(RunRecord(config=config, uid=run.uid, lineage=run.lineage))
+        slot.write(slot.read().model_copy(update={"config": config}))
     return Run(store, name)
 
 
 def _new_record(store: Store, config: RunConfig) -> RunRecord:
     lineage = trace_lineage(store, config)
-    self_test(config.sandbox)
+    check_store(store)
+    _check(config)
     return RunRecord(config=config.with_seed(), uid=uuid.uuid4().hex, lineage=lineage)
+
+
+def _check(config: RunConfig) -> None:
+    check_budget(config)
+    if config.compute.provider == "runpod":
+        check_models(config)
+    self_test(config.sandbox)
 
 
 def _failed_before_any_work(run: Run) -> bool:

@@ -9,6 +9,7 @@ from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from trainsmith.planning import Assignment, assignments
 from trainsmith.records import (
+    BootFailure,
     Checkpoint,
     EpisodeResult,
     RunRecord,
@@ -32,10 +33,11 @@ class Run:
         if record is None:
             raise UsageError(f"there is no run named {name[:100]!r} in {store.url('runs')}")
         self.store, self.name, self.config, self.uid = store, name, record.config, record.uid
-        self.lineage = record.lineage
+        self.lineage, self.account = record.lineage, record.account or record.uid
         self.folder = f"runs/{name}"
         self.waits = Waits(store, self.folder)
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
+        self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
         self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)
 
     @property
@@ -80,17 +82,17 @@ class Run:
         return self._stored(Assignment.parse(self.config, episode_id))
 
     def update(self, step: int) -> Slot[UpdateRecord]:
-        return Slot(self.store, f"{self._step_folder(step)}/update.json", UpdateRecord)
+        return Slot(self.store, f"{self.step_folder(step)}/update.json", UpdateRecord)
 
     def checkpoint(self, step: int) -> Checkpoint:
         """The agent that plays `step`."""
         return self.update(step - 1).read().checkpoint if step else self.first_checkpoint.read()
 
-    def _step_folder(self, step: int) -> str:
+    def step_folder(self, step: int) -> str:
         return f"{self.folder}/steps/{step:03}"
 
     def _stored(self, assignment: Assignment) -> StoredEpisode:
-        return StoredEpisode(self.store, self._step_folder(assignment.step), assignment)
+        return StoredEpisode(self.store, self.step_folder(assignment.step), assignment)
 
 
 def open_run(name: str, home: str | Path | None = None) -> Run:

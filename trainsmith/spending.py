@@ -29,7 +29,7 @@ def record_pass(store: Store, run_folder: str, tokens: int) -> None:
     Slot(store, key, TrainingPass).write(TrainingPass(tokens=tokens))
 
 
-def spent(run: Run) -> float | None:
+def agent_spend(run: Run) -> float | None:
     """With the step under way, and with updates that were computed and not adopted."""
     if run.config.agent.policy != "tinker":
         return cost(run.config, Tokens())

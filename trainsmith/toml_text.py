@@ -37,6 +37,18 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `flatten`."""
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *tables, leaf = key.split(".")
+        table = nested
+        for name in tables:
+            table = table.setdefault(name, {})
+        table[leaf] = value
+    return nested
+
+
 def key_lines(text: str) -> dict[str, int]:
     """The line of each table header and assignment, which tomllib does not report."""
     lines: dict[str, int] = {}

@@ -47,7 +47,7 @@ def run_trial(
         if (slot := exam.baseline(store, model)).find() is None:
             slot.commit(score(model, None))
     seed = derive_seed(config.chosen_seed, "training")
-    request = TrainRequest(files=files, seed=seed, limits=config.job, sandbox=config.sandbox)
+    request = TrainRequest.of(config, files, seed)
     with tempfile.TemporaryDirectory(prefix="trainsmith-weights-") as folder:
         weights = Path(folder, WEIGHTS_FILE)
         training = engine.train(request, weights, report, never_interrupt)

@@ -6,12 +6,13 @@ from typing import overload
 
 import structlog
 
+from trainsmith.budget import billed
 from trainsmith.diagnostics import diagnose
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
 from trainsmith.groups import rewarded_groups
 from trainsmith.policy import Policy
-from trainsmith.records import UpdateRecord
+from trainsmith.records import Tokens, UpdateRecord
 from trainsmith.reward import advantages
 from trainsmith.runs import Run
 from trainsmith.sequences import Trajectory
@@ -74,8 +75,10 @@ def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrup
     diagnostics, trained_tokens = diagnose(run, step, [episode for episode, _, _ in batch.members])
     log.info("update_started", episodes=len(batch))
     # With no gradient, Adam's momentum alone would still move the weights.
-    update = policy.update(parent, batch, interrupt) if policy and batch else None
-    if update:
+    update = None
+    if policy and batch:
+        with billed(run, Tokens(trained=diagnostics.tokens.trained), "the agent's update"):
+            update = policy.update(parent, batch, interrupt)
         diagnostics = diagnostics.model_copy(update={"kl": update.kl, "resumed": update.resumed})
     return run.update(step).commit(
         UpdateRecord(

@@ -18,12 +18,19 @@ class Waits:
     run_folder: str
 
     def new_slot(self) -> Slot[Wait]:
-        return Slot(self.store, f"{self.run_folder}/waits/{uuid.uuid4().hex}.json", Wait)
+        return self.slot(uuid.uuid4().hex)
+
+    def slot(self, name: str) -> Slot[Wait]:
+        return Slot(self.store, f"{self.run_folder}/waits/{name}.json", Wait)
+
+    @staticmethod
+    def is_fresh(wait: Wait) -> bool:
+        return time.time() - wait.seen < _STALE_SECONDS
 
     def current(self) -> list[Wait]:
         """The longest first."""
         found = (slot.find() for slot in self._slots())
-        fresh = (wait for wait in found if wait and time.time() - wait.seen < _STALE_SECONDS)
+        fresh = (wait for wait in found if wait and self.is_fresh(wait))
         return sorted(fresh, key=lambda wait: wait.since)
 
     def clear(self) -> None:

@@ -1,5 +1,7 @@
 """`trainsmith doctor`."""
 
+import math
+import signal
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
@@ -8,21 +10,24 @@ from tempfile import TemporaryDirectory
 
 from trainsmith.agent.formats import agent_chat, format_name
 from trainsmith.agent.tools import SCHEMAS
+from trainsmith.budget import UNKNOWN_PRICES
 from trainsmith.config import RunConfig
-from trainsmith.errors import TrainsmithError, never_interrupt
+from trainsmith.errors import TrainsmithError, UsageError, never_interrupt
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith.models import pick_device
 from trainsmith.policy import make_policy
 from trainsmith.policy.resume_check import check_resume
 from trainsmith.records import Tokens
+from trainsmith.runner.admission import check_gpus
 from trainsmith.sandbox.host import self_test
 from trainsmith.spending import cost
-from trainsmith.store import Store
+from trainsmith.store import Store, check_store
 from trainsmith.store.folder import FolderStore
 from trainsmith.waits import Waits
+from trainsmith_cli import cloud_checks
 from trainsmith_cli.settings import chosen_config
-from trainsmith_cli.text import plain
+from trainsmith_cli.text import plain, usd
 
 Check = Callable[[RunConfig], str]
 
@@ -32,7 +37,10 @@ _FREE_PATIENCE_SECONDS, _LIVE_PATIENCE_SECONDS = 60, 900
 
 def main(arguments: Namespace) -> int:
     config = chosen_config(arguments).with_seed()
-    configure_logs(Home.from_environment().log("doctor"))
+    home = Home.from_environment()
+    configure_logs(home.log("doctor"))
+    if not 0 < arguments.live_cap < math.inf:
+        raise UsageError("--live-cap is in US dollars, above 0")
     seconds = _LIVE_PATIENCE_SECONDS if arguments.live else _FREE_PATIENCE_SECONDS
     patience = {"patience_seconds": min(seconds, config.retry.patience_seconds)}
     config = config.model_copy(update={"retry": config.retry.model_copy(update=patience)})
@@ -40,15 +48,46 @@ def main(arguments: Namespace) -> int:
     with TemporaryDirectory() as scratch:
         for name, check in _checks(config, FolderStore(Path(scratch)), arguments.live).items():
             try:
-                print(plain(f"ok      {name}: {check(config)}"), flush=True)
+                _say(name, check(config))
             except Exception as error:
-                print(plain(f"FAILED  {name}: {error}"), flush=True)
+                _say(name, str(error), "FAILED")
                 failed = True
+    if arguments.live and config.compute.provider == "runpod":
+        if failed:
+            print("No pod is rented until the checks above pass.")
+        else:
+            failed = not _live_episode(home, config, arguments.live_cap)
     return int(failed)
 
 
+def _say(name: str, found: str, verdict: str = "ok") -> None:
+    print(plain(f"{verdict:8}{name}: {found}"), flush=True)
+
+
+def _live_episode(home: Home, config: RunConfig, cap: float) -> bool:
+    from trainsmith_cli.live_episode import LiveEpisode
+
+    print(f"Renting one pod for one episode, under a cap of {usd(cap)}.", flush=True)
+    # As Ctrl-C, so that the pod is deleted on the way out.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        LiveEpisode(home, config, cap, _say).verify()
+    except (TrainsmithError, OSError) as error:
+        _say("live episode", str(error), "FAILED")
+        return False
+    return True
+
+
 def _checks(config: RunConfig, store: Store, live: bool) -> dict[str, Check]:
-    checks: dict[str, Check] = {"sandbox": _sandbox, "jobs' device": _device}
+    checks: dict[str, Check] = {"store": _store, "sandbox": _sandbox}
+    checks["base models"] = cloud_checks.base_models
+    if config.compute.provider == "runpod":
+        checks["Runpod key"] = cloud_checks.runpod_key
+        checks |= {"balance": cloud_checks.runpod_balance, "stock": cloud_checks.stock}
+    else:
+        checks["jobs' device"] = _device
     if config.agent.policy == "openai":
         return checks | ({"endpoint": partial(_endpoint, store)} if live else {})
     checks["chat format"] = _chat
@@ -57,13 +96,24 @@ def _checks(config: RunConfig, store: Store, live: bool) -> dict[str, Check]:
     return checks | ({"resume": partial(_resume, store)} if live else {})
 
 
+def _store(_: RunConfig) -> str:
+    check_store(store := Home.from_environment().store)
+    return f"{store.url('runs')} can be written, and honours put-if-absent"
+
+
 def _sandbox(config: RunConfig) -> str:
     self_test(config.sandbox)
     return "it passed its self-test"
 
 
 def _device(config: RunConfig) -> str:
-    return pick_device(config.compute.device)
+    device = pick_device(config.compute.device)
+    if config.compute.engine == "builtin":
+        return device
+    from trainsmith.engine.prime_rl.engine import find_command
+
+    gpus = [device] if device == "cpu" else check_gpus(config.compute.gpus)
+    return f"{', '.join(gpus)}, with {find_command()}"
 
 
 def _chat(config: RunConfig) -> str:
@@ -81,9 +131,7 @@ def _tinker(store: Store, config: RunConfig) -> str:
 
 def _prices(config: RunConfig) -> str:
     if cost(config, Tokens()) is None:
-        raise TrainsmithError(
-            "spend will be unknown; set tinker.prefill_price, sample_price and train_price"
-        )
+        raise TrainsmithError(f"spend will be unknown, and no cap can be kept; {UNKNOWN_PRICES}")
     return "set"
 
 

@@ -9,7 +9,7 @@ from importlib import import_module
 from trainsmith.errors import TrainsmithError, UsageError
 from trainsmith_cli.text import plain
 
-INTERRUPTED = 130
+PAUSED, INTERRUPTED = 3, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,12 +52,37 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_settings(run)
 
+    resume = command("resume", "Go on with a run that is paused or stopped, with live progress.")
+    resume.add_argument("name", metavar="NAME")
+    resume.add_argument("--steps", type=int, help="outer steps in all")
+    _add_overrides(resume)
+
+    plan = command("plan", "Forecast a run's cost and time. It spends nothing.")
+    plan.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
+    plan.add_argument("--steps", type=int, help="outer steps in all")
+    plan.add_argument("--assume", action="append", default=[], metavar="KEY=VALUE")
+    plan.add_argument("--gpu-price", type=float, metavar="USD", help="an hour; default: Runpod's")
+    plan.add_argument("--json", action="store_true", help="one JSON object")
+    _add_settings(plan)
+
     doctor = command("doctor", "Check that a run's settings can work here. Exits 1 if not.")
     doctor.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
     doctor.add_argument(
-        "--live", action="store_true", help="also sample and train a little, which may be billed"
+        "--live", action="store_true", help="also try each paid service, for a few dollars at most"
     )
     _add_settings(doctor)
+    for each in (run, resume, plan):
+        each.add_argument(
+            "--cap", type=float, metavar="USD", help="the most that the run may spend"
+        )
+    doctor.add_argument(
+        "--live-cap", type=float, default=10, metavar="USD", help="for its episode (default: 10)"
+    )
+
+    pods = command("pods", "List the rented pods, and what they cost. It needs no server.")
+    pods.add_argument("--reap", action="store_true", help="delete those that no run is using")
+    pods.add_argument("--all", action="store_true", help="with --reap: those in use too")
+    pods.add_argument("--json", action="store_true", help="one JSON object a line")
 
     command("up", "Start the server and the workers, for runs started with Temporal's own CLI.")
 
@@ -89,8 +114,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     check = command("check", "Probe a job. Exits 0 if it is valid and 1 if it is not.")
     train = command("train", "Probe, train and score one job. Exits 1 if the job is at fault.")
-    for each in (check, train):
+    render = command("render", "Print the whole prime-rl config that a job is trained with.")
+    for each in (check, train, render):
         each.add_argument("job", metavar="JOB", help="a folder with environment.py and config.toml")
+    render.add_argument("--config", metavar="CONFIG", help="a TOML file of a run's settings")
+    _add_settings(render)
+    for each in (check, train):
         _add_task(each, required=each is train)
         each.add_argument("--json", action="store_true", help="one JSON object")
     return parser
@@ -99,6 +128,10 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--preset", help="nano (default) or cloud")
     parser.add_argument("--seed", type=int, help="default: random")
+    _add_overrides(parser)
+
+
+def _add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="see docs/config.md"
     )

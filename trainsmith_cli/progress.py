@@ -2,33 +2,46 @@
 
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import get_args
 
 from rich.live import Live
 from rich.text import Text
 
+from trainsmith.budget import spend
 from trainsmith.episodes import Phase
 from trainsmith.runs import Run
 from trainsmith.scores import mean, unchanged
 from trainsmith_cli.health import waiting, waiting_line
 from trainsmith_cli.summary import outcomes
-from trainsmith_cli.text import duration, number, plain
+from trainsmith_cli.text import count, duration, number, plain, usd
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 _EPISODES_FOR_AN_ESTIMATE = 3
 
+Seen = dict[str, tuple[int, Phase, float | None]]
 
-def step_line(run: Run, step: int) -> tuple[str, int]:
-    """The line, and how many of the step's episodes are done."""
-    episodes = run.step(step)
-    phases = Counter(episode.phase() for episode in episodes)
+
+def step_line(run: Run, step: int, seen: Seen) -> tuple[str, int]:
+    """The line, and how many of the step's episodes are done.
+
+    An episode is read again only if it has stored something since it was `seen`.
+    """
+    episodes, stored = run.step(step), defaultdict[str, list[str]](list)
+    for key in run.store.keys(run.step_folder(step)):
+        stored[key.rpartition("/")[0]].append(key)
+    for episode in episodes:
+        keys = stored[episode.folder]
+        if seen.get(episode.folder, (None,))[0] != len(keys):
+            result = episode.result.find() if episode.result.key in keys else None
+            seen[episode.folder] = len(keys), episode.phase(keys), result.reward if result else None
+    phases = Counter(seen[episode.folder][1] for episode in episodes)
     if phases["waiting"] == len(episodes):
         return f"step {step}: starting pods and measuring baselines", 0
     if phases["done"] == len(episodes):
         return f"step {step}: updating the agent", len(episodes)
     going = [f"{phases[phase]} {phase}" for phase in get_args(Phase)[:-1] if phases[phase]]
-    reward = number(mean(result.reward for result in run.results(step)))
+    reward = number(mean(seen[episode.folder][2] for episode in episodes))
     line = (
         f"step {step}: {phases['done']}/{len(episodes)} done, {', '.join(going)} | reward {reward}"
     )
@@ -42,6 +55,8 @@ class Progress:
         self._live = Live(auto_refresh=False, transient=True) if sys.stdout.isatty() else None
         self._began = self._printed_at = time.monotonic()
         self._steps_reported = run.steps_done
+        self._seen: Seen = {}
+        self._boot_failure = run.boot_failure.find()
         self._first: tuple[float, int] | None = None
 
     def show(self, run: Run) -> None:
@@ -56,13 +71,20 @@ class Progress:
             for failed in [r for r in results if r.outcome == "infra_failed"][:1]:
                 print(plain(f"{failed.id} is infra_failed: {failed.cause}"), flush=True)
         self._steps_reported = steps_done
+        if (failure := run.boot_failure.find()) and failure != self._boot_failure:
+            self._boot_failure = failure
+            print(plain(f"A pod did not start. {failure.cause}"), flush=True)
         if steps_done == run.config.steps:
             return
-        line, done = step_line(run, steps_done)
+        line, done = step_line(run, steps_done, self._seen)
         size = len(run.step(steps_done))
         left = self._time_left(now, steps_done * size + done, run.config.steps * size)
         if wait := waiting(run):
             left = plain(f" | {waiting_line(wait)}")
+        if cap := run.config.budget.usd:
+            spent = spend(run)
+            pods = f" | {count(spent.pods, 'pod')}" if spent.pods else ""
+            line += f"{pods} | {usd(spent.total)} of {usd(cap)}"
         line = f"[{duration(now - self._began)}] {line}{left}"
         if self._live:
             self._live.start()

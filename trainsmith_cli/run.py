@@ -19,17 +19,19 @@ from trainsmith.records import RunStatus
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import Run, run_names
-from trainsmith_cli.main import INTERRUPTED
+from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.progress import Progress
 from trainsmith_cli.serving import announce, until_stopped
 from trainsmith_cli.settings import chosen_settings
 from trainsmith_cli.status import describe
-from trainsmith_cli.text import count, duration
+from trainsmith_cli.text import count, duration, gpus_of, usd
 from workers.stack import Stack
 from workflows.calls import root_cause
 from workflows.outer_loop import OuterLoop
 
 _CALL_TIMEOUT = timedelta(seconds=5)
+# A bucket bills each request, and a run is watched for days.
+_BUCKET_SECONDS = 5
 _PASSING_TROUBLE = {
     *(RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED),
     *(RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNKNOWN),
@@ -47,11 +49,15 @@ def main(arguments: Namespace) -> int:
             f"Extend it with --steps {run.config.steps + 1} or more, or start another with --name."
         )
         return 0
-    began = time.monotonic()
-    if not until_stopped(home, _drive(home, run)):
+    began, rents = time.monotonic(), run.config.compute.provider == "runpod"
+    if not until_stopped(home, _drive(stack := Stack(home), home, run)):
         print(f"\nStopped. Finished work is kept: go on with `trainsmith run --name {run.name}`.")
+        if rents and not stack.was_last:
+            print("Another process serves this home, so the run goes on there, AND SO DO ITS PODS.")
         return INTERRUPTED
-    print(f"\n{describe(Run(home.store, run.name), home)}")
+    print(f"\n{describe(run := Run(home.store, run.name), home)}")
+    if run.state == "paused":
+        return PAUSED
     print(f"Time: {duration(time.monotonic() - began)}\nNext: trainsmith episodes {run.name}")
     return 0
 
@@ -62,11 +68,11 @@ def _default_name(config: str | None, settings: dict[str, object]) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "-", stem).strip("._-")[:100] or "run"
 
 
-async def _drive(home: Home, run: Run) -> None:
-    async with Stack(home) as stack:
+async def _drive(stack: Stack, home: Home, run: Run) -> None:
+    async with stack:
         announce(stack, home)
         _introduce(run, stack.owner)
-        started = False
+        started, next_look = False, 0.0
         with closing(Progress(run)) as progress:
             while True:
                 try:
@@ -76,14 +82,23 @@ async def _drive(home: Home, run: Run) -> None:
                     if error.status not in _PASSING_TROUBLE:
                         raise TrainsmithError(f"Temporal refused the run: {error}") from None
                     ended = False
-                run = Run(home.store, run.name)
-                await asyncio.to_thread(progress.show, run)
-                if ended and run.steps_done == run.config.steps:
-                    return
+                if ended or time.monotonic() >= next_look:
+                    next_look = time.monotonic() + (_BUCKET_SECONDS if home.shares_its_store else 0)
+                    # Leaving because the store is out of reach for a moment would delete the pods.
+                    with suppress(OSError):
+                        if await asyncio.to_thread(_show, progress, run, ended):
+                            return
                 # The run was extended just as its workflow finished.
                 started = started and not ended
                 await asyncio.sleep(1)
                 await stack.tend()
+
+
+def _show(progress: Progress, stale: Run, ended: bool) -> bool:
+    """Whether there is nothing more to wait for."""
+    run = Run(stale.store, stale.name)
+    progress.show(run)
+    return ended and (run.steps_done == run.config.steps or run.state == "paused")
 
 
 def _introduce(run: Run, owner: bool) -> None:
@@ -94,6 +109,11 @@ def _introduce(run: Run, owner: bool) -> None:
         f"{count(size, 'episode')}, preset {config.preset}, seed {config.seed}",
         flush=True,
     )
+    if config.compute.provider == "runpod":
+        pods, cap = count(config.compute.pods, "pod"), usd(config.budget.usd)
+        print(
+            f"It rents up to {pods} with {gpus_of(config.compute)}. Its cap is {cap}.", flush=True
+        )
     for origin in run.lineage[-1:]:
         print(f"Its agent began as checkpoint {origin.steps} of {origin.run}.", flush=True)
     for name in run_names(run.store) if owner else ():

@@ -10,6 +10,7 @@ from trainsmith.tasks import Task, load_family
 
 def chosen_settings(arguments: Namespace) -> Settings:
     flags = {key: getattr(arguments, key, None) for key in ("preset", "name", "steps", "seed")}
+    flags["budget.usd"] = getattr(arguments, "cap", None)
     given = {key: value for key, value in flags.items() if value is not None}
     if (source := getattr(arguments, "source", None)) is not None:
         run, at, checkpoint = source.partition("@")

@@ -5,14 +5,14 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+from trainsmith.budget import spend
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.home import Home
 from trainsmith.runs import Run, run_names
-from trainsmith.spending import spent
 from trainsmith_cli.health import diagnostics_table, step_diagnostics, waiting, waiting_line
 from trainsmith_cli.progress import step_line
 from trainsmith_cli.summary import steps_table
-from trainsmith_cli.text import count, plain, table
+from trainsmith_cli.text import count, plain, table, usd
 from workers.whereabouts import has_workers
 
 
@@ -42,9 +42,11 @@ def describe(run: Run, home: Home) -> str:
     if fields["error"]:
         lines.append(f"Cause: {fields['error']}")
     if steps_done < run.config.steps:
-        lines.append(step_line(run, steps_done)[0])
+        lines.append(step_line(run, steps_done, {})[0])
     if fields["waiting"]:
         lines.append(waiting_line(fields["waiting"]))
+    if fields["boot_failure"] and fields["state"] == "running":
+        lines.append(f"The last pod that did not start: {fields['boot_failure']}")
     lines += ["", steps_table(run), ""]
     if fields["diagnostics"]:
         lines += [diagnostics_table(fields["diagnostics"]), ""]
@@ -52,16 +54,25 @@ def describe(run: Run, home: Home) -> str:
         chain = (f"{origin.run} ({count(origin.steps, 'step')})" for origin in run.lineage)
         lines.append(f"Started from: {', then '.join(chain)}")
     lines += [f"Seed: {run.config.seed}", f"Adapter: {fields['adapter'] or '-'}"]
-    if run.config.agent.policy == "tinker":
-        lines += _tinker_lines(run, fields["state"], fields["spent_usd"])
-    return plain("\n".join(lines))
+    return plain("\n".join([*lines, *_hosted_lines(run, fields)]))
 
 
-def _tinker_lines(run: Run, state: str, usd: float | None) -> Iterator[str]:
-    amount = "unknown, as its prices are not set" if usd is None else f"${usd:,.2f}"
-    yield f"Spent on Tinker: {amount}"
-    if state != "running" and head_will_expire(run):
-        yield f"That adapter will expire. `trainsmith run --name {run.name}` has it kept."
+def _hosted_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
+    config, budget = run.config, fields["budget"]
+    if config.agent.policy == "tinker":
+        why = ", as its prices are not set" if budget["tinker_usd"] is None else ""
+        yield f"Spent on Tinker: {usd(budget['tinker_usd'])}{why}"
+        if fields["state"] != "running" and head_will_expire(run):
+            yield f"That adapter will expire. `trainsmith run --name {run.name}` has it kept."
+    if config.compute.provider == "runpod":
+        yield f"Spent on Runpod: {usd(budget['runpod_usd'])}"
+    if config.budget.usd:
+        spent, reserved = usd(fields["spent_usd"]), usd(budget["reserved_usd"])
+        yield f"Cap: {usd(config.budget.usd)}, of which {spent} is spent and {reserved} reserved"
+    if budget["pods"]:
+        yield f"It has {count(budget['pods'], 'rented pod')}: see `trainsmith pods`."
+    if fields["state"] == "paused":
+        yield f"Nothing is lost. Go on with a higher cap: trainsmith resume {run.name} --cap USD"
 
 
 def _state(run: Run, home: Home) -> str:
@@ -70,13 +81,21 @@ def _state(run: Run, home: Home) -> str:
 
 
 def _fields(run: Run, home: Home) -> dict[str, Any]:
-    status = run.status.find()
+    status, spent, failure = run.status.find(), spend(run), run.boot_failure.find()
     return {
         "name": run.name,
         "state": _state(run, home),
         "steps_done": run.steps_done,
         "steps": run.config.steps,
-        "spent_usd": spent(run),
+        "spent_usd": spent.total,
+        "budget": {
+            "cap_usd": run.config.budget.usd,
+            "tinker_usd": spent.tinker,
+            "runpod_usd": spent.runpod,
+            "reserved_usd": spent.reserved,
+            "pods": spent.pods,
+        },
+        "boot_failure": failure and failure.cause,
         "adapter": run.adapter,
         "seed": run.config.seed,
         "error": status.error if status else None,

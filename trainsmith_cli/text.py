@@ -2,6 +2,11 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    # `--help` loads this module, and need not wait for pydantic.
+    from trainsmith.config import ComputeConfig
 
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
@@ -16,6 +21,16 @@ def plain(text: str) -> str:
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
+
+
+def usd(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.2f}"
+
+
+def gpus_of(compute: "ComputeConfig") -> str:
+    if (compute.engine, compute.gpus) == ("prime-rl", 1):
+        return "1 GPU (experimental: prime-rl is built for 2)"
+    return count(compute.gpus, "GPU")
 
 
 def count(amount: int, noun: str) -> str:

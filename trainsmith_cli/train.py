@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from trainsmith.config import RunConfig
+from trainsmith.engine import make_engine
 from trainsmith.home import Home
 from trainsmith.job import read_job
 from trainsmith.probe import check_job
@@ -34,9 +35,7 @@ def main(arguments: Namespace) -> int:
                     json.dumps({"outcome": "invalid", "cause": str(verdict.problems[0]), **terms})
                 )
             return 1
-        from trainsmith.engine.builtin import BuiltinEngine
-
-        engine = BuiltinEngine(sandbox, config.compute.device, config.compute.threads)
+        engine = make_engine(sandbox, config.compute)
         family, variant, model = arguments.family, arguments.variant, verdict.base_model
         trial = run_trial(engine, home.store, config, files, model, family, variant, _show_step)
     print(
@@ -48,6 +47,8 @@ def main(arguments: Namespace) -> int:
 
 
 def _show_step(training: Training) -> None:
+    if not training.curve:
+        return
     reward, tokens = number(training.curve[-1]), count(training.sampled_tokens, "token")
     print(f"step {len(training.curve)}: the job's own reward {reward}, {tokens}", file=sys.stderr)
 

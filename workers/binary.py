@@ -13,11 +13,15 @@ from trainsmith.errors import TrainsmithError
 _PACKAGE = "temporalio-cli >=1.7,<2"
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainsmith"
+
+
 def temporal_binary() -> Path:
     """Blocks while it installs. The copy is shared by every home, since it is 600 MB."""
     if on_path := shutil.which("temporal"):
         return Path(on_path).absolute()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainsmith"
+    cache = cache_folder()
     binary = cache / "temporal"
     if binary.exists():
         return binary
@@ -51,18 +55,22 @@ def _install(draft: Path, binary: Path) -> None:
 
 
 async def _from_conda_forge(draft: Path) -> Path:
+    return await conda_forge_program(_PACKAGE, "temporal", draft)
+
+
+async def conda_forge_program(package: str, program: str, draft: Path) -> Path:
     import rattler
 
     records = await rattler.solve(
         ["conda-forge"],
-        [_PACKAGE],
+        [package],
         gateway=rattler.Gateway(cache_dir=draft / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     # The program is a single file, so it needs neither its prefix nor the packages beside it.
-    wanted = [record for record in records if record.name.normalized == _PACKAGE.split()[0]]
+    wanted = [record for record in records if record.name.normalized == package.split()[0]]
     await rattler.install(wanted, draft / "prefix", draft / "packages", show_progress=False)
-    return draft / "prefix" / "bin" / "temporal"
+    return draft / "prefix" / "bin" / program
 
 
 async def _from_temporal(draft: Path) -> Path:

@@ -15,6 +15,7 @@ from activities.eval import EvalActivities
 from activities.policies import Policies
 from activities.pool import PoolActivities
 from activities.probe import ProbeActivities
+from activities.rentals import RentalActivities
 from activities.train import TrainActivities
 from activities.update import UpdateActivities
 from trainsmith.compute import Compute
@@ -26,8 +27,9 @@ from workflows.episode import Episode
 from workflows.outer_loop import OuterLoop
 from workflows.outer_step import OuterStep
 from workflows.pod_pool import PodPool
+from workflows.pod_reaper import PodReaper
 
-WORKFLOWS = [OuterLoop, OuterStep, Episode, PodPool]
+WORKFLOWS = [OuterLoop, OuterStep, Episode, PodPool, PodReaper]
 # Without this, each of a step's workflows would import our other packages afresh.
 WORKFLOW_RUNNER = SandboxedWorkflowRunner(
     SandboxRestrictions.default.with_passthrough_modules("activities", "trainsmith")
@@ -52,12 +54,14 @@ def controller_workers(
 ) -> list[Worker]:
     """The queues that need no torch."""
     books, pool = Bookkeeping(store), PoolActivities(store, compute)
+    rentals = RentalActivities(store)
+    renting = (rentals.fund_lease, rentals.tend_pods, rentals.release_pods, rentals.reap_pods)
     keeping = (books.open_run, books.end_run, books.open_step, books.grade_episode)
     return [
         queue_worker(
             client,
             WORKFLOW_QUEUE,
-            [*keeping, books.record_failure],
+            [*keeping, books.record_failure, books.count_work],
             workflows=WORKFLOWS,
             workflow_runner=WORKFLOW_RUNNER,
             # Otherwise bad input would leave a workflow running, and retrying for ever.
@@ -66,7 +70,9 @@ def controller_workers(
         ),
         queue_worker(client, "probe", [ProbeActivities(store, sandbox).probe_job]),
         queue_worker(client, "train", [TrainActivities(store).train_job]),
-        queue_worker(client, "pool", [pool.request_lease, pool.boot_pod, pool.delete_pod]),
+        queue_worker(
+            client, "pool", [pool.request_lease, pool.boot_pod, pool.delete_pod, *renting]
+        ),
     ]
 
 

@@ -6,6 +6,7 @@ over if the owner goes.
 
 import asyncio
 import os
+import sys
 import time
 from contextlib import AsyncExitStack, suppress
 from typing import Self
@@ -16,6 +17,7 @@ from temporalio.client import Client
 
 from trainsmith.compute import delete_pod
 from trainsmith.compute.local import LocalCompute
+from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.processes import (
@@ -31,12 +33,13 @@ from workers.binary import temporal_binary
 from workers.connection import connect, external_address
 from workers.queues import controller_workers
 from workers.server import EmbeddedServer
-from workers.whereabouts import Whereabouts, lock_path, whereabouts
+from workers.whereabouts import Whereabouts, lock_path, present, whereabouts
 
 log = structlog.get_logger()
 
 # A child that ends this often within the window is broken, and restarting it would hide that.
 _MAX_RESTARTS, _RESTART_WINDOW_SECONDS = 5, 120
+_DELETE_SECONDS = 30
 
 
 class Stack:
@@ -54,6 +57,7 @@ class Stack:
         self._workers: list[asyncio.Task[None]] = []
         self._restarts: list[float] = []
         self._attached: Whereabouts | None = None
+        self.was_last = False
 
     @property
     def owner(self) -> bool:
@@ -61,6 +65,7 @@ class Stack:
 
     async def __aenter__(self) -> Self:
         try:
+            self._parts.enter_context(present(self._home, self._delete_rented_pods))
             await self.tend()
         except BaseException:
             await self._parts.aclose()
@@ -150,6 +155,22 @@ class Stack:
     def _delete_pods(self, compute: LocalCompute) -> None:
         for name in compute.own_names():
             delete_pod(compute, self._home.store, name)
+
+    def _delete_rented_pods(self) -> None:
+        """The pool and the reaper stop with this process, so nothing would look after them."""
+        self.was_last = True
+        fleet = Fleet(self._home.store)
+        if names := fleet.pooled():
+            print(f"Deleting the rented pods: {len(names)}.", file=sys.stderr, flush=True)
+        give_up = time.monotonic() + _DELETE_SECONDS
+        while (left := fleet.delete_all(names)) and time.monotonic() < give_up:
+            names = list(left)
+            time.sleep(3)
+        for cause in left.values():
+            raise TrainsmithError(
+                f"THESE PODS MAY STILL BE BILLING: {', '.join(left)} ({cause}). Each should "
+                "delete itself at its deadline. Make sure with `trainsmith pods --reap`."
+            )
 
 
 async def _stop(child: Child | None) -> None:

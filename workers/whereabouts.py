@@ -1,6 +1,9 @@
 """The lock and the address file by which commands find a home's running server and workers."""
 
+import fcntl
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -29,6 +32,23 @@ def whereabouts(home: Home) -> Slot[Whereabouts]:
 
 def lock_path(home: Home) -> Path:
     return home.folder("temporal") / f"{_server_name()}.lock"
+
+
+@contextmanager
+def present(home: Home, last_one_out: Callable[[], None]) -> Iterator[None]:
+    """Around each `run` and `up`. If one leaves while another stays, that one takes over."""
+    with (home.folder("temporal") / "present").open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                pass
+            else:
+                last_one_out()
 
 
 def has_workers(home: Home) -> bool:

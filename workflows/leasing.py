@@ -8,11 +8,22 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.pool import PoolActivities
-from trainsmith.references import Lease, LeaseAnswer, LeaseRequest, LeaseReturn, PoolCall, RunPlan
+from activities.rentals import RentalActivities
+from trainsmith.references import (
+    Lease,
+    LeaseAnswer,
+    LeasedRun,
+    LeaseRequest,
+    LeaseReturn,
+    PoolCall,
+    RunPlan,
+)
 from workflows.calls import call, failed_with, root_cause
 
 GRANT_SIGNAL = "lease_answered"
-NO_POD = "NoPod"
+NO_POD, OVER_BUDGET = "NoPod", "OverBudget"
+# A job that breaks pod after pod is paid for each time.
+_MOST_BROKEN_PODS = 2
 _RENEWALS_PER_LEASE = 3
 
 
@@ -28,14 +39,16 @@ class Leases:
 
     async def on_a_pod(self, work: Callable[[Lease], Awaitable[None]]) -> None:
         """Do `work` under one lease. If the pod is lost, start again on another."""
+        broken = 0
         # After a crash, every pod that the pool remembers may turn out to be gone.
         for tries_left in reversed(range(self._plan.retry.attempts + self._plan.compute.pods)):
             ticket, pod_lost = str(workflow.uuid4()), False
             try:
                 return await self._hold(ticket, await self._wait_for(ticket), work)
             except ActivityError as error:
-                pod_lost = failed_with(error, "PodLost")
-                if not (pod_lost and tries_left):
+                broken += (broke := failed_with(error, "PodBroken"))
+                pod_lost = broke or failed_with(error, "PodLost")
+                if not (pod_lost and tries_left) or broken == _MOST_BROKEN_PODS:
                     raise
                 workflow.logger.warning("pod lost: %s", root_cause(error))
             finally:
@@ -43,7 +56,9 @@ class Leases:
 
     async def _wait_for(self, ticket: str) -> Lease:
         plan, info = self._plan, workflow.info()
-        request = LeaseRequest(ticket=ticket, workflow_id=info.workflow_id, run_id=info.run_id)
+        request = LeaseRequest(
+            ticket=ticket, workflow_id=info.workflow_id, run_id=info.run_id, run=plan.name
+        )
         # Asked again now and then, in case somebody terminated the pool.
         while ticket not in self._answers:
             await call(
@@ -57,6 +72,8 @@ class Leases:
                     lambda: ticket in self._answers, timeout=plan.compute.lease_seconds
                 )
         answer = self._answers[ticket]
+        if answer.over_budget:
+            raise ApplicationError(str(answer.error), type=OVER_BUDGET)
         if answer.lease is None:
             raise ApplicationError(f"no pod could be started: {answer.error}", type=NO_POD)
         return answer.lease
@@ -71,6 +88,9 @@ class Leases:
 
         renewing = asyncio.create_task(renew())
         try:
+            if self._plan.runpod:
+                ref = LeasedRun(run=self._plan.name, lease=lease)
+                await call(RentalActivities.fund_lease, ref, "pool", self._plan.retry)
             await work(lease)
         finally:
             renewing.cancel()

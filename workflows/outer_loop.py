@@ -7,12 +7,14 @@ from temporalio import workflow
 from temporalio.exceptions import (
     ActivityError,
     ApplicationError,
+    ChildWorkflowError,
     FailureError,
     WorkflowAlreadyStartedError,
     is_cancelled_exception,
 )
 
 from activities.bookkeeping import Bookkeeping
+from activities.rentals import RentalActivities
 from activities.update import UpdateActivities
 from trainsmith.references import (
     RetryConfig,
@@ -21,8 +23,11 @@ from trainsmith.references import (
     RunPlan,
     RunSummary,
     StepInput,
+    StepRef,
+    step_workflow_id,
 )
-from workflows.calls import call, root_cause
+from workflows.calls import call, failed_with, root_cause
+from workflows.leasing import OVER_BUDGET
 from workflows.outer_step import OuterStep
 
 
@@ -53,6 +58,9 @@ class OuterLoop:
             if workflow.cancellation_reason() is not None:
                 await _end(plan, RunEnding(run=plan.name, state="cancelled"))
                 raise
+            if failed_with(error, OVER_BUDGET):
+                pause = RunEnding(run=plan.name, state="paused", error=root_cause(error))
+                return await _end(plan, pause)
             await _end(plan, RunEnding(run=plan.name, state="failed", error=root_cause(error)))
             raise ApplicationError(root_cause(error), type="RunFailed") from error
         if finished:
@@ -61,11 +69,39 @@ class OuterLoop:
 
 
 async def _play_step(plan: RunPlan) -> None:
-    step = plan.steps_done
-    await workflow.execute_child_workflow(
-        OuterStep.run, StepInput(plan=plan, step=step), id=f"{plan.name}/s{step:03}"
-    )
+    """Work may be refused only because other work has reserved the money, which then comes back.
+
+    So the cap counts as reached only when a try that began with no pod gets nothing done.
+    """
+    step, done = plan.steps_done, None
+    given, workflow_id = StepInput(plan=plan, step=step), step_workflow_id(plan.name, step)
+    while True:
+        try:
+            await workflow.execute_child_workflow(OuterStep.run, given, id=workflow_id)
+            return
+        except ChildWorkflowError as error:
+            if not failed_with(error, OVER_BUDGET):
+                raise
+            await _release_pods(plan)
+            ref = StepRef(run=plan.name, step=step)
+            if done == (done := await call(Bookkeeping.count_work, ref, "trainsmith", plan.retry)):
+                raise
 
 
 async def _end(plan: RunPlan, ending: RunEnding) -> RunSummary:
-    return await call(Bookkeeping.end_run, ending, "trainsmith", plan.retry)
+    try:
+        # First, since no pod is bought for a run that has ended.
+        return await call(Bookkeeping.end_run, ending, "trainsmith", plan.retry)
+    finally:
+        await _release_pods(plan)
+
+
+async def _release_pods(plan: RunPlan) -> None:
+    if plan.runpod:
+        # What cannot be deleted now is left to the reaper and to its own watchdog.
+        try:
+            await call(RentalActivities.release_pods, plan.name, "pool", plan.retry)
+        except ActivityError as error:
+            if is_cancelled_exception(error):
+                raise
+            workflow.logger.error("pods are left: %s", root_cause(error))

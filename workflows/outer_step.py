@@ -21,7 +21,7 @@ from trainsmith.references import (
 )
 from workflows.calls import call, failed_with, root_cause
 from workflows.episode import Episode
-from workflows.leasing import GRANT_SIGNAL, NO_POD, Leases
+from workflows.leasing import GRANT_SIGNAL, NO_POD, OVER_BUDGET, Leases
 
 # These say nothing of an episode, which can be finished once the user has mended them.
 _OUTAGES = (NO_POD, "ProviderDown")
@@ -34,6 +34,7 @@ class OuterStep:
         self._plan = given.plan
         self._leases = Leases(given.plan)
         self._outage: str | None = None
+        self._over_budget: str | None = None
 
     @workflow.run
     async def run(self, given: StepInput) -> StepSummary:
@@ -48,6 +49,8 @@ class OuterStep:
         failures = [f for f in await asyncio.gather(*map(self._play, work.episodes)) if f]
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
+        if self._over_budget and not self._outage:
+            raise ApplicationError(self._over_budget, type=OVER_BUDGET)
         if self._outage or 2 * len(failures) > work.size:
             # No failure is recorded, so that resuming the run tries them all again.
             share = f"{len(failures)} of the {work.size} episodes of step {ref.step}"
@@ -81,5 +84,7 @@ class OuterStep:
             cause = root_cause(error)
             if any(failed_with(error, kind) for kind in _OUTAGES):
                 self._outage = cause
+            elif failed_with(error, OVER_BUDGET):
+                self._over_budget = cause
             return EpisodeFailure(run=run, episode=episode, cause=cause, workflow_id=workflow_id)
         return None

@@ -9,6 +9,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.pool import PoolActivities
+from activities.rentals import RentalActivities
 from trainsmith.references import (
     Lease,
     LeaseAnswer,
@@ -16,9 +17,12 @@ from trainsmith.references import (
     LeaseReturn,
     PodRef,
     PooledPod,
+    PoolRound,
     PoolState,
+    Setbacks,
 )
-from workflows.calls import call, root_cause
+from workflows.buying import Buying
+from workflows.calls import call, failed_with, root_cause
 from workflows.leasing import GRANT_SIGNAL
 
 # Temporal warns at 10,240 events, and a restarted worker must replay them all.
@@ -32,8 +36,11 @@ class PodPool:
         self._compute, self._retry = state.compute, state.retry
         self._pods = {pod.name: pod for pod in state.pods}
         self._waiting = {request.ticket: request for request in state.waiting}
-        self._booting = self._deleting = 0
-        self._no_boot_before = 0.0
+        self._runpod, self._buying = state.runpod, Buying(state)
+        # Each with the run that pays for it.
+        self._booting: dict[str, str] = {}
+        self._deleting: set[str] = set()
+        self._next_round: float | None = 0.0 if state.runpod else None
         self._errands: list[asyncio.Task[None]] = []
         self._changed = False
 
@@ -48,6 +55,7 @@ class PodPool:
                 if workflow.info().get_current_history_length() > _EVENTS_PER_RUN:
                     workflow.continue_as_new(self.state())
             self._end_what_is_due()
+            self._tend_when_due()
             self._grant()
             self._boot_for_demand()
             with suppress(TimeoutError):
@@ -82,8 +90,14 @@ class PodPool:
 
     @workflow.query
     def state(self) -> PoolState:
-        pods, waiting = list(self._pods.values()), list(self._waiting.values())
-        return PoolState(compute=self._compute, retry=self._retry, pods=pods, waiting=waiting)
+        return PoolState(
+            compute=self._compute,
+            retry=self._retry,
+            pods=list(self._pods.values()),
+            waiting=list(self._waiting.values()),
+            runpod=self._runpod,
+            setbacks=self._buying.setbacks,
+        )
 
     def _end_what_is_due(self) -> None:
         now = workflow.time()
@@ -106,48 +120,88 @@ class PodPool:
             self._send(self._answer_with(pod.name, number, request))
 
     def _boot_for_demand(self) -> None:
-        # After a failed boot, nothing new starts while there is a pod to wait for.
-        if (self._pods or self._booting) and workflow.time() < self._no_boot_before:
-            return
-        room = self._compute.pods - len(self._pods) - self._booting - self._deleting
-        for _ in range(min(room, len(self._waiting) - self._booting)):
-            self._booting += 1
-            self._send(self._boot(f"pod-{workflow.uuid4().hex[:10]}"))
+        booting = len(self._booting)
+        if (cause := self._buying.setbacks.stopped_by) and not self._pods and not booting:
+            self._refuse(list(self._waiting.values()), cause)
+            self._buying.setbacks = Setbacks()
+        room = self._compute.pods - len(self._pods) - booting - len(self._deleting)
+        wanted = max(0, min(room, self._buying.allowed(len(self._pods), booting)))
+        for request in list(self._waiting.values())[booting:][:wanted]:
+            name = f"pod-{workflow.uuid4().hex[:10]}"
+            self._booting[name] = request.run
+            self._send(self._boot(name, request.run))
+
+    def _tend_when_due(self) -> None:
+        if self._runpod and self._next_round is not None and workflow.time() >= self._next_round:
+            self._next_round, pool = None, workflow.info().workflow_id
+            self._send(self._tend(PoolRound(pool=pool, runpod=self._runpod, pods=list(self._pods))))
 
     def _seconds_to_wait(self) -> float | None:
-        due = min((pod.due for pod in self._pods.values()), default=None)
+        times = [pod.due for pod in self._pods.values()]
+        due = min(times if self._next_round is None else [*times, self._next_round], default=None)
         return None if due is None else max(due - workflow.time(), 0.05)
 
-    async def _boot(self, name: str) -> None:
+    async def _boot(self, name: str, payer: str) -> None:
+        ref = PodRef(name=name, compute=self._compute, payer=payer)
         try:
-            await call(PoolActivities.boot_pod, self._ref(name), "pool", self._retry, summary=name)
+            await call(PoolActivities.boot_pod, ref, "pool", self._retry, summary=name)
         except ActivityError as error:
+            del self._booting[name]
             self._retire(name)
-            self._no_boot_before = workflow.time() + self._compute.lease_seconds
-            if not self._pods and self._booting == 1:
-                self._refuse_all(root_cause(error))
+            self._buying.failed(error)
+            if failed_with(error, "OverBudget"):
+                self._make_do(payer, root_cause(error))
+            elif not (self._runpod or self._pods or self._booting):
+                self._refuse(list(self._waiting.values()), root_cause(error))
         else:
+            del self._booting[name]
+            self._buying.succeeded()
             self._free(PooledPod(name=name, due=0))
-        finally:
-            self._booting -= 1
 
-    def _refuse_all(self, cause: str) -> None:
-        for request in self._waiting.values():
-            self._send(self._answer(request, LeaseAnswer(ticket=request.ticket, error=cause)))
-        self._waiting = {}
+    def _make_do(self, run: str, cause: str) -> None:
+        """A run that can afford no more pods waits for those that it has, if it has any."""
+        waiting = [request for request in self._waiting.values() if request.run == run]
+        holders = (pod.holder.run for pod in self._pods.values() if pod.holder)
+        if run not in (*holders, *self._booting.values()):
+            self._refuse(waiting, cause, over_budget=True)
+            return
+        # To the back, so that the next pod is bought for a run that can pay.
+        for request in waiting:
+            self._waiting[request.ticket] = self._waiting.pop(request.ticket)
+
+    def _refuse(self, requests: list[LeaseRequest], cause: str, over_budget: bool = False) -> None:
+        for request in requests:
+            del self._waiting[request.ticket]
+            answer = LeaseAnswer(ticket=request.ticket, error=cause, over_budget=over_budget)
+            self._send(self._answer(request, answer))
+
+    async def _tend(self, asked: PoolRound) -> None:
+        try:
+            survey = await call(RentalActivities.tend_pods, asked, "pool", self._retry)
+        except ActivityError as error:
+            workflow.logger.error("the pods were not tended: %s", root_cause(error))
+        else:
+            # Left by a delete that failed, or by a pool of this name that was terminated.
+            known = {*self._pods, *self._booting, *self._deleting}
+            orphans = [name for name in survey.recorded if name not in known]
+            for name in [name for name in survey.gone if name in self._pods] + orphans:
+                self._retire(name)
+        self._next_round = workflow.time() + asked.runpod.poll_seconds
 
     def _retire(self, name: str) -> None:
         async def delete() -> None:
-            # Tried without end, since a forgotten pod would go on billing.
-            retry = self._retry.model_copy(update={"attempts": 0})
+            # A rented pod stays in the ledger until it is gone, so the next round or the reaper
+            # tries again. Any other would be forgotten, so it is tried without end.
+            retry = self._retry.model_copy(update={"attempts": 2 if self._runpod else 0})
+            ref = PodRef(name=name, compute=self._compute)
             try:
-                await call(PoolActivities.delete_pod, self._ref(name), "pool", retry, summary=name)
+                await call(PoolActivities.delete_pod, ref, "pool", retry, summary=name)
             except ActivityError as error:
                 workflow.logger.error("%s was not deleted: %s", name, root_cause(error))
-            self._deleting -= 1
+            self._deleting.remove(name)
 
         self._pods.pop(name, None)
-        self._deleting += 1
+        self._deleting.add(name)
         self._send(delete())
 
     async def _answer_with(self, pod: str, number: int, request: LeaseRequest) -> None:
@@ -180,6 +234,3 @@ class PodPool:
 
     def _change(self, pod: PooledPod, **fields: object) -> None:
         self._pods[pod.name] = pod.model_copy(update=fields)
-
-    def _ref(self, name: str) -> PodRef:
-        return PodRef(name=name, compute=self._compute)

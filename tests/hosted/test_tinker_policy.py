@@ -13,7 +13,7 @@ from tests.support.steps import Stepper
 from trainsmith.errors import never_interrupt
 from trainsmith.policy import open_policy
 from trainsmith.policy.tinker import data
-from trainsmith.spending import spent
+from trainsmith.spending import agent_spend
 from trainsmith.updating import build_batch, update_agent
 
 PRICES = {"prefill": 1e6, "cached_prefill": 1e3, "sample": 1e9, "train": 1e12}
@@ -75,7 +75,7 @@ def test_spend_counts_every_token_that_was_billed(stepper):
         sampled, lengths = sampled + len(whole.sampled), lengths + len(whole.tokens) - 1
     cached = sum(prompt // 2 for prompt in prompts)
     sampling = (sum(prompts) - cached) + cached / 1e3 + sampled * 1e3
-    assert spent(run) == pytest.approx(sampling, abs=1e-4)
+    assert agent_spend(run) == pytest.approx(sampling, abs=1e-4)
     stepper.policy.update(run.checkpoint(0), build_batch(run, 0), never_interrupt)
     tokens = update_agent(run, 0, stepper.policy, never_interrupt).diagnostics.tokens
     assert dict(tokens) == {
@@ -84,11 +84,11 @@ def test_spend_counts_every_token_that_was_billed(stepper):
         "sampled": sampled,
         "trained": lengths,
     }
-    assert spent(run) == pytest.approx(sampling + 2 * lengths * 1e6, abs=1e-4)
+    assert agent_spend(run) == pytest.approx(sampling + 2 * lengths * 1e6, abs=1e-4)
 
 
 def test_spend_is_unknown_without_prices(tinker_fake, home):
-    assert spent(Stepper(home, settings={"agent.policy": "tinker"}).run) is None
+    assert agent_spend(Stepper(home, settings={"agent.policy": "tinker"}).run) is None
 
 
 def test_our_training_data_is_the_cookbooks(tinker_fake, home):

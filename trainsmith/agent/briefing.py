@@ -23,7 +23,8 @@ def task_spec(task: Task, variant: int, config: RunConfig) -> str:
         f"Base models: {', '.join(limits.base_models)}",
         f"Limits: max_steps {limits.max_steps}, batch_size {limits.max_batch_size}, "
         f"seq_len {limits.max_seq_len}, max_turns {limits.max_turns}, "
-        f"rows {limits.max_dataset_rows}, sampled tokens {limits.max_sampled_tokens}",
+        f"rows {limits.max_dataset_rows}, sampled tokens {limits.max_sampled_tokens}"
+        + (f", seconds of training {limits.max_seconds:g}" if limits.max_seconds else ""),
         f"You have {config.agent.max_turns} turns and {config.agent.max_attempts} attempts.",
     ]
     return "\n".join(lines)

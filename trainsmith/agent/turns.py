@@ -8,12 +8,13 @@ import structlog
 from trainsmith.agent.briefing import answers_to, opening_messages
 from trainsmith.agent.tools import SCHEMAS, apply_reply
 from trainsmith.agent.workspace import Workspace
+from trainsmith.budget import billed
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
 from trainsmith.exams import exam_for
 from trainsmith.job import template_files
 from trainsmith.policy import Policy
-from trainsmith.records import AppliedTurn, Briefing, SampledTurn
+from trainsmith.records import AppliedTurn, Briefing, SampledTurn, Tokens
 from trainsmith.references import TurnEnd
 from trainsmith.runs import Run
 from trainsmith.sequences import Prompt
@@ -83,7 +84,10 @@ class TokenVoice:
             return None
         assignment = episode.assignment
         prompt = Prompt(0, history + told, max_tokens, assignment.sampling_seed(number))
-        reply = self.policy.sample(run.checkpoint(assignment.step), prompt, interrupt)
+        checkpoint, prefill = run.checkpoint(assignment.step), len(prompt.tokens)
+        with billed(run, Tokens(prefill=prefill, sampled=max_tokens), "the agent's turn") as used:
+            reply = self.policy.sample(checkpoint, prompt, interrupt)
+            used(Tokens(prefill=prefill, cached=reply.cached_tokens, sampled=len(reply.tokens)))
         return SampledTurn(
             prompt=told,
             tokens=reply.tokens,

@@ -1,10 +1,11 @@
 """The compute seam: pods, each of which runs one runner."""
 
 import time
+from contextlib import suppress
 from typing import Protocol
 
 from trainsmith.config import ComputeConfig
-from trainsmith.errors import Interrupt, PodDidNotStart, PodLost
+from trainsmith.errors import Interrupt, PodDidNotStart, PodLost, never_interrupt
 from trainsmith.records import Pod
 from trainsmith.references import Lease
 from trainsmith.runner.client import RunnerClient
@@ -16,6 +17,9 @@ class Compute(Protocol):
 
     def create(self, name: str, config: ComputeConfig) -> Pod:
         """The pod of that name, made if there is none. Its runner may not be ready yet."""
+
+    def code(self) -> bytes:
+        """The runner's code, for a pod that asks for it."""
 
     def names(self) -> list[str]:
         """Our pods that exist now."""
@@ -31,30 +35,42 @@ def boot_pod(
 ) -> None:
     """Create the pod and wait for its runner. Any worker can then reach it by name."""
     pod = compute.create(name, config)
-    _address(store, name).write(pod)
+    address(store, name).write(pod)
     deadline = time.monotonic() + config.boot_seconds
     with RunnerClient(pod) as runner:
-        while not runner.is_ready():
-            interrupt()
-            if name not in compute.names():
-                raise PodDidNotStart(f"{name} ended as it started:\n{compute.log_tail(name)}")
-            if time.monotonic() > deadline:
-                late = f"{name} was not ready after compute.boot_seconds ({config.boot_seconds:g})"
-                raise PodDidNotStart(f"{late}:\n{compute.log_tail(name)}")
-            time.sleep(0.2)
+        try:
+            while not runner.is_ready(compute.code):
+                interrupt()
+                if name not in compute.names():
+                    raise PodDidNotStart("it ended as it started")
+                if time.monotonic() > deadline:
+                    limit = f"compute.boot_seconds ({config.boot_seconds:g})"
+                    raise PodDidNotStart(f"it was not ready after {limit}")
+                time.sleep(min(5, pod.rented_for / 30) if pod.rented_for else 0.2)
+        except PodDidNotStart as error:
+            raise PodDidNotStart(f"{name}: {error}. Its log:\n{compute.log_tail(name)}") from None
 
 
 def delete_pod(compute: Compute, store: Store, name: str) -> None:
     compute.delete(name)
-    _address(store, name).delete()
+    address(store, name).delete()
 
 
-def connect(store: Store, lease: Lease) -> RunnerClient:
-    pod = _address(store, lease.pod).find()
-    if pod is None:
-        raise PodLost(f"{lease.pod} was deleted")
-    return RunnerClient(pod, lease.number)
+def connect(store: Store, lease: Lease, interrupt: Interrupt = never_interrupt) -> RunnerClient:
+    def find() -> Pod:
+        pod = address(store, lease.pod).find()
+        if pod is None:
+            raise PodLost(f"{lease.pod} does not answer, as it was deleted")
+        return pod
+
+    def check() -> None:
+        interrupt()
+        # The store may lie beyond the same broken network.
+        with suppress(OSError):
+            find()
+
+    return RunnerClient(find(), lease.number, check)
 
 
-def _address(store: Store, name: str) -> Slot[Pod]:
+def address(store: Store, name: str) -> Slot[Pod]:
     return Slot(store, f"pods/{name}.json", Pod)

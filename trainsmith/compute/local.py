@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from trainsmith.config import ComputeConfig
+from trainsmith.errors import PodDidNotStart
 from trainsmith.home import Home
 from trainsmith.keys import without_keys
 from trainsmith.processes import (
@@ -54,8 +55,10 @@ class LocalCompute:
                     python_module(
                         "trainsmith.runner",
                         *(f"--socket={listener.fileno()}", f"--home={self._home.path}"),
-                        *(f"--drafts={self._folder(name)}", f"--device={config.device}"),
-                        f"--threads={config.threads}",
+                        *(
+                            f"--drafts={self._folder(name)}",
+                            f"--compute={config.model_dump_json()}",
+                        ),
                     ),
                     log=self._home.log(name),
                     env=without_keys(repeatable_environment()) | {TOKEN_VARIABLE: token},
@@ -64,6 +67,9 @@ class LocalCompute:
             started = psutil.Process(child.pid).create_time()
             self._record(name).write(_Process(pod=pod, pid=child.pid, started=started))
             return pod
+
+    def code(self) -> bytes:
+        raise PodDidNotStart("a local runner has its code already")
 
     def names(self) -> list[str]:
         folders = sorted(self._home.folder("pods").iterdir())

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from trainsmith.config import JobLimits, SandboxConfig
+from trainsmith.config import ComputeConfig, JobLimits, PrimeRlConfig, RunConfig, SandboxConfig
 from trainsmith.errors import Interrupt
+from trainsmith.job import clean_path
 from trainsmith.records import Frozen, JobFiles, Training
+from trainsmith.sandbox.host import Sandbox
 from trainsmith.sequences import Completion, Prompt
 
 WEIGHTS_FILE = "model.safetensors"
@@ -21,6 +23,22 @@ class TrainRequest(Frozen):
     seed: int
     limits: JobLimits
     sandbox: SandboxConfig
+    prime_rl: PrimeRlConfig = PrimeRlConfig()
+
+    @classmethod
+    def of(cls, config: RunConfig, files: JobFiles, seed: int) -> Self:
+        return cls(
+            files=files,
+            seed=seed,
+            limits=config.job,
+            sandbox=config.sandbox,
+            prime_rl=config.prime_rl,
+        )
+
+    @field_validator("files")
+    @classmethod
+    def _stay_inside_the_job(cls, files: JobFiles) -> JobFiles:
+        return {clean_path(path): text for path, text in files.items()}
 
 
 class GenerateRequest(Frozen):
@@ -48,3 +66,14 @@ class Engine(Protocol):
 
     def forget(self) -> None:
         """Drop every prompt that `generate` has seen."""
+
+
+def make_engine(sandbox: Sandbox, compute: ComputeConfig) -> Engine:
+    """Imports torch."""
+    if compute.engine == "prime-rl":
+        from trainsmith.engine.prime_rl.engine import PrimeRlEngine
+
+        return PrimeRlEngine(sandbox, compute)
+    from trainsmith.engine.builtin import BuiltinEngine
+
+    return BuiltinEngine(sandbox, compute)

@@ -10,16 +10,14 @@ import torch
 from trainsmith.decoding import Decoder
 from trainsmith.engine.objective import learning_rate, summed_loss
 from trainsmith.engine.rollouts import Player, Rollout
+from trainsmith.engine.tally import MAX_EMPTY_BATCHES, diverged, tied
 from trainsmith.errors import Interrupt, JobFault
-from trainsmith.job import CONFIG, ENVIRONMENT
+from trainsmith.job import ENVIRONMENT
 from trainsmith.job_config import JobConfig
-from trainsmith.records import Problem, Training
+from trainsmith.records import Training
 from trainsmith.reward import advantages
 from trainsmith.scoring import score
 from trainsmith.sequences import Trajectory
-
-# prime-rl gives up after this many batches in a row with nothing to learn from.
-MAX_EMPTY_BATCHES = 10
 
 
 def train(
@@ -30,8 +28,7 @@ def train(
     optimizer = _optimizer(model, job)
     rows = _shuffled_for_ever(environment.outline.rows, player.rng)
     curve: list[float | None] = []
-    updates = empty_batches = reward_errors = 0
-    first_reward_error: Problem | None = None
+    updates = empty_batches = 0
     for step in range(job.max_steps):
         interrupt()
         decoder = Decoder(model, player.chat.stop_tokens, job.temperature, interrupt)
@@ -46,25 +43,10 @@ def train(
         rewards = [r.reward for group in groups for r in group if r.reward is not None]
         # Scaled first, since a sum of huge finite rewards can overflow.
         curve.append(sum(reward / len(rewards) for reward in rewards) if rewards else None)
-        failures = [f for f in environment.findings if f.cause in {"reward_error", "bad_reward"}]
-        reward_errors += len(failures)
-        first_reward_error = first_reward_error or next((f.problem() for f in failures), None)
-        environment.findings.clear()
-        report(
-            Training(
-                curve=curve,
-                updates=updates,
-                sampled_tokens=player.sampled_tokens,
-                reward_errors=reward_errors,
-                first_reward_error=first_reward_error,
-            )
-        )
+        report(player.tally.training(curve, updates))
+        player.tally.check_time()
         if empty_batches == min(MAX_EMPTY_BATCHES, job.max_steps):
-            if player.overlong_prompts and not player.sampled_tokens:
-                message = f"seq_len ({job.seq_len}) leaves no room for a reply to any prompt."
-                raise JobFault("prompt_too_long", message, CONFIG)
-            message = f"rewards were tied within every group for {empty_batches} steps in a row."
-            raise JobFault("no_learning_signal", message, ENVIRONMENT)
+            raise player.tally.no_signal(job.seq_len, tied(empty_batches))
 
 
 def _optimizer(model: Any, job: JobConfig) -> torch.optim.Optimizer:
@@ -107,6 +89,6 @@ def _update(
         (loss / tokens).backward()
     model.eval()
     if not torch.nn.utils.clip_grad_norm_(model.parameters(), job.max_norm).isfinite():
-        raise JobFault("diverged", "the gradient is no longer a finite number.", CONFIG)
+        raise diverged()
     optimizer.step()
     optimizer.zero_grad()

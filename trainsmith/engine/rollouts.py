@@ -4,21 +4,17 @@ Tokens and logprobs stay on this side of the sandbox, where the job's code canno
 """
 
 import json
-import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trainsmith.chat import ChatFormat
-from trainsmith.config import JobLimits
+from trainsmith.engine.tally import Tally
 from trainsmith.environment import JobEnvironment, ModelReply, ModelRequest
 from trainsmith.errors import JobFault
-from trainsmith.job import CONFIG, ENVIRONMENT
+from trainsmith.job import ENVIRONMENT
 from trainsmith.job_config import JobConfig
 from trainsmith.sequences import Completion, Generate, Prompt, Trajectory
-
-# Text beyond this many characters for each allowed token cannot fit, and is not even tokenized.
-_CHARACTERS_PER_TOKEN = 64
 
 
 @dataclass
@@ -35,21 +31,20 @@ class Player:
     environment: JobEnvironment
     chat: ChatFormat
     job: JobConfig
-    limits: JobLimits
+    tally: Tally
     rng: random.Random
-    sampled_tokens: int = 0
-    overlong_prompts: int = 0
 
     def play(self, rows: Sequence[int], generate: Generate) -> list[list[Rollout]]:
         """One group for each row."""
         size = self.job.group_size
         rollouts = [Rollout() for _ in range(len(rows) * size)]
+        self.tally.begin()
         requests = self.environment.start(rows, size)
         while requests:
             requests = self.environment.answer(self._take_turn(rollouts, requests, generate))
-        for rollout, result in zip(rollouts, self.environment.results, strict=True):
-            if not math.isfinite(result.reward):
-                raise JobFault("bad_reward", "a reward is not a finite number.", ENVIRONMENT)
+        self.tally.check_rewards(results := self.environment.results)
+        self.tally.take(self.environment.findings)
+        for rollout, result in zip(rollouts, results, strict=True):
             rollout.reward = None if result.error else result.reward
         return [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
 
@@ -61,29 +56,24 @@ class Player:
             if prompt := self._extend(rollouts[request.rollout], request):
                 prompts.append(prompt)
             else:
-                self.overlong_prompts += 1
+                self.tally.overlong_prompts += 1
                 replies.append(ModelReply(request.rollout, overlong=True))
         for prompt, completion in zip(prompts, generate(prompts), strict=True):
             rollouts[prompt.key].trajectories[-1].add_sampled(
                 completion.tokens, completion.logprobs
             )
-            self.sampled_tokens += len(completion.tokens)
+            self.tally.add_tokens(len(completion.tokens))
             replies.append(self._reply(prompt.key, completion))
-        if self.sampled_tokens > self.limits.max_sampled_tokens:
-            message = f"training sampled over {self.limits.max_sampled_tokens:,} tokens."
-            raise JobFault("token_limit", message, CONFIG)
         return replies
 
     def _extend(self, rollout: Rollout, request: ModelRequest) -> Prompt | None:
         """Add the environment's messages, unless they would leave no room for a reply."""
         rollout.turns += 1
-        if rollout.turns > self.limits.max_turns:
-            message = f"a rollout went on past {self.limits.max_turns} turns."
-            raise JobFault("max_turns", message, ENVIRONMENT)
+        self.tally.check_turn(rollout.turns)
+        if request.cannot_fit(self.job.seq_len):
+            return None
         messages = [message.model_dump() for message in request.messages]
         tools = [tool.model_dump() for tool in request.tools]
-        if len(str((messages, tools))) > _CHARACTERS_PER_TOKEN * self.job.seq_len:
-            return None
         continues = request.continues and bool(rollout.trajectories)
         trajectory = rollout.trajectories[-1] if continues else Trajectory()
         try:

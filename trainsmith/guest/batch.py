@@ -1,4 +1,4 @@
-"""Runs many rollouts in lock step, so that the host can sample each turn as one batch."""
+"""Runs many rollouts until all wait for the model, so that the host can answer them together."""
 
 import asyncio
 from collections.abc import Awaitable, Coroutine, Iterable
@@ -11,21 +11,24 @@ Json = dict[str, Any]
 
 
 class Batch:
-    def __init__(self, size: int) -> None:
-        self._unfinished = size
-        self._waiting: dict[int, tuple[Json, asyncio.Future[Json]]] = {}
-        self._changed = asyncio.Event()
-        self._groups: list[asyncio.Task[list[Json]]] = []
+    """Groups may join it at any time. Each is known by its rollouts' numbers."""
 
-    def start(self, groups: Iterable[Coroutine[Any, Any, list[Json]]]) -> None:
-        self._groups = [asyncio.create_task(group) for group in groups]
-        for group in self._groups:
-            group.add_done_callback(lambda _: self._changed.set())
+    def __init__(self) -> None:
+        self._groups: dict[range, asyncio.Task[list[Json]]] = {}
+        self._unfinished: set[int] = set()
+        self._waiting: dict[int, asyncio.Future[Json]] = {}
+        self._unsent: dict[int, Json] = {}
+        self._changed = asyncio.Event()
+
+    def start(self, numbers: range, group: Coroutine[Any, Any, list[Json]]) -> None:
+        self._unfinished.update(numbers)
+        self._groups[numbers] = asyncio.create_task(group)
+        self._groups[numbers].add_done_callback(lambda _: self._changed.set())
 
     async def track(self, number: int, rollout: Awaitable[T]) -> T:
         current_rollout.set(number)
         result = await rollout
-        self._unfinished -= 1
+        self._unfinished.discard(number)
         self._changed.set()
         return result
 
@@ -34,27 +37,34 @@ class Batch:
         if number is None or number in self._waiting:
             raise RuntimeError("the model can be called only from a rollout, one call at a time")
         reply: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
-        self._waiting[number] = ({"rollout": number, **request}, reply)
+        self._waiting[number] = reply
+        self._unsent[number] = {"rollout": number, **request}
         self._changed.set()
         try:
             return await reply
         finally:
             # Still listed only if the environment's own timeout cancelled the wait.
             self._waiting.pop(number, None)
+            self._unsent.pop(number, None)
 
     def answer(self, replies: Iterable[Json]) -> None:
         for reply in replies:
-            _, future = self._waiting.pop(reply["rollout"], (None, None))
+            future = self._waiting.pop(reply["rollout"], None)
             if future is not None and not future.done():
                 future.set_result(reply)
 
     async def settle(self) -> Json:
-        """Run until every rollout waits for the model, or until all are scored."""
+        """Run until each group is scored or waits for the model. Returns what is new."""
+        finished = {}
         while True:
-            results = [group.result() for group in self._groups if group.done()]
-            if len(results) == len(self._groups):
-                return {"results": [result for group in results for result in group]}
-            if self._waiting and len(self._waiting) == self._unfinished:
-                return {"requests": [self._waiting[number][0] for number in sorted(self._waiting)]}
+            for numbers in [numbers for numbers, group in self._groups.items() if group.done()]:
+                finished[numbers.start] = self._groups.pop(numbers).result()
+            if all(map(self._waits, self._groups)):
+                unsent, self._unsent = self._unsent, {}
+                return {"requests": [unsent[n] for n in sorted(unsent)], "finished": finished}
             self._changed.clear()
             await self._changed.wait()
+
+    def _waits(self, numbers: range) -> bool:
+        going = self._unfinished.intersection(numbers)
+        return bool(going) and going <= self._waiting.keys()

@@ -49,10 +49,11 @@ def warm_up() -> None:
     tqdm.tqdm.monitor_interval = 0
     guest = _Guest(Locator("/nowhere"), stop)
     guest.load(practice_environment, max_rows=1)
-    guest.handle({"op": "start", "rows": [0], "group_size": 1})
+    guest.handle({"op": "play", "groups": [{"first": 0, "size": 1, "row": 0}], "replies": []})
     for calls in ([["echo", '{"text": "."}']], []):
-        reply = {"rollout": 0, "content": ".", "calls": calls, "cut_off": False, "overlong": False}
-        guest.handle({"op": "answer", "replies": [reply]})
+        reply = {"rollout": 0, "content": ".", "calls": calls}
+        flags = dict.fromkeys(("cut_off", "overlong", "failed"), False)
+        guest.handle({"op": "play", "groups": [], "replies": [reply | flags]})
     guest.loop.close()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
@@ -60,11 +61,11 @@ def warm_up() -> None:
 
 class _Guest:
     _environment: Environment
-    _batch: Batch
 
     def __init__(self, locator: Locator, stop: Callable[[BaseException], NoReturn]) -> None:
         self._locator = locator
         self._watchers = Watchers(locator, stop)
+        self._batch = Batch()
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(_SameThread())
 
@@ -87,15 +88,11 @@ class _Guest:
         self._environment.load_rows(max_rows)
 
     async def _advance(self, request: Json) -> Json:
-        if request["op"] == "start":
-            rows, size = request["rows"], request["group_size"]
-            self._batch = Batch(len(rows) * size)
-            self._batch.start(
-                self._environment.run_group(self._batch, row, range(at * size, (at + 1) * size))
-                for at, row in enumerate(rows)
-            )
-        else:
-            self._batch.answer(request["replies"])
+        self._batch.answer(request["replies"])
+        for group in request["groups"]:
+            numbers = range(group["first"], group["first"] + group["size"])
+            playing = self._environment.run_group(self._batch, group["row"], numbers)
+            self._batch.start(numbers, playing)
         return await self._batch.settle()
 
 

@@ -1,4 +1,4 @@
-"""All that touches verifiers. Its later releases drop the classic style; port this module then."""
+"""All that touches verifiers in the sandbox. Port it when the classic style is dropped."""
 
 import inspect
 import json
@@ -68,6 +68,7 @@ class Environment:
             "tools": _schemas(tools.values()),
             "answer_type": type(self._rows[0].get("answer")).__name__,
             "max_turns": getattr(self._env, "max_turns", None),
+            "grouped": self._grouped,
             "place": self._place,
             "defaulted_parameters": defaults,
         }
@@ -106,10 +107,9 @@ class Environment:
                 self._watchers.reward(function, rubric._is_group_func(function))
                 for function in rubric.funcs
             ]
-        if not any(
-            any(rubric.weights) or type(rubric).score_group is not vf.Rubric.score_group
-            for rubric in rubrics
-        ):
+        own_scoring = any(type(r).score_group is not vf.Rubric.score_group for r in rubrics)
+        self._grouped = own_scoring or bool(self._env.requires_group_rollouts)
+        if not (own_scoring or any(any(rubric.weights) for rubric in rubrics)):
             message = "nothing gives a reward; pass rubric=vf.Rubric(funcs=[...])."
             raise JobFault("no_rubric", message, *self._place)
 
@@ -174,6 +174,8 @@ class _PipeClient(vf.Client):  # type: ignore[misc]
         reply = await self.batch.ask_model(request)
         if reply["overlong"]:
             raise vf.OverlongPromptError
+        if reply["failed"]:
+            raise vf.ModelError("the model gave no reply")
         calls = [
             ToolCall(id=f"call_{len(messages)}_{index}", name=name, arguments=arguments)
             for index, (name, arguments) in enumerate(reply["calls"])

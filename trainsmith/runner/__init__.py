@@ -3,11 +3,13 @@
 from typing import Literal
 
 from trainsmith.records import Frozen, Training
+from trainsmith.runner.supervisor import MAX_BODY_BYTES as MAX_BODY_BYTES
+from trainsmith.runner.supervisor import OWN_HEADER as OWN_HEADER
+from trainsmith.runner.supervisor import TOKEN_VARIABLE as TOKEN_VARIABLE
 
-TOKEN_VARIABLE = "TRAINSMITH_RUNNER_TOKEN"
 LEASE_HEADER = "X-Trainsmith-Lease"
 JOB_ID = "[0-9a-f]{32}"
-MAX_BODY_BYTES = 64 * 2**20
+# Runpod's proxy cuts a request off at 100 s.
 MAX_WAIT_SECONDS = 30
 
 

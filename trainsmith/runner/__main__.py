@@ -9,10 +9,13 @@ from pathlib import Path
 
 from aiohttp import web
 
+from trainsmith.config import ComputeConfig
+from trainsmith.engine import make_engine
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith.runner import TOKEN_VARIABLE
+from trainsmith.runner.admission import Admission, admit
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
 from trainsmith.sandbox.host import Sandbox
@@ -23,22 +26,25 @@ def main() -> None:
     parser.add_argument("--socket", type=int, required=True)
     parser.add_argument("--home", type=Path, required=True)
     parser.add_argument("--drafts", type=Path, required=True)
-    parser.add_argument("--device", required=True)
-    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--compute", type=ComputeConfig.model_validate_json, required=True)
+    parser.add_argument("--rented", type=Admission.model_validate_json)
     arguments = parser.parse_args()
     configure_logs()
     token, home = os.environ.pop(TOKEN_VARIABLE), Home(arguments.home)
+    rented: Admission | None = arguments.rented
     with Sandbox(home) as sandbox, ThreadPoolExecutor(max_workers=1) as starter:
         # The zygote's imports and torch's take seconds each, so they go side by side.
         warm = starter.submit(sandbox.start)
-        from trainsmith.engine.builtin import BuiltinEngine
-
-        engine = BuiltinEngine(sandbox, arguments.device, arguments.threads)
+        engine = make_engine(sandbox, arguments.compute)
+        if rented:
+            admit(rented, arguments.compute)
         warm.result()
-        jobs = Jobs(engine, home.folder("jobs"), arguments.drafts)
+        jobs = Jobs(
+            engine, home.folder("jobs"), arguments.drafts, rented.models if rented else None
+        )
         listener = socket.socket(fileno=arguments.socket)
         try:
-            app = make_app(jobs, token)
+            app = make_app(jobs, token, home.path / "deadline" if rented else None)
             web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=0.1)
         finally:
             jobs.stop()

@@ -4,6 +4,7 @@ import json
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, Self
 
@@ -11,28 +12,42 @@ import httpx
 from pydantic import TypeAdapter
 
 from trainsmith.engine import GenerateRequest, TrainRequest
-from trainsmith.errors import Interrupt, PodLost, UsageError
+from trainsmith.errors import (
+    Interrupt,
+    PodBroken,
+    PodDidNotStart,
+    PodLost,
+    UsageError,
+    never_interrupt,
+)
 from trainsmith.records import Pod, Training
-from trainsmith.runner import LEASE_HEADER, JobStatus
+from trainsmith.runner import LEASE_HEADER, MAX_WAIT_SECONDS, OWN_HEADER, JobStatus
 from trainsmith.sequences import Completion
 
-_POLL_SECONDS = 1
-_TIMEOUT = httpx.Timeout(60, connect=10)
-_GENERATE_TIMEOUT = httpx.Timeout(3600, connect=10)
-_PAUSES_BETWEEN_TRIES = (0.2, 1)
+_TIMEOUT = httpx.Timeout(2 * MAX_WAIT_SECONDS, connect=10)
+_LOCAL_PATIENCE_SECONDS = 1
 _COMPLETIONS = TypeAdapter(list[Completion])
 
 
 class RunnerClient:
-    """Raises PodLost if the pod is gone, has lost the job, or serves a later lease."""
+    """Raises PodLost if the pod is gone, has lost the job, or serves a later lease.
 
-    def __init__(self, pod: Pod, lease: int = 0) -> None:
-        self._name = pod.name
+    A rented pod that does not answer may be working on, behind a broken network. So it is tried
+    for as long as it would wait for us, unless `check` raises first.
+    """
+
+    def __init__(self, pod: Pod, lease: int = 0, check: Interrupt = never_interrupt) -> None:
+        self._pod, self._check = pod, check
+        self._poll_seconds = min(5, pod.rented_for / 6) if pod.rented_for else 1
         self._http = httpx.Client(
             base_url=pod.url,
-            headers={"Authorization": f"Bearer {pod.token}", LEASE_HEADER: str(lease)},
+            headers={
+                "Authorization": f"Bearer {pod.token}",
+                "User-Agent": "trainsmith",
+                LEASE_HEADER: str(lease),
+            },
             timeout=_TIMEOUT,
-            verify=_certificates(),
+            verify=certificates(),
             # A proxy from the environment could not reach loopback, and would see the token.
             trust_env=pod.url.startswith("https:"),
         )
@@ -43,11 +58,22 @@ class RunnerClient:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
-    def is_ready(self) -> bool:
-        try:
-            return self._http.get("/health", timeout=_POLL_SECONDS).is_success
-        except httpx.TransportError:
-            return False
+    def is_ready(self, code: Callable[[], bytes]) -> bool:
+        """A pod that asks for the runner's `code` is given it."""
+        reply = self._try("GET", "/health", timeout=max(1, self._poll_seconds))
+        if reply is not None and reply.status_code == 428:
+            reply = self._try("PUT", "/bundle", content=code())
+            if reply is None or reply.is_success:
+                return False
+        if reply is not None and reply.is_client_error:
+            raise PodDidNotStart(reply.text)
+        return reply is not None and reply.is_success
+
+    def set_deadline(self, seconds: float) -> bool:
+        """Whether the pod heard that it is to delete itself in `seconds`. It is asked once."""
+        timeout = max(2, 2 * self._poll_seconds)
+        reply = self._try("PUT", "/deadline", params={"seconds": seconds}, timeout=timeout)
+        return reply is not None and reply.is_success
 
     def train(
         self,
@@ -61,14 +87,15 @@ class RunnerClient:
         while (status := JobStatus.model_validate(reply.json())).state == "running":
             report(status.training)
             interrupt()
-            reply = self._call("GET", f"/jobs/{job}", params={"wait": _POLL_SECONDS})
+            reply = self._call("GET", f"/jobs/{job}", params={"wait": self._poll_seconds})
         if status.state == "broken":
-            raise OSError(f"training broke on {self._name}: {status.error}")
+            raise self._broken(f"training broke on {self._pod.name}: {status.error}")
         return status.training
 
     def generate(self, request: GenerateRequest) -> list[Completion]:
-        body = request.model_dump_json()
-        reply = self._call("POST", "/generate", content=body, timeout=_GENERATE_TIMEOUT)
+        options = {"content": request.model_dump_json(), "params": {"wait": MAX_WAIT_SECONDS}}
+        while (reply := self._call("POST", "/generate", **options)).status_code == 202:
+            self._check()
         return _COMPLETIONS.validate_json(reply.content)
 
     def weights(self, job: str) -> bytes:
@@ -79,26 +106,37 @@ class RunnerClient:
         self._call("DELETE", f"/jobs/{job}")
 
     def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
+        name, pause = self._pod.name, 0.2
+        give_up = time.monotonic() + (self._pod.rented_for or _LOCAL_PATIENCE_SECONDS)
         # Every route is safe to repeat.
-        for pause in (*_PAUSES_BETWEEN_TRIES, None):
-            try:
-                reply = self._http.request(method, path, **options)
-                break
-            except httpx.TransportError as error:
-                if pause is None:
-                    raise PodLost(f"{self._name} does not answer: {error}") from None
-                time.sleep(pause)
+        while (reply := self._try(method, path, **options)) is None:
+            if time.monotonic() > give_up and pause > 0.4:
+                raise PodLost(f"{name} does not answer")
+            time.sleep(min(pause, self._poll_seconds))
+            pause = min(2 * pause, 60)
+            self._check()
         # A 401 means that another runner now has this address.
-        if reply.status_code in {401, 404, 409}:
-            raise PodLost(f"{self._name}: {reply.text}")
+        if reply.status_code in {401, 404, 409, 410, 428}:
+            raise PodLost(f"{name}: {reply.text}")
         if reply.is_client_error:
-            raise UsageError(f"{self._name} refused the request: {reply.text}")
+            raise UsageError(f"{name} refused the request: {reply.text}")
         if not reply.is_success:
-            raise OSError(f"{self._name} answered {reply.status_code}; see its log")
+            raise self._broken(f"{name} answered {reply.status_code}: {reply.text}")
         return reply
+
+    def _try(self, method: str, path: str, **options: Any) -> httpx.Response | None:
+        with suppress(httpx.TransportError):
+            reply = self._http.request(method, path, **options)
+            if OWN_HEADER in reply.headers:
+                return reply
+        return None
+
+    def _broken(self, message: str) -> Exception:
+        """Another try on a local pod is free, and there may be no other."""
+        return PodBroken(message) if self._pod.rented_for else OSError(message)
 
 
 @cache
-def _certificates() -> ssl.SSLContext:
+def certificates() -> ssl.SSLContext:
     """Shared, because loading them takes longer than most calls."""
     return httpx.create_ssl_context()

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import tempfile
 import threading
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ import structlog
 from trainsmith.engine import WEIGHTS_FILE, Engine, GenerateRequest, TrainRequest
 from trainsmith.errors import Cancelled, PodLost
 from trainsmith.records import Training
-from trainsmith.runner import JobStatus
+from trainsmith.runner import MAX_WAIT_SECONDS, JobStatus
 from trainsmith.sequences import Completion
 from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
@@ -37,10 +38,16 @@ class _Job:
 
 
 class Jobs:
-    """Finished jobs lie in `finished`. Runners that share it find each other's work there."""
+    """Finished jobs lie in `finished`. Runners that share it find each other's work there.
 
-    def __init__(self, engine: Engine, finished: Path, drafts: Path) -> None:
-        self._engine, self._finished, self._drafts = engine, finished, drafts
+    A rented pod shares nothing. It loads only its `models`, and keeps one job at a time.
+    """
+
+    def __init__(
+        self, engine: Engine, finished: Path, drafts: Path, models: Collection[str] | None = None
+    ) -> None:
+        self._engine, self._finished, self._drafts, self._models = engine, finished, drafts, models
+        self._samples: tuple[GenerateRequest, asyncio.Future[list[Completion]]] | None = None
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="engine")
         self._lease = 0
         self._sampling = _Stop()
@@ -57,7 +64,7 @@ class Jobs:
 
     def stop(self) -> None:
         self._sampling.set()
-        self._sampling = _Stop()
+        self._sampling, self._samples = _Stop(), None
         if self._current:
             self._current.stop.set()
             self._current = None
@@ -67,6 +74,7 @@ class Jobs:
         known = self._status(job_id)
         if known and known.state != "broken":
             return known
+        self._check_models(request.limits.base_models)
         self.stop()
         job = self._current = _Job(job_id)
         work = asyncio.get_running_loop().run_in_executor(self._thread, self._train, job, request)
@@ -83,7 +91,9 @@ class Jobs:
         """Cancel the job if it is running, and delete what it left."""
         if (job := self._current) and job.id == job_id:
             self.stop()
-            await job.ended.wait()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(job.ended.wait(), MAX_WAIT_SECONDS)
+        self._samples = None
         shutil.rmtree(self._finished / job_id, ignore_errors=True)
 
     def weights(self, job_id: str) -> Path:
@@ -92,12 +102,28 @@ class Jobs:
             raise FileNotFoundError(f"this pod has no weights of the job {job_id}")
         return path
 
-    async def generate(self, request: GenerateRequest) -> list[Completion]:
-        """On the engine's one thread, so never while a job's process is alive."""
-        weights = self.weights(request.job) if request.job else None
-        return await asyncio.get_running_loop().run_in_executor(
-            self._thread, self._engine.generate, request, weights, self._sampling.check
-        )
+    async def generate(
+        self, request: GenerateRequest, wait_seconds: float | None
+    ) -> list[Completion] | None:
+        """None if it takes longer. It goes on then, and the same request attaches to it."""
+        self._check_models([request.base_model])
+        if self._samples is None or self._samples[0] != request:
+            weights = self.weights(request.job) if request.job else None
+            # On the engine's one thread, so never while a job's process is alive.
+            work = self._thread.submit(
+                self._engine.generate, request, weights, self._sampling.check
+            )
+            self._samples = request, asyncio.wrap_future(work)
+        sampling = self._samples[1]
+        if not (await asyncio.wait([sampling], timeout=wait_seconds))[0]:
+            return None
+        if self._samples and self._samples[1] is sampling:
+            self._samples = None
+        return sampling.result()
+
+    def _check_models(self, names: Collection[str]) -> None:
+        if self._models is not None and not set(names) <= set(self._models):
+            raise ValueError(f"this pod loads only {', '.join(self._models)}")
 
     def _status(self, job_id: str) -> JobStatus | None:
         if training := _outcome(self._finished / job_id).find():
@@ -110,6 +136,8 @@ class Jobs:
 
         log.info("training_started", job=job.id)
         try:
+            for left_over in self._finished.iterdir() if self._models else ():
+                shutil.rmtree(left_over)
             with tempfile.TemporaryDirectory(dir=self._drafts) as parent:
                 (draft := Path(parent, job.id)).mkdir()
                 training = self._engine.train(request, draft / WEIGHTS_FILE, report, job.stop.check)

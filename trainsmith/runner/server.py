@@ -2,31 +2,55 @@
 
 import hmac
 import math
+import time
 from dataclasses import asdict
+from pathlib import Path
 
+import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.errors import Cancelled, PodLost, UsageError
-from trainsmith.runner import JOB_ID, LEASE_HEADER, MAX_BODY_BYTES, MAX_WAIT_SECONDS, JobStatus
+from trainsmith.runner import (
+    JOB_ID,
+    LEASE_HEADER,
+    MAX_BODY_BYTES,
+    MAX_WAIT_SECONDS,
+    OWN_HEADER,
+    JobStatus,
+)
 from trainsmith.runner.jobs import Jobs
 
+log = structlog.get_logger()
 
-def make_app(jobs: Jobs, token: str) -> web.Application:
+
+def make_app(jobs: Jobs, token: str, deadline_file: Path | None = None) -> web.Application:
+    """A rented pod's watchdog reads `deadline_file`."""
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         offered = request.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(offered, f"Bearer {token}".encode()):
             raise web.HTTPUnauthorized(text="this is not the pod's token")
+        if (length := request.content_length or 0) > MAX_BODY_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, length)
         try:
             return await handler(request)
+        except web.HTTPException:
+            raise
         except (PodLost, Cancelled) as error:
             raise web.HTTPConflict(text=str(error) or "a later lease took the pod") from None
         except FileNotFoundError as error:
             raise web.HTTPNotFound(text=str(error)) from None
         except (UsageError, ValueError) as error:
             raise web.HTTPBadRequest(text=str(error)[:2000]) from None
+        except Exception as error:
+            log.exception("request_broke")
+            raise web.HTTPInternalServerError(text=repr(error)[:2000]) from None
+
+    async def sign(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers[OWN_HEADER] = "1"
 
     def admit(request: web.Request) -> None:
         if not request.headers.get(LEASE_HEADER, "").isdecimal():
@@ -36,6 +60,14 @@ def make_app(jobs: Jobs, token: str) -> web.Application:
     async def health(request: web.Request) -> web.Response:
         return web.json_response({"ready": True})
 
+    async def deadline(request: web.Request) -> web.Response:
+        seconds = float(request.query.get("seconds", ""))
+        if deadline_file is None or not math.isfinite(seconds):
+            raise ValueError("only a rented pod has a deadline, and it is a number of seconds")
+        (draft := deadline_file.with_suffix(".new")).write_text(str(time.time() + seconds))
+        draft.replace(deadline_file)
+        return web.Response(status=204)
+
     async def train(request: web.Request) -> web.Response:
         body = TrainRequest.model_validate(await request.json())
         admit(request)
@@ -43,9 +75,7 @@ def make_app(jobs: Jobs, token: str) -> web.Application:
 
     async def status(request: web.Request) -> web.Response:
         admit(request)
-        wait = float(request.query.get("wait", 0))
-        wait = min(wait, MAX_WAIT_SECONDS) if math.isfinite(wait) else 0
-        found = await jobs.status(request.match_info["job"], wait)
+        found = await jobs.status(request.match_info["job"], _wait(request) or 0)
         if found is None:
             raise FileNotFoundError("this pod has no such job")
         return _reply(found)
@@ -62,13 +92,18 @@ def make_app(jobs: Jobs, token: str) -> web.Application:
     async def generate(request: web.Request) -> web.Response:
         body = GenerateRequest.model_validate(await request.json())
         admit(request)
-        return web.json_response([asdict(completion) for completion in await jobs.generate(body)])
+        completions = await jobs.generate(body, _wait(request))
+        if completions is None:
+            return web.Response(status=202)
+        return web.json_response([asdict(completion) for completion in completions])
 
     job = f"/jobs/{{job:{JOB_ID}}}"
     app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
+    app.on_response_prepare.append(sign)
     app.add_routes(
         [
             web.get("/health", health),
+            web.put("/deadline", deadline),
             web.put(job, train),
             web.get(job, status),
             web.delete(job, discard),
@@ -77,6 +112,13 @@ def make_app(jobs: Jobs, token: str) -> web.Application:
         ]
     )
     return app
+
+
+def _wait(request: web.Request) -> float | None:
+    if "wait" not in request.query:
+        return None
+    seconds = float(request.query["wait"])
+    return min(seconds, MAX_WAIT_SECONDS) if math.isfinite(seconds) else 0
 
 
 def _reply(status: JobStatus) -> web.Response:

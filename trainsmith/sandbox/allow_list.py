@@ -28,6 +28,8 @@ def library_folders() -> list[Path]:
 def readable_paths(private: Iterable[Path]) -> list[Path]:
     libraries = library_folders()
     roots = {Path(path).resolve() for path in (*_SYSTEM, f"{sys.base_prefix}/lib")}
+    # prime-rl's image has these as editable installs, outside site-packages.
+    roots |= {path.resolve() for name in ("verifiers", "renderers") for path in _package(name)}
     # Another Python's packages may hold another copy of ours.
     foreign = {found for root in roots for found in root.glob("python*/*-packages")}
     hidden = {path.resolve() for path in (*private, *_our_code(), *foreign)} - set(libraries)
@@ -49,9 +51,13 @@ def _our_code() -> Iterator[Path]:
     """Our packages, and the package of every installed family."""
     families = {point.module.partition(".")[0] for point in entry_points(group=ENTRY_POINT_GROUP)}
     for name in families.union(_OWN_PACKAGES):
-        spec = find_spec(name)
-        if spec is not None:
-            yield from map(Path, spec.submodule_search_locations or ())
-            if spec.origin:
-                yield Path(spec.origin)
-                yield Path(spec.origin).parent / "__pycache__"
+        yield from _package(name)
+
+
+def _package(name: str) -> Iterator[Path]:
+    spec = find_spec(name)
+    if spec is not None:
+        yield from map(Path, spec.submodule_search_locations or ())
+        if spec.origin:
+            yield Path(spec.origin)
+            yield Path(spec.origin).parent / "__pycache__"

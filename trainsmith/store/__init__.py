@@ -1,6 +1,7 @@
 """The store seam: bytes under keys, and versioned records on top of them."""
 
 import json
+import uuid
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -30,6 +31,22 @@ class Store(Protocol):
 
     def url(self, key: str) -> str:
         """Where a person finds it."""
+
+
+def check_key(key: str) -> str:
+    if any(not part or part.startswith(".") for part in key.split("/")):
+        raise ValueError(f"not a store key: {key!r}")
+    return key
+
+
+def check_store(store: Store) -> None:
+    """Some S3 servers ignore the condition on a write, and then two attempts would both count."""
+    key = f"checks/{uuid.uuid4().hex}"
+    wins = [store.put_if_absent(key, value) for value in (b"first", b"second")]
+    kept = store.get(key)
+    store.delete(key)
+    if (wins, kept) != ([True, False], b"first"):
+        raise StoreError(f"{store.url('checks')}: this server does not honour put-if-absent")
 
 
 @dataclass(frozen=True)
@@ -63,7 +80,11 @@ class Slot(Generic[R]):
 
     def commit(self, record: R) -> R:
         """Store `record` unless another attempt got there first. Returns the one that counts."""
-        return record if self.store.put_if_absent(self.key, _encode(record)) else self.read()
+        return record if self.claim(record) else self.read()
+
+    def claim(self, record: R) -> bool:
+        """Whether the slot was empty, and now holds `record`."""
+        return self.store.put_if_absent(self.key, _encode(record))
 
     def delete(self) -> None:
         self.store.delete(self.key)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from trainsmith.store import check_key
+
 
 class FolderStore:
     def __init__(self, root: Path) -> None:
@@ -51,9 +53,7 @@ class FolderStore:
         return str(self._path(key))
 
     def _path(self, key: str) -> Path:
-        if any(not part or part.startswith(".") for part in key.split("/")):
-            raise ValueError(f"not a store key: {key!r}")
-        return self._root / key
+        return self._root / check_key(key)
 
 
 @contextmanager

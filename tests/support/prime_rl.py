@@ -1,0 +1,55 @@
+"""Sets up the stand-in for `rl`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from filelock import FileLock
+
+from tests.support.fake_pods import POD_PYTHON
+from trainsmith.models import load_model
+from workers.binary import cache_folder
+
+RENDERERS = "renderers==0.1.9.dev10"
+
+
+def install_rl(folder):
+    """The variables that make the engine launch it."""
+    program = folder / "rl"
+    program.write_text(
+        f'#!/bin/sh\nexec "{POD_PYTHON}" "{Path(__file__).with_name("fake_rl.py")}" "$@"\n'
+    )
+    program.chmod(0o755)
+    return {"TRAINSMITH_RL": str(program), "FAKE_RL": str(folder / "script.json")}
+
+
+def pod_renderers():
+    """verifiers' bridge needs the release that a pod has, which is older than the controller's."""
+    folder = cache_folder() / RENDERERS.replace("==", "-")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "renderers").exists():
+            install = ["pip", "install", "--quiet", "--no-deps", f"--target={folder}", RENDERERS]
+            subprocess.run([sys.executable, "-m", *install], check=True)
+    return folder
+
+
+def script_rl(folder, **script):
+    (folder / "script.json").write_text(json.dumps({"notes": folder, **script}, default=str))
+
+
+def save_as_prime_rl(folder, tensors):
+    """In bfloat16, and in two shards."""
+    folder.mkdir(parents=True, exist_ok=True)
+    names = sorted(tensors)
+    for shard, part in enumerate((names[::2], names[1::2]), 1):
+        halved = {name: tensors[name].to(torch.bfloat16).clone() for name in part}
+        safetensors.torch.save_file(halved, folder / f"model-0000{shard}-of-00002.safetensors")
+    return folder
+
+
+def base_tensors(name="nano-small"):
+    return {key: value.detach() for key, value in load_model(name).named_parameters()}

@@ -1,0 +1,1 @@
+"""Pods rented from Runpod. docs/cloud.md says how none is left billing."""

@@ -1,0 +1,109 @@
+"""Finds and deletes a store's pods. It touches none whose name lacks the store's mark."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+
+from trainsmith.compute import address
+from trainsmith.compute.runpod.api import Listed, runpod_api
+from trainsmith.compute.runpod.rentals import amend, meter_of, owner_of, rentals
+from trainsmith.errors import Interrupt, TrainsmithError, never_interrupt
+from trainsmith.ledger import Meter, ledger_of
+from trainsmith.store import Store
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Fleet:
+    store: Store
+
+    def listed(self, since: float) -> dict[str, list[Listed]]:
+        """By our own names. Runpod lets pods share a name."""
+        prefix = owner_of(self.store).prefix
+        found: dict[str, list[Listed]] = {}
+        for pod in runpod_api().pods(since):
+            if pod.name.startswith(prefix) and pod.status != "TERMINATED":
+                found.setdefault(pod.name.removeprefix(prefix), []).append(pod)
+        return found
+
+    def look_for(
+        self, name: str, meter: Meter, interrupt: Interrupt = never_interrupt
+    ) -> list[Listed]:
+        """After a create call whose outcome is unknown. A new pod may take a while to be listed."""
+        pause = (meter.listed_by - (meter.asked or 0)) / 6
+        while True:
+            now = time.time()
+            found = self.listed(now if now > meter.listed_by else now - pause).get(name, [])
+            if found or now > meter.listed_by:
+                return found
+            interrupt()
+            time.sleep(pause)
+
+    def delete(self, name: str) -> None:
+        """Returns once the pod is gone and its cost is settled."""
+        ledger = ledger_of(self.store)
+        # From here on no create call is begun for it, and its deadline is not moved.
+        meter = ledger.change(lambda books: amend(books, name, closing=True))
+        if meter:
+            usd = self._end(name, meter)
+            ledger.change(lambda books: books.settle(name, usd))
+            log.info("pod_deleted", pod=name, usd=usd)
+        address(self.store, name).delete()
+
+    def delete_all(self, names: list[str]) -> dict[str, str]:
+        """Side by side. Returns those that are left, each with the cause."""
+
+        def delete(name: str) -> str | None:
+            try:
+                self.delete(name)
+            except (OSError, TrainsmithError) as error:
+                return str(error)
+            return None
+
+        with ThreadPoolExecutor(max(1, len(names))) as threads:
+            causes = dict(zip(names, threads.map(delete, names), strict=True))
+        return {name: cause for name, cause in causes.items() if cause}
+
+    def paid_by(self, run: str) -> list[str]:
+        books = ledger_of(self.store).read()
+        return [name for name, (hold, _) in rentals(books).items() if hold.run == run]
+
+    def pooled(self) -> list[str]:
+        return [name for name, (_, m) in rentals(ledger_of(self.store).read()).items() if m.pool]
+
+    def strays(self) -> list[Listed]:
+        """Pods with our mark that the ledger does not know, as from a create answered too late."""
+        listed = self.listed(time.time())
+        # Read second, since a pod is in the ledger before it exists.
+        books = ledger_of(self.store).read()
+        return [
+            pod
+            for name, pods in listed.items()
+            for pod in pods
+            if (meter := meter_of(books, name)) is None or meter.pod_id not in {None, pod.id}
+        ]
+
+    def _end(self, name: str, meter: Meter) -> float:
+        if meter.pod_id is None:
+            found = self.look_for(name, meter) if meter.asked else []
+            return sum(self._end_by_id(pod.id, meter) for pod in found)
+        return self._end_by_id(meter.pod_id, meter)
+
+    def _end_by_id(self, pod_id: str, meter: Meter) -> float:
+        api, stopped = runpod_api(), False
+        if time.time() > meter.deadline:
+            with suppress(OSError):
+                stopped = any(pod.id == pod_id and pod.stopped for pod in api.pods(time.time()))
+        while not (existed := api.delete(pod_id)) and not meter.admitted:
+            # A new pod can read as missing.
+            if time.time() > meter.listed_by:
+                break
+            time.sleep(min(1, meter.listed_by - (meter.asked or 0)) / 4)
+        # One that ended by itself did so at its deadline, or else was lost not long ago.
+        return meter.cost(
+            time.time() if existed and not stopped else min(time.time(), meter.deadline)
+        )

@@ -1,0 +1,222 @@
+"""Runpod behind the compute seam, buying for one run."""
+
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+
+from trainsmith.compute import boot_pod
+from trainsmith.compute.runpod.api import Listed, NotPlaced, RateLimited, runpod_api
+from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.compute.runpod.offers import Offer, disk_rate, offers
+from trainsmith.compute.runpod.order import bundle, create_body, pod_url
+from trainsmith.compute.runpod.rentals import (
+    amend,
+    lease_span,
+    margin,
+    meter_of,
+    owner_of,
+    rentals,
+    reserve_pod,
+)
+from trainsmith.config import ComputeConfig
+from trainsmith.errors import (
+    Interrupt,
+    NoCapacity,
+    OverBudget,
+    PodDidNotStart,
+    PodLost,
+    TrainsmithError,
+    UsageError,
+    never_interrupt,
+)
+from trainsmith.ledger import Books, Meter, ledger_of
+from trainsmith.records import BootFailure, Pod, Wait
+from trainsmith.runs import Run
+
+log = structlog.get_logger()
+
+# Runpod gives a lack of stock no code of its own.
+_NO_STOCK = re.compile(r"instances|capacity|availab|resources", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class RunpodCompute:
+    """`pool` is the workflow that will look after the pods, if one does."""
+
+    run: Run
+    pool: str | None = None
+    interrupt: Interrupt = never_interrupt
+
+    def boot(self, name: str, config: ComputeConfig) -> None:
+        """`boot_pod`, with what went wrong kept where `status` shows it."""
+        run, wait = self.run, self.run.waits.slot("runpod")
+        try:
+            boot_pod(self, run.store, name, config, lambda: self._check_wanted(name))
+        except NoCapacity as error:
+            now, known = time.time(), wait.find()
+            since = known.since if known and run.waits.is_fresh(known) else now
+            wait.write(Wait(provider="Runpod", since=since, seen=now, reason=str(error)))
+            raise
+        except PodDidNotStart as error:
+            self._check_wanted(name)
+            run.boot_failure.write(BootFailure(cause=str(error), time=time.time()))
+            raise
+        ledger_of(run.store).change(lambda books: amend(books, name, admitted=True))
+
+    def create(self, name: str, config: ComputeConfig) -> Pod:
+        meter = self._meter(name)
+        if meter and meter.pod_id and time.time() > meter.deadline:
+            raise PodLost(f"{name} passed its deadline while nobody attended to its boot")
+        pod_id = meter and (meter.pod_id or self._recover(name, meter))
+        pod_id = pod_id or self._place(name, config.pods)
+        self.run.waits.slot("runpod").delete()
+        token, watchdog = (
+            owner_of(self.run.store).token(name),
+            self.run.config.runpod.watchdog_seconds,
+        )
+        return Pod(name=name, url=pod_url(pod_id), token=token, rented_for=watchdog)
+
+    def code(self) -> bytes:
+        return bundle(self.run.config.job.base_models)
+
+    def names(self) -> list[str]:
+        """With those that are too new to be listed. If Runpod is silent, as the ledger has them."""
+        since, alive = time.time() - self.run.config.runpod.poll_seconds, None
+        with suppress(OSError):
+            listed = Fleet(self.run.store).listed(since).values()
+            alive = {p.id for pods in listed for p in pods if not p.stopped and p.status != "ERROR"}
+        return sorted(
+            name
+            for name, (_, meter) in rentals(ledger_of(self.run.store).read()).items()
+            if meter.pod_id and (alive is None or meter.pod_id in alive or since < meter.listed_by)
+        )
+
+    def delete(self, name: str) -> None:
+        Fleet(self.run.store).delete(name)
+
+    def log_tail(self, name: str) -> str:
+        meter = self._meter(name)
+        return runpod_api().log_tail(meter.pod_id) if meter and meter.pod_id else ""
+
+    def _place(self, name: str, most_pods: int) -> str:
+        try:
+            candidates = offers(self.run.config)
+        except OSError as error:
+            raise NoCapacity(str(error)) from None
+        refusals: dict[str, Exception] = {}
+        for offer in candidates:
+            try:
+                return self._buy(name, offer, most_pods)
+            except (NotPlaced, OverBudget) as refusal:
+                refusals[offer.gpu] = refusal
+        placed_nowhere = {gpu: r for gpu, r in refusals.items() if isinstance(r, NotPlaced)}
+        said = "; ".join(f"{gpu}: {refusal}" for gpu, refusal in placed_nowhere.items())
+        if not placed_nowhere:
+            raise refusals[candidates[0].gpu]
+        if any(_NO_STOCK.search(str(refusal)) for refusal in placed_nowhere.values()):
+            raise NoCapacity(f"no GPU to be had ({said})"[:600])
+        raise UsageError(f"Runpod refused every GPU type ({said})")
+
+    def _buy(self, name: str, offer: Offer, most_pods: int) -> str:
+        run, api, ledger = self.run, runpod_api(), ledger_of(self.run.store)
+        owner = owner_of(run.store)
+        # Built before the clock starts.
+        self.code()
+        try:
+            api.await_turn(self.interrupt)
+        except RateLimited as error:
+            raise NoCapacity(str(error)) from None
+        meter = ledger.change(lambda books: self._record(books, name, offer, most_pods))
+        # In this order, whoever stops the run either sees the record or is seen here.
+        try:
+            self.interrupt()
+            if run.state != "running":
+                raise PodLost(f"{name} is no longer wanted")
+        except TrainsmithError:
+            ledger.change(lambda books: books.settle(name, 0))
+            raise
+        body = create_body(
+            run.config, owner.prefix + name, offer.gpu, owner.token(name), meter.deadline
+        )
+        try:
+            pod = api.create(body)
+        except (NotPlaced, RateLimited, TrainsmithError) as refusal:
+            ledger.change(lambda books: amend(books, name, asked=None))
+            if isinstance(refusal, RateLimited):
+                raise NoCapacity(str(refusal)) from None
+            raise
+        except OSError as error:
+            log.warning("create_unanswered", cause=str(error))
+            if pod_id := self._recover(name, meter):
+                return pod_id
+            raise NoCapacity(str(error)) from None
+        return self._adopt(name, pod)
+
+    def _record(self, books: Books, name: str, offer: Offer, most_pods: int) -> Meter:
+        """The pod's record and its reservation are one entry, which comes before the pod."""
+        config, now, meters = self.run.config, time.time(), rentals(books)
+        if name in meters and meters[name][1].closing:
+            raise PodLost(f"{name} is no longer wanted")
+        others = [
+            other for other, (_, m) in meters.items() if m.pool == self.pool and other != name
+        ]
+        if len(others) >= most_pods:
+            raise NoCapacity(f"{len(others)} pods exist or are yet to be deleted (compute.pods)")
+        booted = now + config.compute.boot_seconds
+        meter = Meter(
+            pool=self.pool,
+            gpu=offer.gpu,
+            usd_per_hour=offer.usd_per_hour,
+            since=now,
+            # With a first job, or the pod might boot only to be given up.
+            until=booted + lease_span(config),
+            deadline=booted + config.runpod.watchdog_seconds,
+            asked=now,
+            listed_by=now + margin(config.runpod),
+        )
+        reserve_pod(books, name, self.run, meter, f"a pod of {offer.gpu} with its first job")
+        return meter
+
+    def _recover(self, name: str, meter: Meter) -> str | None:
+        """The pod that an unanswered create call made, if it made one."""
+        if meter.asked is None:
+            return None
+        found = Fleet(self.run.store).look_for(name, meter, self.interrupt)
+        if found:
+            return self._adopt(name, found[0])
+        ledger_of(self.run.store).change(lambda books: amend(books, name, asked=None))
+        return None
+
+    def _adopt(self, name: str, pod: Listed) -> str:
+        ledger, config = ledger_of(self.run.store), self.run.config
+
+        def adopt(books: Books) -> Meter | None:
+            if (meter := meter_of(books, name)) is None:
+                return None
+            # Runpod's own figures count, as far as ours bear them out.
+            since = min(max(meter.since, pod.created.timestamp()), time.time())
+            rate = pod.cost + disk_rate(config) if pod.cost else meter.usd_per_hour
+            return amend(books, name, pod_id=pod.id, since=since, usd_per_hour=rate)
+
+        def reserve_at_its_rate(books: Books) -> None:
+            if meter := meter_of(books, name):
+                reserve_pod(books, name, self.run, meter, f"{name}, dearer than in the catalog,")
+
+        if ledger.change(adopt) is None:
+            runpod_api().delete(pod.id)
+            raise PodLost(f"{name} is no longer wanted")
+        log.info("pod_created", id=pod.id, usd_per_hour=pod.cost)
+        ledger.change(reserve_at_its_rate)
+        return pod.id
+
+    def _check_wanted(self, name: str) -> None:
+        self.interrupt()
+        meter = self._meter(name)
+        if meter is None or meter.closing:
+            raise PodLost(f"{name} is no longer wanted")
+
+    def _meter(self, name: str) -> Meter | None:
+        return meter_of(ledger_of(self.run.store).read(), name)

@@ -1,0 +1,117 @@
+"""What both engines share: a job's frame around their training, and sampling for the eval."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from trainsmith.config import ComputeConfig
+from trainsmith.decoding import Decoder
+from trainsmith.engine import GenerateRequest, TrainRequest
+from trainsmith.environment import JobEnvironment, open_environment
+from trainsmith.errors import Interrupt, JobFault, never_interrupt
+from trainsmith.job import CONFIG
+from trainsmith.job_config import JobConfig, parse_job_config
+from trainsmith.models import context_length, load_chat, load_model, pick_device
+from trainsmith.records import Problem, Training
+from trainsmith.sandbox.host import Sandbox
+from trainsmith.sequences import Completion, Prompt
+
+Report = Callable[[Training], None]
+
+
+class TorchEngine(ABC):
+    """Does one thing at a time."""
+
+    def __init__(self, sandbox: Sandbox, compute: ComputeConfig | None = None) -> None:
+        self._sandbox, self._compute = sandbox, compute or ComputeConfig()
+        self._device = pick_device(self._compute.device)
+        self._untrained = lru_cache(maxsize=2)(load_model)
+        self._sampling: tuple[object, Decoder] | None = None
+        self._interrupt: Interrupt = never_interrupt
+
+    def train(
+        self, request: TrainRequest, weights: Path, report: Report, interrupt: Interrupt
+    ) -> Training:
+        self.forget()
+        job, problems = parse_job_config(request.files.get(CONFIG, ""), request.limits)
+        if job is None:
+            return Training(fault=problems[0])
+        gpu = None if self._device == "cpu" else torch.cuda.get_device_name(self._device)
+        latest = Training(gpu=gpu)
+
+        def note(progress: Training) -> None:
+            nonlocal latest
+            latest = progress.model_copy(update={"gpu": gpu})
+            report(latest)
+
+        try:
+            if job.seq_len > (positions := context_length(self._untrained(job.base_model))):
+                message = f"seq_len is over the {positions} tokens that {job.base_model} can hold."
+                raise JobFault("over_limit", message, CONFIG)
+            with open_environment(
+                self._sandbox,
+                request.files,
+                request.sandbox,
+                seed=request.seed,
+                max_rows=request.limits.max_dataset_rows,
+                interrupt=interrupt,
+            ) as environment:
+                model = self._train(job, request, environment, weights.parent, note, interrupt)
+        except JobFault as fault:
+            return latest.model_copy(update={"fault": Problem.of(fault)})
+        safetensors.torch.save_model(model, str(weights))
+        return latest
+
+    def generate(
+        self, request: GenerateRequest, weights: Path | None, interrupt: Interrupt
+    ) -> list[Completion]:
+        self._interrupt = interrupt
+        wanted = (request.base_model, weights, request.temperature)
+        if self._sampling is None or self._sampling[0] != wanted:
+            self.forget()
+            model = self._fresh(request.base_model).to(self._device)
+            if weights is not None:
+                safetensors.torch.load_model(model, weights, device=self._device)
+            stop_tokens = load_chat(request.base_model).stop_tokens
+            decoder = Decoder(model, stop_tokens, request.temperature, lambda: self._interrupt())
+            self._sampling = wanted, decoder
+        return _in_parts_that_fit(self._sampling[1], request.prompts)
+
+    def forget(self) -> None:
+        self._sampling = None
+        if self._device != "cpu":
+            torch.cuda.empty_cache()
+
+    def _fresh(self, name: str) -> Any:
+        # Fixed, since the order of floating-point sums, and so each sample, depends on it.
+        torch.set_num_threads(self._compute.threads)
+        return copy.deepcopy(self._untrained(name))
+
+    @abstractmethod
+    def _train(
+        self,
+        job: JobConfig,
+        request: TrainRequest,
+        environment: JobEnvironment,
+        scratch: Path,
+        report: Report,
+        interrupt: Interrupt,
+    ) -> Any:
+        """The trained model, with any adapter merged. Leaves nothing behind in `scratch`."""
+
+
+def _in_parts_that_fit(decoder: Decoder, prompts: Sequence[Prompt]) -> list[Completion]:
+    """Each prompt has its own random draws, so its sample does not depend on the split."""
+    try:
+        return decoder.generate(prompts)
+    except torch.OutOfMemoryError:
+        if len(prompts) < 2:
+            raise
+    halves = prompts[: len(prompts) // 2], prompts[len(prompts) // 2 :]
+    return [completion for half in halves for completion in _in_parts_that_fit(decoder, half)]

@@ -1,0 +1,136 @@
+"""The runner's end of the shim: it passes messages through the sandbox, and keeps the limits."""
+
+import json
+import select
+import socket
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from trainsmith.engine.tally import Tally
+from trainsmith.environment import Group, JobEnvironment, ModelReply, ModelRequest, RolloutResult
+from trainsmith.job_config import JobConfig
+
+Blame = Literal["job", "host", "nobody"]
+Json = dict[str, Any]
+
+_SEND_SECONDS = 60
+
+
+@dataclass
+class _Rollout:
+    turns: int = 0
+    tokens: int = 0
+    blame: Blame = "job"
+
+
+@dataclass
+class Health:
+    """`wasted` counts the rollouts since the last that could be trained on, by whose fault."""
+
+    last_useful: float = 0.0
+    wasted: Counter[Blame] = field(default_factory=Counter)
+    host_error: str | None = None
+
+
+class Relay:
+    def __init__(
+        self, path: Path, environment: JobEnvironment, job: JobConfig, tally: Tally
+    ) -> None:
+        self.health = Health()
+        self._environment, self._job, self._tally = environment, job, tally
+        self._path = path
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(path))
+        self._listener.listen(1)
+        self._shim: socket.socket | None = None
+        self._unread = b""
+        self._rollouts: dict[int, _Rollout] = {}
+
+    @property
+    def settings(self) -> str:
+        """The arguments of the shim."""
+        outline = self._environment.outline
+        return json.dumps(
+            {"socket": str(self._path), "rows": outline.rows, "grouped": outline.grouped}
+        )
+
+    def close(self) -> None:
+        self._listener.close()
+        if self._shim:
+            self._shim.close()
+
+    def pump(self, seconds: float) -> None:
+        """Deal with whatever the shim has sent, waiting that long for it. Raises JobFault."""
+        groups: list[Group] = []
+        replies: list[ModelReply] = []
+        for message in self._receive(seconds):
+            if "group" in message:
+                self._tally.begin()
+                groups.append(group := Group(**message["group"]))
+                self._rollouts |= {number: _Rollout() for number in group.numbers}
+            else:
+                replies.append(self._counted(message["reply"]))
+        while groups or replies:
+            requests, finished = self._environment.exchange(groups, replies)
+            self._tally.take(self._environment.findings)
+            groups, replies = [], [reply for r in requests if (reply := self._pass_on(r))]
+            for first, results in finished.items():
+                self._finish(first, results)
+
+    def _counted(self, reply: Json) -> ModelReply:
+        tokens, blame = reply.pop("tokens", 0), reply.pop("blame", "job")
+        self.health.host_error = reply.pop("why", self.health.host_error)
+        # The environment's own timeout may have ended the rollout.
+        if rollout := self._rollouts.get(reply["rollout"]):
+            rollout.tokens, rollout.blame = rollout.tokens + tokens, blame
+        self._tally.overlong_prompts += reply.get("overlong", False)
+        if tokens:
+            self._tally.add_tokens(tokens)
+        return ModelReply(**reply)
+
+    def _pass_on(self, request: ModelRequest) -> ModelReply | None:
+        """Returns a reply only if it is not worth asking the model."""
+        rollout = self._rollouts[request.rollout]
+        rollout.turns += 1
+        self._tally.check_turn(rollout.turns)
+        if request.cannot_fit(self._job.seq_len):
+            self._tally.overlong_prompts += 1
+            return ModelReply(request.rollout, overlong=True)
+        self._send({"request": request.model_dump()})
+        return None
+
+    def _finish(self, first: int, results: list[RolloutResult]) -> None:
+        self._tally.check_rewards(results)
+        for number, result in enumerate(results, first):
+            rollout = self._rollouts.pop(number)
+            if rollout.tokens and not result.error:
+                self.health = Health(last_useful=time.monotonic())
+            else:
+                self.health.wasted[rollout.blame] += 1
+        told = [{"reward": result.reward, "failed": bool(result.error)} for result in results]
+        self._send({"first": first, "results": told})
+
+    def _receive(self, seconds: float) -> list[Json]:
+        if not select.select([self._shim or self._listener], [], [], seconds)[0]:
+            return []
+        if self._shim is None:
+            self._shim = self._listener.accept()[0]
+            self._shim.settimeout(_SEND_SECONDS)
+            return []
+        chunk = b""
+        with suppress(ConnectionError):
+            chunk = self._shim.recv(1 << 22)
+        if not chunk:
+            # prime-rl is ending, and its exit will say why.
+            time.sleep(seconds)
+        *lines, self._unread = (self._unread + chunk).split(b"\n")
+        return [json.loads(line) for line in lines]
+
+    def _send(self, message: Json) -> None:
+        with suppress(ConnectionError):
+            if self._shim:
+                self._shim.sendall(json.dumps(message).encode() + b"\n")

@@ -1,0 +1,92 @@
+"""Counts what a job uses against its limits, the same way under every engine."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trainsmith.config import JobLimits
+from trainsmith.environment import Finding, RolloutResult
+from trainsmith.errors import JobFault
+from trainsmith.job import CONFIG, ENVIRONMENT
+from trainsmith.records import Problem, Training
+
+# prime-rl gives up after this many batches in a row with nothing to learn from.
+MAX_EMPTY_BATCHES = 10
+
+
+@dataclass
+class Tally:
+    """Its methods raise JobFault once a limit is passed."""
+
+    limits: JobLimits
+    sampled_tokens: int = 0
+    overlong_prompts: int = 0
+    reward_errors: int = 0
+    first_reward_error: Problem | None = None
+    began: float | None = None
+
+    def begin(self) -> None:
+        """At the first rollout. Loading the model takes the host's time, not the job's."""
+        self.began = self.began or time.monotonic()
+
+    def check_turn(self, turn: int) -> None:
+        if turn > self.limits.max_turns:
+            message = f"a rollout went on past {self.limits.max_turns} turns."
+            raise JobFault("max_turns", message, ENVIRONMENT)
+
+    def add_tokens(self, count: int) -> None:
+        self.sampled_tokens += count
+        if self.sampled_tokens > self.limits.max_sampled_tokens:
+            message = f"training sampled over {self.limits.max_sampled_tokens:,} tokens."
+            raise JobFault("token_limit", message, CONFIG)
+        self.check_time()
+
+    def check_time(self) -> None:
+        """Call it only on a sign of progress, so that a host that hangs is not the job's fault."""
+        if (limit := self.limits.max_seconds) and self._seconds > limit:
+            raise JobFault("time_limit", f"training took over {limit:,g} seconds.", CONFIG)
+
+    def check_rewards(self, results: Sequence[RolloutResult]) -> None:
+        if not all(math.isfinite(result.reward) for result in results):
+            raise JobFault("bad_reward", "a reward is not a finite number.", ENVIRONMENT)
+
+    def take(self, findings: list[Finding]) -> None:
+        failures = [f for f in findings if f.cause in {"reward_error", "bad_reward"}]
+        self.reward_errors += len(failures)
+        if failures and not self.first_reward_error:
+            self.first_reward_error = failures[0].problem()
+        findings.clear()
+
+    def training(self, curve: Sequence[float | None], updates: int) -> Training:
+        return Training(
+            curve=list(curve),
+            updates=updates,
+            sampled_tokens=self.sampled_tokens,
+            seconds=self._seconds,
+            reward_errors=self.reward_errors,
+            first_reward_error=self.first_reward_error,
+        )
+
+    def no_signal(self, seq_len: int, why: str) -> JobFault:
+        if self.overlong_prompts and not self.sampled_tokens:
+            message = f"seq_len ({seq_len}) leaves no room for a reply to any prompt."
+            return JobFault("prompt_too_long", message, CONFIG)
+        return JobFault("no_learning_signal", why, ENVIRONMENT)
+
+    @property
+    def _seconds(self) -> float:
+        """Not counted without a limit, so that the records of a local run repeat exactly."""
+        return time.monotonic() - self.began if self.began and self.limits.max_seconds else 0.0
+
+
+def tied(steps: int) -> str:
+    return f"rewards were tied within every group for {steps} steps in a row."
+
+
+def diverged() -> JobFault:
+    return JobFault("diverged", "the gradient is no longer a finite number.", CONFIG)
+
+
+def out_of_memory() -> JobFault:
+    return JobFault("out_of_memory", "the batch does not fit the GPU.", CONFIG)

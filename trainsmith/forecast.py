@@ -1,0 +1,119 @@
+"""What a run will cost and how long it will take, from stated assumptions. Pure arithmetic."""
+
+import heapq
+import math
+import random
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Annotated
+
+from pydantic import Field
+
+from trainsmith.compute.runpod.rentals import lease_span
+from trainsmith.config import Positive, RunConfig, Section, Share
+from trainsmith.records import Tokens
+from trainsmith.spending import cost
+
+Minutes = Annotated[float, Field(ge=0, le=10_000)]
+_TRIALS = 20
+
+
+class Assumptions(Section):
+    """Guesses, none of them measured on the real services. `doctor --live` prints real ones."""
+
+    turns: Positive = Field(8, le=200, description="agent turns in an episode")
+    prompt_tokens: Positive = Field(1500, description="tokens in the first prompt")
+    reply_tokens: Positive = Field(1500, description="tokens sampled in a turn")
+    tool_tokens: Positive = Field(600, description="tokens of tool replies in a turn")
+    valid_share: Share = Field(0.9, description="share of episodes that train a job")
+    agent_minutes: Minutes = Field(3, description="until a step's jobs are written")
+    boot_minutes: Minutes = Field(10, description="for a pod to boot")
+    start_minutes: Minutes = Field(3, description="for the engine to start a job")
+    job_minutes: Minutes = Field(12, description="median training time of a job")
+    job_spread: float = Field(0.5, ge=0, le=3, description="sigma of its logarithm")
+    eval_minutes: Minutes = Field(2, description="for one hidden eval")
+    update_minutes: Minutes = Field(2, description="for the agent's update")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A cost is None if its price is unknown."""
+
+    hours: float
+    pod_hours: float
+    tokens: Tokens
+    runpod_usd: float | None
+    tinker_usd: float | None
+
+    @property
+    def usd(self) -> float | None:
+        if self.runpod_usd is None or self.tinker_usd is None:
+            return None
+        return self.runpod_usd + self.tinker_usd
+
+
+def at_the_limits(config: RunConfig, assumed: Assumptions) -> Assumptions:
+    """Every episode fills its context and its turns, and every job takes all of its time."""
+    agent, seconds = config.agent, config.job.max_seconds
+    per_turn = max(1, agent.max_context_tokens - assumed.prompt_tokens) / agent.max_turns
+    reply = min(per_turn, agent.max_turn_tokens)
+    worst = {"turns": agent.max_turns, "reply_tokens": reply, "tool_tokens": per_turn - reply}
+    worst |= {"valid_share": 1, "job_minutes": seconds / 60 if seconds else assumed.job_minutes}
+    return assumed.model_copy(update=worst | {"job_spread": 0})
+
+
+def estimate(config: RunConfig, assumed: Assumptions, pod_rate: float | None) -> Estimate:
+    """`pod_rate` is in US dollars an hour."""
+    draws = random.Random(0)
+    steps = [_step(config, assumed, draws) for _ in range(_TRIALS)]
+    minutes, pod_minutes = (config.steps * fmean(each) for each in zip(*steps, strict=True))
+    tasks = config.tasks
+    exams = min(config.steps * tasks.per_step, len(tasks.families) * tasks.variants)
+    baselines = exams * len(config.job.base_models) * assumed.eval_minutes
+    pods = min(config.compute.pods, tasks.per_step * tasks.group_size)
+    # The first step waits for two rounds of boots: the baselines' pods, and then the rest.
+    minutes += 2 * assumed.boot_minutes + baselines / pods
+    pod_hours = (pod_minutes + baselines + pods * assumed.boot_minutes) / 60
+    tokens = _tokens(config, assumed)
+    return Estimate(
+        hours=minutes / 60,
+        pod_hours=pod_hours,
+        tokens=tokens,
+        runpod_usd=None if pod_rate is None else pod_rate * pod_hours,
+        tinker_usd=cost(config, tokens) if config.agent.policy == "tinker" else 0.0,
+    )
+
+
+def reserve_per_pod(config: RunConfig, pod_rate: float) -> float:
+    return pod_rate * (config.compute.boot_seconds + lease_span(config)) / 3600
+
+
+def _step(config: RunConfig, assumed: Assumptions, draws: random.Random) -> tuple[float, float]:
+    """Its minutes and its paid pod minutes. Jobs take the first pod that is free."""
+    jobs = math.ceil(config.tasks.per_step * config.tasks.group_size * assumed.valid_share)
+    limit = (config.job.max_seconds or math.inf) / 60
+    free_at = [0.0] * min(config.compute.pods, jobs)
+    for _ in range(jobs):
+        training = min(limit, assumed.job_minutes * draws.lognormvariate(0, assumed.job_spread))
+        busy = assumed.start_minutes + training + assumed.eval_minutes
+        heapq.heappush(free_at, heapq.heappop(free_at) + busy)
+    minutes = max(free_at, default=0) + assumed.update_minutes + assumed.agent_minutes
+    idle = config.compute.idle_seconds / 60
+    # A pod that would wait too long for the next step is deleted, and another boots.
+    paid = (
+        minutes if minutes - end <= idle else end + idle + assumed.boot_minutes for end in free_at
+    )
+    return minutes, sum(paid)
+
+
+def _tokens(config: RunConfig, assumed: Assumptions) -> Tokens:
+    """Every turn pays for its whole prompt again. No cache hit is counted on."""
+    turns, growth = assumed.turns, assumed.reply_tokens + assumed.tool_tokens
+    episodes = config.steps * config.tasks.per_step * config.tasks.group_size
+    length = min(config.agent.max_context_tokens, assumed.prompt_tokens + turns * growth)
+    prefill = turns * (assumed.prompt_tokens + max(0, turns - 1) * growth / 2)
+    return Tokens(
+        prefill=round(episodes * prefill),
+        sampled=round(episodes * turns * assumed.reply_tokens),
+        trained=round(episodes * length) if config.agent.train else 0,
+    )

@@ -1,0 +1,169 @@
+"""The money ledger of a store: what each run has spent, and what it has reserved.
+
+It is a numbered log in which each entry is put if absent. So of two workers that reserve at once,
+on any machines, the second sees the first's reservation before its own is taken.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from trainsmith.errors import OverBudget
+from trainsmith.records import Frozen, Record
+from trainsmith.store import Slot, Store
+
+T = TypeVar("T")
+Provider = Literal["runpod", "tinker"]
+Spent = dict[Provider, float]
+
+# Every so many entries one holds all of the books, so that a new reader starts near the end.
+_ENTRIES_PER_SUMMARY = 25
+
+
+class Meter(Frozen):
+    """A pod, from before it is asked for until it is gone. Times are seconds since the epoch.
+
+    `asked` is set while a create call may have made it, and `pod_id` once one has. If it exists,
+    Runpod lists it by `listed_by`. The payer pays from `since` and has reserved up to `until`.
+    The pod deletes itself at `deadline`.
+    """
+
+    pool: str | None
+    gpu: str
+    usd_per_hour: float
+    since: float
+    until: float
+    deadline: float
+    listed_by: float
+    asked: float | None = None
+    pod_id: str | None = None
+    admitted: bool = False
+    lease: int = 0
+    silent_since: float | None = None
+    closing: bool = False
+
+    def cost(self, end: float) -> float:
+        return max(0.0, end - self.since) * self.usd_per_hour / 3600
+
+
+class Hold(Frozen):
+    """Money set aside for work under way: `usd` is its worst case."""
+
+    run: str
+    account: str
+    provider: Provider
+    usd: float
+    meter: Meter | None = None
+
+
+@dataclass
+class Books:
+    spent: dict[str, Spent] = field(default_factory=dict)
+    holds: dict[str, Hold] = field(default_factory=dict)
+
+    def settled(self, account: str) -> float:
+        return sum(self.spent.get(account, {}).values())
+
+    def reserved(self, account: str) -> float:
+        return sum(hold.usd for hold in self.holds.values() if hold.account == account)
+
+    def reserve(self, name: str, hold: Hold, cap: float | None, purpose: str) -> None:
+        """Set or replace a hold. Only what it adds is held to the cap."""
+        old = self.holds.get(name)
+        more = hold.usd - (old.usd if old and old.account == hold.account else 0)
+        spent, reserved = self.settled(hold.account), self.reserved(hold.account)
+        if cap is not None and more > 0 and spent + reserved + more > cap:
+            raise OverBudget(
+                f"{purpose} may cost ${more:,.2f}, and of the cap of ${cap:,.2f}, "
+                f"${spent:,.2f} is spent and ${reserved:,.2f} reserved"
+            )
+        self.holds[name] = hold
+
+    def settle(self, name: str, usd: float | None = None) -> None:
+        """Replace a hold by what was spent; by its worst case if that is not known."""
+        if hold := self.holds.pop(name, None):
+            self.charge(hold.account, hold.provider, hold.usd if usd is None else usd)
+
+    def charge(self, account: str, provider: Provider, usd: float) -> None:
+        before = self.spent.get(account, {})
+        self.spent[account] = before | {provider: before.get(provider, 0.0) + usd}
+
+    def copy(self) -> "Books":
+        return Books(dict(self.spent), dict(self.holds))
+
+
+class _Entry(Record):
+    """What changed. A hold that is null was settled."""
+
+    spent: dict[str, Spent]
+    holds: dict[str, Hold | None]
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._books = Books()
+        self._length: int | None = None
+
+    def read(self) -> Books:
+        with self._lock:
+            self._catch_up()
+            return self._books.copy()
+
+    def change(self, edit: Callable[[Books], T]) -> T:
+        """All of `edit` takes effect or none. It is called again if another writer came first."""
+        with self._lock:
+            while True:
+                number = self._catch_up()
+                books = self._books.copy()
+                result = edit(books)
+                if books == self._books:
+                    return result
+                before = self._books if number % _ENTRIES_PER_SUMMARY else Books()
+                if self._slot(number).claim(_difference(before, books)):
+                    self._books, self._length = books, number + 1
+                    return result
+
+    def _catch_up(self) -> int:
+        if self._length is None:
+            self._length = self._last_summary()
+        while entry := self._slot(self._length).find():
+            books = self._books if self._length % _ENTRIES_PER_SUMMARY else Books()
+            holds = {name: hold for name, hold in (books.holds | entry.holds).items() if hold}
+            self._books, self._length = Books(books.spent | entry.spent, holds), self._length + 1
+        return self._length
+
+    def _last_summary(self) -> int:
+        """By doubling and then halving, since a long run's log is too long to list."""
+
+        def exists(summary: int) -> bool:
+            return self._store.get(self._slot(summary * _ENTRIES_PER_SUMMARY).key) is not None
+
+        low, high = 0, 1
+        while exists(high):
+            low, high = high, 2 * high
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if exists(middle) else (low, middle)
+        return low * _ENTRIES_PER_SUMMARY
+
+    def _slot(self, number: int) -> Slot[_Entry]:
+        return Slot(self._store, f"ledger/{number // 1000:05}/{number % 1000:03}.json", _Entry)
+
+
+_ledgers: dict[Store, Ledger] = {}
+
+
+def ledger_of(store: Store) -> Ledger:
+    """One for each process, so that its threads take turns and do not race in the store."""
+    return _ledgers.setdefault(store, Ledger(store))
+
+
+def _difference(before: Books, after: Books) -> _Entry:
+    names = sorted(before.holds.keys() | after.holds.keys())
+    return _Entry(
+        spent={key: usd for key, usd in after.spent.items() if usd != before.spent.get(key)},
+        holds={n: after.holds.get(n) for n in names if after.holds.get(n) != before.holds.get(n)},
+    )

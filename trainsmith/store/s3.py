@@ -1,0 +1,136 @@
+"""A store in an S3 bucket, on AWS or on a server that speaks its API."""
+
+import base64
+import hashlib
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from trainsmith.errors import StoreError, UsageError
+from trainsmith.keys import quote
+from trainsmith.store import check_key
+
+_URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/[\w-][\w.-]*)*)/?", re.ASCII)
+_TRIES_IN_A_RACE = 8
+
+
+class S3Store:
+    """boto3 finds the keys, the region and the endpoint in its usual variables and files."""
+
+    def __init__(self, url: str) -> None:
+        if not (match := _URL.fullmatch(url)):
+            raise UsageError(
+                "TRAINSMITH_STORE must have the form s3://BUCKET or s3://BUCKET/FOLDER"
+            )
+        self._bucket, self._prefix = match[1], f"{match[2]}/".lstrip("/")
+        config = Config(
+            retries={"mode": "standard", "total_max_attempts": 5},
+            connect_timeout=10,
+            max_pool_connections=64,
+            # boto3's own checksum headers have broken uploads to R2 and MinIO.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        try:
+            self._client = boto3.Session().client("s3", config=config)
+        except (BotoCoreError, ValueError) as error:
+            raise UsageError(f"cannot use {url}: {quote(error)}") from None
+
+    def get(self, key: str) -> bytes | None:
+        with self._explained(key):
+            try:
+                found = self._client.get_object(Bucket=self._bucket, Key=self._name(key))
+            except self._client.exceptions.NoSuchKey:
+                return None
+            value = found["Body"].read()
+        # A file that was copied in by hand has no checksum of ours.
+        if _metadata(found).get("sha256") not in {None, hashlib.sha256(value).hexdigest()}:
+            raise StoreError(f"{self.url(key)} is damaged: it does not match its SHA-256")
+        return value
+
+    def put(self, key: str, value: bytes) -> None:
+        with self._explained(key):
+            self._client.put_object(**self._upload(key, value))
+
+    def put_if_absent(self, key: str, value: bytes) -> bool:
+        upload = self._upload(key, value)
+        with self._explained(key):
+            for _ in range(_TRIES_IN_A_RACE):
+                try:
+                    self._client.put_object(**upload, IfNoneMatch="*")
+                    return True
+                except ClientError as error:
+                    # 409 is AWS's answer while a rival's write is under way.
+                    if _status(error) == 409:
+                        continue
+                    if _status(error) != 412:
+                        raise
+                # boto3 retries by itself, so what is in the way may be our own first try.
+                kept = self._client.head_object(Bucket=self._bucket, Key=upload["Key"])
+                return bool(_metadata(kept).get("writer") == upload["Metadata"]["writer"])
+        raise OSError(f"{self.url(key)}: other writers keep getting in the way")
+
+    def delete(self, key: str) -> None:
+        with self._explained(key):
+            self._client.delete_object(Bucket=self._bucket, Key=self._name(key))
+
+    def keys(self, folder: str) -> list[str]:
+        return sorted(name.removeprefix(self._prefix) for name in self._list(folder))
+
+    def children(self, folder: str) -> list[str]:
+        names = self._list(folder, Delimiter="/")
+        return sorted({name.rstrip("/").rpartition("/")[2] for name in names})
+
+    def url(self, key: str) -> str:
+        return f"s3://{self._bucket}/{self._name(key)}"
+
+    def _name(self, key: str) -> str:
+        return self._prefix + check_key(key)
+
+    def _upload(self, key: str, value: bytes) -> dict[str, Any]:
+        """The server checks the MD5 as it writes, and we check the SHA-256 as we read."""
+        md5 = hashlib.md5(value, usedforsecurity=False).digest()
+        return {
+            "Bucket": self._bucket,
+            "Key": self._name(key),
+            "Body": value,
+            "ContentMD5": base64.b64encode(md5).decode(),
+            "Metadata": {"sha256": hashlib.sha256(value).hexdigest(), "writer": uuid.uuid4().hex},
+        }
+
+    def _list(self, folder: str, **options: Any) -> Iterator[str]:
+        pages = self._client.get_paginator("list_objects_v2")
+        prefix = f"{self._name(folder)}/"
+        with self._explained(folder):
+            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, **options):
+                # A web console makes an empty object for each folder.
+                yield from (e["Key"] for e in page.get("Contents", ()) if e["Key"][-1] != "/")
+                yield from (entry["Prefix"] for entry in page.get("CommonPrefixes", ()))
+
+    @contextmanager
+    def _explained(self, key: str) -> Iterator[None]:
+        """What may pass is an OSError, which an activity tries again."""
+        try:
+            yield
+        except (ClientError, BotoCoreError) as error:
+            message = f"cannot use {self.url(key)}: {quote(error)}"
+            if isinstance(error, ClientError):
+                lasting = _status(error) in {301, 401, 403, 404, 501}
+            else:
+                lasting = isinstance(error, NoCredentialsError)
+            raise (StoreError if lasting else OSError)(message) from None
+
+
+def _status(error: ClientError) -> int | None:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+
+
+def _metadata(answer: Any) -> dict[str, str]:
+    """Servers differ in the case that they give the names back in."""
+    return {name.lower(): value for name, value in answer["Metadata"].items()}

@@ -1,0 +1,94 @@
+"""`trainsmith pods`."""
+
+import json
+import sys
+import time
+from argparse import Namespace
+from typing import Any
+
+from trainsmith.compute.runpod.api import runpod_api
+from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.compute.runpod.rentals import NAME_PREFIX, owner_slot, rentals
+from trainsmith.compute.runpod.upkeep import abandoned, reap
+from trainsmith.errors import UsageError
+from trainsmith.home import Home
+from trainsmith.ledger import ledger_of
+from trainsmith.runs import Run
+from trainsmith.store import Store
+from trainsmith_cli.text import count, duration, plain, table, usd
+from workers.whereabouts import has_workers
+
+_HEADER = ("pod", "id", "run", "gpu", "status", "age", "usd/h", "deletes itself")
+
+
+def main(arguments: Namespace) -> int:
+    home = Home.from_environment()
+    if arguments.all and not arguments.reap:
+        raise UsageError("--all goes with --reap")
+    left = _reap(home, arguments.all) if arguments.reap else {}
+    for name, cause in left.items():
+        print(plain(f"{name} was NOT deleted: {cause}"), file=sys.stderr)
+    pods, foreign = _survey(home.store)
+    if arguments.json:
+        for pod in pods:
+            print(json.dumps(pod))
+        return int(bool(left))
+    if pods:
+        print(table(_HEADER, map(_row, pods)))
+    rate = sum(pod["usd_per_hour"] for pod in pods)
+    print(f"{count(len(pods), 'pod')} of this store, at {usd(rate)} an hour.")
+    if foreign:
+        print(
+            f"The account also has {count(foreign, 'pod')} of another trainsmith store. Use that "
+            "store's TRAINSMITH_HOME or TRAINSMITH_STORE, or Runpod's console."
+        )
+    return int(bool(left))
+
+
+def _reap(home: Home, everything: bool) -> dict[str, str]:
+    store = home.store
+    if owner_slot(store).find() is None:
+        return {}
+    # Workers on another machine may serve a bucket, and then only the deadline tells.
+    unattended = not home.shares_its_store and not has_workers(home)
+
+    def is_gone(run: str, pooled: bool) -> bool:
+        return everything or (pooled and unattended) or Run(store, run).state != "running"
+
+    doomed = abandoned(store, lambda hold, meter: is_gone(hold.run, meter.pool is not None))
+    deleted, left = reap(store, doomed)
+    print(f"Deleted {count(len(deleted), 'pod')}.", file=sys.stderr)
+    if in_use := len(rentals(ledger_of(store).read()).keys() - left.keys()):
+        print(f"Left {count(in_use, 'pod')} in use; --all deletes those too.", file=sys.stderr)
+    return left
+
+
+def _survey(store: Store) -> tuple[list[dict[str, Any]], int]:
+    """What Runpod says, not what we believe. Also how many pods are another store's."""
+    now = time.time()
+    marked = [p for p in runpod_api().pods(now) if p.name.startswith(NAME_PREFIX) and p.cost]
+    ours = Fleet(store).listed(now) if owner_slot(store).find() else {}
+    known, pods = rentals(ledger_of(store).read()), []
+    for name, listed in sorted(ours.items()):
+        hold, meter = known.get(name, (None, None))
+        pods += [
+            {
+                "name": name,
+                "id": pod.id,
+                "run": hold and hold.run,
+                "gpu": pod.gpu and f"{pod.gpu.count} x {pod.gpu.id}",
+                "status": pod.status,
+                "age_seconds": round(now - pod.created.timestamp()),
+                "usd_per_hour": pod.cost,
+                "deadline_seconds": meter and round(meter.deadline - now),
+            }
+            for pod in listed
+        ]
+    return pods, len({pod.id for pod in marked} - {pod["id"] for pod in pods})
+
+
+def _row(pod: dict[str, Any]) -> list[object]:
+    left = pod["deadline_seconds"]
+    deadline = "-" if left is None else f"in {duration(left)}" if left > 0 else "overdue"
+    names = (pod[key] or "-" for key in ("name", "id", "run", "gpu", "status"))
+    return [*names, duration(max(0, pod["age_seconds"])), f"{pod['usd_per_hour']:.2f}", deadline]

@@ -1,0 +1,13 @@
+"""`trainsmith resume`."""
+
+from argparse import Namespace
+
+from trainsmith.runs import open_run
+from trainsmith_cli import run
+
+
+def main(arguments: Namespace) -> int:
+    """As `run`, but a mistyped name starts nothing."""
+    open_run(arguments.name)
+    arguments.config = None
+    return run.main(arguments)
