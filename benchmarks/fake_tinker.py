@@ -53,6 +53,7 @@ class FakeTinker:
         self.stalled: set[str] = set()
         self.client_config: Json = {}
         self.calls: Counter[str] = Counter()
+        self.billed_tokens = 0
         self.models: dict[str, _Model] = {}
         self.samplers: dict[str, str] = {}
         self.saved: dict[str, Checkpoint] = {}
@@ -155,6 +156,7 @@ class FakeTinker:
         model, batch = self.models[request.model_id], list(map(_trajectory, request.data))
         if not request.forward_only:
             model.gradient += batch
+        self.billed_tokens += sum(len(trajectory.tokens) - 1 for trajectory in batch)
         rows = []
         for trajectory, scored in zip(
             batch, self._brain.logprobs(model.weights, batch), strict=True
@@ -183,6 +185,7 @@ class FakeTinker:
         tokens = [token for chunk in body["prompt"]["chunks"] for token in chunk["tokens"]]
         prompt = Prompt(0, tokens, settings["max_tokens"], settings["seed"])
         reply = self._brain.sample(weights, prompt, never_interrupt)
+        self.billed_tokens += len(tokens) + len(reply.tokens)
         response = proto.SampleResponse(prompt_cache_hit_tokens=len(tokens) // 2)
         response.sequences.add(
             stop_reason=proto.STOP_REASON_LENGTH if reply.cut_off else proto.STOP_REASON_STOP,

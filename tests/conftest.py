@@ -1,3 +1,4 @@
+import asyncio
 import os
 import uuid
 
@@ -8,6 +9,9 @@ from benchmarks.loopback import runpod_variables, s3_variables, tinker_variables
 from tests.support.s3 import BUCKET, seaweedfs
 from trainsmith.home import Home
 from trainsmith.sandbox.host import Sandbox
+from workers.binary import temporal_binary
+from workers.connection import connect
+from workers.server import EmbeddedServer
 
 ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN", "RUNPOD_", "AWS_", "TRAINSMITH_STORE")
 
@@ -62,3 +66,21 @@ def bucket(s3_server, monkeypatch):
     """The URL of an empty store on a real S3 server."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}/store"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A real server for each file, so that no workflow left by one meets another's workers."""
+    server = EmbeddedServer(Home(tmp_path_factory.mktemp("server")), temporal_binary())
+    asyncio.run(server.start())
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+async def client(server):
+    client = await connect(server.address)
+    yield client
+    async for left in client.list_workflows("ExecutionStatus = 'Running'"):
+        handle = client.get_workflow_handle(left.id)
+        await asyncio.gather(handle.terminate(), return_exceptions=True)

@@ -233,7 +233,9 @@ class RunpodConfig(Section):
     max_gpu_price: Positive = 1.5
     cloud: Literal["SECURE", "COMMUNITY"] = "SECURE"
     data_centers: tuple[str, ...] = Field((), max_length=32)
-    image: str = Field("ghcr.io/primeintellect-ai/prime-rl:v0.8.0", pattern=r"^[A-Za-z0-9_./:@-]{1,300}$")
+    image: str = Field(
+        "ghcr.io/primeintellect-ai/prime-rl:v0.8.0", pattern=r"^[A-Za-z0-9_./:@-]{1,300}$"
+    )
     registry: str = ""
     min_cuda: str = Field("12.9", pattern=r"^\d+\.\d+$")
     disk_gb: Count = 100

@@ -46,6 +46,14 @@ class EmbeddedServer:
 
     async def start(self) -> Client:
         """Also restarts it, on the same ports, so that clients find it again by themselves."""
+        if self._child is None:
+            with suppress(TrainsmithError):
+                return await self._launch()
+            # Another server that started at the same moment may have taken the usual ports.
+            self._port, self._ui_port = _free_port(0), _free_port(0)
+        return await self._launch()
+
+    async def _launch(self) -> Client:
         log = self._home.log("temporal")
         # Its own variables would be read as flags, and it would otherwise ask for version news.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("TEMPORAL_")}

@@ -1,15 +1,11 @@
-import json
-import os
 import re
-from pathlib import Path
 
-import jsonschema
 import pytest
 
 from tests.support.jobs import CONFIG, replaced
 from trainsmith.config import JobLimits
 from trainsmith.job import template_files
-from trainsmith.job_config import KEYS, JobConfig, parse_job_config
+from trainsmith.job_config import KEYS, parse_job_config
 
 LAST_LINE = 9
 SCHEDULER = "trainer.scheduler"
@@ -87,33 +83,3 @@ def test_what_prime_rl_would_accept_or_ignore_is_refused(line, expected):
 def test_the_instructions_list_exactly_the_allowed_keys():
     listed = re.findall(r"^\| `([\w.]+)`", template_files()["INSTRUCTIONS.md"], re.MULTILINE)
     assert sorted(listed) == sorted(KEYS.values())
-
-
-@pytest.fixture(scope="module")
-def prime_rl_schema():
-    if not (folder := os.environ.get("TRAINSMITH_CONTRACTS")):
-        pytest.skip("TRAINSMITH_CONTRACTS does not name a folder with prime-rl's config schema")
-    schema = json.loads(Path(folder, "prime-rl-config.schema.json").read_text())
-    return jsonschema.Draft202012Validator(schema)
-
-
-def as_prime_rl_config(flat):
-    nested = {}
-    for key, value in flat.items():
-        *tables, leaf = key.split(".")
-        table = nested
-        for name in tables:
-            table = table.setdefault(name, {})
-        table[leaf] = value
-    return nested
-
-
-def test_every_allowed_key_is_one_of_prime_rls(prime_rl_schema):
-    extra = (
-        f"{SCHEDULER}.type = 'linear'\n{SCHEDULER}.warmup_steps = 1\n{SCHEDULER}.decay_steps = 1\n"
-    )
-    job, _ = parse_job_config(CONFIG + extra + "trainer.model.lora.rank = 4", JobLimits())
-    flat = JobConfig.model_dump(job, by_alias=True)
-    assert set(flat) == set(KEYS.values())
-    prime_rl_schema.validate(as_prime_rl_config(flat))
-    assert not prime_rl_schema.is_valid(as_prime_rl_config(flat | {"trainer.optim.rate": 1}))

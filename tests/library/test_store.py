@@ -2,16 +2,25 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import boto3
 import pytest
 
-from trainsmith.errors import StoreError
+from benchmarks.loopback import DUMMY_S3_KEYS
+from tests.support.s3 import BUCKET
+from trainsmith.errors import StoreError, UsageError
 from trainsmith.records import Briefing, Score
-from trainsmith.store import Slot
+from trainsmith.store import Slot, check_store
 from trainsmith.store.folder import FolderStore
+from trainsmith.store.s3 import S3Store
+
+# One S3 server for them all.
+pytestmark = pytest.mark.xdist_group("rented")
 
 
-@pytest.fixture
-def store(tmp_path):
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    if request.param == "s3":
+        return S3Store(request.getfixturevalue("bucket"))
     return FolderStore(tmp_path / "store")
 
 
@@ -58,3 +67,50 @@ def test_text_that_is_not_valid_unicode_survives(store):
     slot = Slot(store, "a/briefing.json", Briefing)
     slot.write(record := Briefing(messages=[{"content": "\ud800\x00é"}], baselines={}))
     assert slot.read() == record
+
+
+def test_a_store_that_ignores_put_if_absent_is_refused(store, monkeypatch):
+    check_store(store)
+    assert store.keys("checks") == []
+    monkeypatch.setattr(store, "put_if_absent", lambda key, value: not store.put(key, value))
+    with pytest.raises(StoreError, match="does not honour put-if-absent"):
+        check_store(store)
+
+
+def test_a_listing_goes_past_one_page(bucket):
+    store = S3Store(bucket)
+    store._client.meta.events.register(
+        "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=3)
+    )
+    keys = [f"a/{number}/b" for number in range(8)]
+    for key in keys:
+        store.put(key, b"")
+    assert (store.keys("a"), store.children("a")) == (keys, list("01234567"))
+
+
+def test_an_object_that_changed_under_its_checksum_is_named(bucket):
+    store, client = S3Store(bucket), boto3.client("s3")
+    store.put("a/b", b"whole")
+    where = {"Bucket": BUCKET, "Key": store.url("a/b").removeprefix(f"s3://{BUCKET}/")}
+    client.put_object(**where, Body=b"whale", Metadata=client.head_object(**where)["Metadata"])
+    with pytest.raises(StoreError, match="a/b is damaged"):
+        store.get("a/b")
+
+
+def test_a_put_whose_answer_was_lost_still_knows_that_it_won(bucket):
+    store = S3Store(bucket)
+    store._client.meta.events.register_first(
+        "needs-retry.s3.PutObject", lambda attempts, **_: 0 if attempts == 1 else None
+    )
+    assert [store.put_if_absent("a", b"same") for _ in range(2)] == [True, False]
+
+
+def test_a_wrong_bucket_key_or_url_is_named(bucket, monkeypatch):
+    with pytest.raises(UsageError, match="s3://BUCKET"):
+        S3Store("https://example.invalid/bucket")
+    with pytest.raises(StoreError, match="s3://no-such-bucket/a.*NoSuchBucket"):
+        S3Store("s3://no-such-bucket").get("a")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret-key")
+    with pytest.raises(StoreError, match="Signature") as refusal:
+        S3Store(bucket).get("a")
+    assert DUMMY_S3_KEYS[0] not in str(refusal.value)

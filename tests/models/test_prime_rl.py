@@ -12,7 +12,13 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
 
 from benchmarks.qwen_stand_in import save_tokenizer
 from tests.support.jobs import quick_job
-from tests.support.prime_rl import base_tensors, install_rl, pod_renderers, save_as_prime_rl, script_rl
+from tests.support.prime_rl import (
+    base_tensors,
+    install_rl,
+    pod_renderers,
+    save_as_prime_rl,
+    script_rl,
+)
 from trainsmith.config import ComputeConfig, JobLimits, PrimeRlConfig, SandboxConfig
 from trainsmith.engine import GenerateRequest, TrainRequest, make_engine
 from trainsmith.errors import Cancelled, UsageError, never_interrupt

@@ -53,6 +53,9 @@ class RealPod:
                     process.kill()
             self._process.wait()
 
+    def runner(self):
+        return psutil.Process(self._process.pid).children()[0]
+
     def log(self):
         return (self._folder / "log").read_text() if self._process else ""
 
@@ -73,7 +76,7 @@ class IdleEngine:
                 time.sleep(0.05)
         finally:
             self._site.training.discard(self._pod)
-        if self._site.strikes("broken_gpu"):
+        if self._site.breaks(weights.parent.name):
             raise OSError("the GPU fell off the bus")
         weights.write_bytes(b"")
         return Training(curve=[0.5], updates=1)

@@ -23,6 +23,8 @@ from tests.support.fake_pods import IdleEngine, LightPod, RealPod
 A40, A6000, H100 = "NVIDIA A40", "NVIDIA RTX A6000", "NVIDIA H100 PCIe"
 NO_STOCK = "There are no longer any instances available with the requested specifications."
 DISK_PRICE = 0.10 / 720
+# The pod whose key a request came with, if it is not the account's.
+CALLER = web.RequestKey("caller", object)
 
 
 @dataclass
@@ -36,6 +38,9 @@ class Pod:
     ended: float | None = None
     deleted: bool = False
     ended_by: str | None = None
+
+    def log(self):
+        return self.inside.log() if self.inside else "no space left on the host"
 
     def document(self):
         status = "EXITED" if self.ended else "RUNNING" if self.inside else "PROVISIONING"
@@ -70,9 +75,12 @@ class FakeRunpod:
         self.prices = {A40: 0.40, A6000: 0.49, H100: 2.80}
         self.sold_out, self.balance, self.surcharge = set(), 500.0, 1.0
         self.faults, self.odds, self.struck = Counter(), {}, Counter()
+        # The pods that may not use each way of ending themselves.
+        self.forbidden = {"delete": (), "graphql": (), "stop": ()}
         self.random = random.Random(0)
         self.listing_lag, self.proxy_limit, self.image_variables = 0.0, 100.0, {}
         self.job_seconds, self.jobs_may_end = lambda: 0.3, True
+        self.breaks = lambda _job: self.strikes("broken_gpu")
         self.jobs_begun, self.training = Counter(), set()
         self.pods, self.most_pods = {}, 0
         self.calls, self.violations, self.heard = Counter(), [], []
@@ -135,7 +143,7 @@ class FakeRunpod:
         if request.path.startswith("/proxy/"):
             return await handler(request)
         key = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        request["pod"] = key.removeprefix("pod-key-") if key.startswith("pod-key-") else None
+        request[CALLER] = key.removeprefix("pod-key-") if key.startswith("pod-key-") else None
         route = request.match_info.route.resource.canonical
         body = await request.json() if request.can_read_body else None
         self.calls[request.method, route] += 1
@@ -144,12 +152,11 @@ class FakeRunpod:
         errors = checked and self._spec.request_errors(request.method, route, request.query, body)
         if errors:
             reply = problem(422, "; ".join(errors))
-        elif key != DUMMY_RUNPOD_KEY and request["pod"] not in self.pods:
+        elif key != DUMMY_RUNPOD_KEY and request[CALLER] not in self.pods:
             reply = problem(401, f"the key {key} is invalid")
-        elif not request["pod"] and (time.time() < self._quiet_until or self.strikes("429")):
-            self._quiet_until = max(
-                self._quiet_until, time.time() + 0.9 * (self._quiet_until < time.time())
-            )
+        elif not request[CALLER] and (time.time() < self._quiet_until or self.strikes("429")):
+            if time.time() >= self._quiet_until:
+                self._quiet_until = time.time() + 0.9
             reply = problem(429, "rate limit exceeded", **{"Retry-After": "1"})
         else:
             reply = await handler(request)
@@ -172,8 +179,14 @@ class FakeRunpod:
     async def _catalog(self, _):
         def entry(gpu, price):
             return {
-                "id": gpu, "name": gpu, "pool": None, "manufacturer": "NVIDIA", "memory": 48,
-                "secure": True, "community": False, "maxCount": {"secure": 8, "community": 0},
+                "id": gpu,
+                "name": gpu,
+                "pool": None,
+                "manufacturer": "NVIDIA",
+                "memory": 48,
+                "secure": True,
+                "community": False,
+                "maxCount": {"secure": 8, "community": 0},
                 "price": {"secure": price, "community": 0},
                 "availability": "NONE" if gpu in self.sold_out else "HIGH",
             }
@@ -221,20 +234,22 @@ class FakeRunpod:
     def _named(self, request, pod_id=None):
         pod = self.pods.get(pod_id or request.match_info["id"])
         visible = pod and not pod.deleted and time.time() >= pod.listed_from
-        return pod if visible and request["pod"] in {None, pod.id} else None
+        return pod if visible and request[CALLER] in {None, pod.id} else None
 
     async def _delete(self, request):
-        if request["pod"] and self.strikes("self_delete_403"):
+        if request[CALLER] and (
+            request[CALLER] in self.forbidden["delete"] or self.strikes("self_delete_403")
+        ):
             return problem(403, "this key may not delete pods")
-        if not request["pod"] and self.strikes("delete_500"):
+        if not request[CALLER] and self.strikes("delete_500"):
             return problem(500, "upstream error")
         if (pod := self._named(request)) is None:
             return problem(404, "pod not found")
-        await self._end(pod, "its watchdog" if request["pod"] else "the controller")
+        await self._end(pod, "its watchdog" if request[CALLER] else "the controller")
         return web.Response(status=204)
 
     async def _action(self, request):
-        if self.strikes("self_stop_403") or (pod := self._named(request)) is None:
+        if request[CALLER] in self.forbidden["stop"] or (pod := self._named(request)) is None:
             return problem(403, "this key may not stop pods")
         await self._end(pod, "its watchdog's stop", delete=False)
         return web.json_response(pod.document())
@@ -242,7 +257,7 @@ class FakeRunpod:
     async def _logs(self, request):
         if (pod := self._named(request)) is None:
             return problem(404, "pod not found")
-        lines = (pod.inside.log() if pod.inside else "no space left on the host").splitlines()
+        lines = pod.log().splitlines()
         events = (
             f"id: {at}\ndata: {json.dumps({'ts': '', 'source': 'container', 'line': line})}\n\n"
             for at, line in enumerate(lines[-int(request.query.get("tail", 100)) :])
@@ -255,7 +270,7 @@ class FakeRunpod:
             me = {"clientBalance": self.balance, "currentSpendPerHr": 0, "spendLimit": 80}
             return web.json_response({"data": {"myself": me}})
         verb, pod_id = re.search(r'pod(Terminate|Stop)\(input: {podId: "(\w+)"}\)', query).groups()
-        if self.strikes("graphql_refuses") or (pod := self._named(request, pod_id)) is None:
+        if pod_id in self.forbidden["graphql"] or (pod := self._named(request, pod_id)) is None:
             return web.json_response({"errors": [{"message": "Unauthorized"}]})
         await self._end(pod, "its watchdog's GraphQL", delete=verb == "Terminate")
         return web.json_response({"data": {}})

@@ -3,12 +3,11 @@
 import itertools
 import uuid
 
-import httpx
 import psutil
 import pytest
-import safetensors.torch
 
 from benchmarks.command import logged
+from tests.support.compute_contract import assert_keeps_the_contract, assert_refuses_bad_requests
 from tests.support.jobs import quick_job
 from trainsmith.compute import boot_pod, connect, delete_pod
 from trainsmith.compute.local import LocalCompute
@@ -17,7 +16,6 @@ from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.errors import Cancelled, PodDidNotStart, PodLost, never_interrupt
 from trainsmith.home import Home
 from trainsmith.references import Lease
-from trainsmith.runner import LEASE_HEADER
 from trainsmith.sequences import Prompt
 
 CONFIG = ComputeConfig()
@@ -71,17 +69,10 @@ def times_started(home, job):
     return sum(event["job"] == job for event in logged(home.path, "training_started"))
 
 
-def test_train_generate_weights_and_discard(site, lease, job):
-    with lease() as runner:
-        training = train(runner, job)
-        assert (training.fault, training.updates) == (None, 2)
-        assert train(runner, job) == training
-        assert times_started(site[0], job) == 1
-        assert sample(runner, job)[0].logprobs != sample(runner, None)[0].logprobs
-        assert "lm_head.weight" in safetensors.torch.load(runner.weights(job))
-        runner.discard(job)
-        with pytest.raises(PodLost, match="no weights"):
-            sample(runner, job)
+def test_the_compute_contract(tmp_path):
+    home = Home(tmp_path)
+    assert_keeps_the_contract(LocalCompute(home), home.store, CONFIG)
+    assert len(logged(home.path, "training_started")) == 1
 
 
 def test_a_new_lease_ends_the_old_holders_job_and_shuts_it_out(lease, job):
@@ -100,28 +91,8 @@ def test_cancelling_a_job_kills_its_process(site, lease, job):
     assert len(process.children(recursive=True)) == 1, "only the zygote is left"
 
 
-def test_bad_requests_are_refused(site, job):
-    pod = site[1].create("pod-a", CONFIG)
-    good = {"Authorization": f"Bearer {pod.token}", LEASE_HEADER: str(next(numbers))}
-
-    def status(method, path, headers=good, **options):
-        return httpx.request(
-            method, pod.url + path, headers=headers, trust_env=False, **options
-        ).status_code
-
-    assert status("GET", "/health") == 200
-    assert (
-        status("GET", "/health", {})
-        == status("GET", "/health", {"Authorization": "Bearer x"})
-        == 401
-    )
-    assert status("GET", f"/jobs/{job}") == status("GET", "/jobs/..%2Fstore/weights") == 404
-    assert status("GET", f"/jobs/{job}", good | {LEASE_HEADER: "x"}) == 400
-    assert (
-        status("PUT", f"/jobs/{job}", content="{") == status("PUT", f"/jobs/{job}", json={}) == 400
-    )
-    outside = {"base_model": "nano-small", "job": "../x", "temperature": 1, "prompts": []}
-    assert status("POST", "/generate", json=outside) == 400
+def test_bad_requests_are_refused(site):
+    assert_refuses_bad_requests(site[1].create("pod-a", CONFIG), next(numbers))
 
 
 def test_a_finished_job_outlives_its_runner(site, lease, job):

@@ -46,7 +46,7 @@ def boot_pod(
                 if time.monotonic() > deadline:
                     limit = f"compute.boot_seconds ({config.boot_seconds:g})"
                     raise PodDidNotStart(f"it was not ready after {limit}")
-                time.sleep(min(5, pod.rented_for / 30) if pod.rented_for else 0.2)
+                time.sleep(min(5, config.boot_seconds / 30) if pod.rented_for else 0.2)
         except PodDidNotStart as error:
             raise PodDidNotStart(f"{name}: {error}. Its log:\n{compute.log_tail(name)}") from None
 

@@ -1,0 +1,91 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from trainsmith.budget import billed, open_account, spend
+from trainsmith.errors import OverBudget, ProviderFailed, RequestRefused, UsageError
+from trainsmith.ledger import Hold, Ledger
+from trainsmith.records import Tokens
+from trainsmith.run_setup import create_or_resume
+from trainsmith.spending import record_pass
+
+PRICED = {"agent.policy": "tinker"} | {
+    f"tinker.{kind}_price": 1e6 for kind in ("prefill", "sample", "train")
+}
+
+
+def hold(usd, account="a"):
+    return Hold(run=account, account=account, provider="tinker", usd=usd)
+
+
+def test_writers_that_race_never_reserve_past_the_cap(home):
+    def reserve(number):
+        with suppress(OverBudget):
+            Ledger(home.store).change(lambda books: books.reserve(str(number), hold(1), 40, "it"))
+            return str(number)
+
+    with ThreadPoolExecutor(8) as threads:
+        granted = set(threads.map(reserve, range(60))) - {None}
+    assert (len(granted), set(Ledger(home.store).read().holds)) == (40, granted)
+
+
+def test_a_new_reader_starts_near_the_end_and_agrees(home, monkeypatch):
+    writer, follower = Ledger(home.store), Ledger(home.store)
+    for number in range(130):
+        writer.change(lambda books, n=number: books.reserve(str(n), hold(2, "ab"[n % 2]), None, ""))
+        if number % 3:
+            writer.change(lambda books, n=number: books.settle(str(n), 0.5))
+        assert follower.read() == writer.read()
+    reads, get = [], home.store.get
+    monkeypatch.setattr(home.store, "get", lambda key: reads.append(key) or get(key))
+    assert Ledger(home.store).read() == writer.read()
+    assert (writer.read().settled("a"), len(reads) < 35) == (0.5 * 43, True)
+
+
+def test_each_ending_of_a_request_is_charged_for_what_it_may_have_cost(home):
+    run = create_or_resume(home.store, PRICED | {"budget.usd": 100}, "a")
+    worst = Tokens(prefill=10, sampled=20)
+    with billed(run, worst, "a turn") as used:
+        assert (spend(run).total, spend(run).reserved) == (0, 30)
+        used(Tokens(prefill=10, sampled=2))
+    for error in (RequestRefused, ProviderFailed):
+        with pytest.raises(error), billed(run, worst, "a turn"):
+            raise error
+    assert (spend(run).total, spend(run).reserved) == (12 + 0 + 30, 0)
+
+    (killed := billed(run, worst, "a turn")).__enter__()
+    with pytest.raises(OverBudget, match=r"\$42.00 is spent and \$30.00 reserved"):
+        billed(run, worst, "a turn").__enter__()
+    open_account(run)
+    assert (spend(run).total, spend(run).reserved) == (72, 0)
+    del killed
+
+
+def test_a_cap_given_halfway_counts_what_was_spent_before(home):
+    run = create_or_resume(home.store, PRICED, "a")
+    record_pass(home.store, run.folder, 7)
+    run = create_or_resume(home.store, {"budget.usd": 100}, "a")
+    for _ in range(2):
+        open_account(run)
+    assert spend(run).total == 7
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"preset": "cloud"}, "will not start without a cap"),
+        ({"compute.provider": "runpod", "job.max_seconds": 9}, "will not start without a cap"),
+        ({"preset": "cloud", "budget.usd": 5}, "unknown prices"),
+        ({"compute.provider": "runpod", "budget.usd": 5}, "job.max_seconds"),
+        ({"budget.usd": 0}, "budget.usd"),
+        (
+            {"preset": "cloud", "budget.usd": 5, **PRICED, "job.base_models": ["/tmp"]},
+            "cannot read",
+        ),
+    ],
+)
+def test_a_run_whose_cost_has_no_bound_is_refused_and_not_stored(home, settings, named):
+    with pytest.raises(UsageError, match=named):
+        create_or_resume(home.store, settings, "a")
+    assert home.store.keys("runs") == []

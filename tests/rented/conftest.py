@@ -1,0 +1,11 @@
+import pytest
+
+from tests.support.fake_runpod import fake_runpod
+
+
+@pytest.fixture
+def runpod(tmp_path):
+    """With light pods, which cost ten cents a second."""
+    with fake_runpod(tmp_path / "runpod") as fake:
+        fake.prices = {gpu: 450 * price for gpu, price in fake.prices.items()}
+        yield fake

@@ -1,0 +1,88 @@
+"""Settings that run a rented pool in seconds, and the real workflows over light pods."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import pytest
+from temporalio.service import RPCError
+
+from activities import policies
+from activities.rentals import REAPER
+from tests.support.fake_runpod import A40, A6000
+from tests.support.scripted import SUBMIT, ScriptedPolicy
+from trainsmith.agent import submissions
+from trainsmith.compute.local import LocalCompute
+from trainsmith.ledger import Ledger
+from trainsmith.records import Verdict
+from trainsmith.references import WORKFLOW_QUEUE
+from workers.queues import controller_workers, model_workers
+
+RENTED = {
+    "seed": 1,
+    "steps": 1,
+    "tasks.per_step": 1,
+    "tasks.variants": 1,
+    "eval.items": 2,
+    "job.max_seconds": 120,
+    "budget.usd": 1e6,
+    "compute.provider": "runpod",
+    "compute.pods": 16,
+    "compute.idle_seconds": 600,
+    "runpod.gpu_types": [A40, A6000],
+    "runpod.max_gpu_price": 1000,
+    "runpod.poll_seconds": 0.5,
+    "runpod.watchdog_seconds": 60,
+    "runpod.eval_seconds": 2,
+}
+
+
+def as_flags(settings):
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+def ledger_total(store):
+    """By a new reader, from what is stored."""
+    books = Ledger(store).read()
+    return sum(sum(spent.values()) for spent in books.spent.values()), books.holds
+
+
+class Controller:
+    """Every episode submits at once, and passes without a probe."""
+
+    def __init__(self, client, home):
+        self.client, self.home = client, home
+
+    async def start(self, name="a", episodes=18, **settings):
+        given = RENTED | {"tasks.group_size": episodes} | settings
+        return await self.client.start_workflow(
+            "OuterLoop", given, id=name, task_queue=WORKFLOW_QUEUE
+        )
+
+    async def pool(self):
+        query = "WorkflowType = 'PodPool' AND ExecutionStatus = 'Running'"
+        (found,) = [each async for each in self.client.list_workflows(query)]
+        return self.client.get_workflow_handle(found.id)
+
+    @asynccontextmanager
+    async def serving(self):
+        """On leaving, the workers stop and clean nothing up."""
+
+        def policy(run):
+            return ScriptedPolicy(run.config, [[SUBMIT]] * run.config.tasks.group_size)
+
+        store = self.home.store
+        workers = controller_workers(self.client, store, LocalCompute(self.home), None)
+        workers += model_workers(self.client, store)
+        async with AsyncExitStack() as running:
+            patch = running.enter_context(pytest.MonkeyPatch.context())
+            patch.setattr(policies, "open_policy", policy)
+            patch.setattr(
+                submissions, "check_job", lambda *_, **__: Verdict(base_model="nano-small")
+            )
+            tasks = [asyncio.create_task(worker.run()) for worker in workers]
+            try:
+                yield self
+            finally:
+                await asyncio.gather(*(worker.shutdown() for worker in workers), *tasks)
+                with suppress(RPCError):
+                    await self.client.get_schedule_handle(REAPER).delete()
