@@ -11,7 +11,7 @@ run: setup
 	$(BIN)/trainsmith run $(ARGS)
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 conformance: setup
 	$(BIN)/python -m tests.conformance.skyrl

@@ -72,6 +72,7 @@ class RunpodCompute:
             raise PodLost(f"{name} passed its deadline while nobody attended to its boot")
         pod_id = meter and (meter.pod_id or self._recover(name, meter))
         pod_id = pod_id or self._place(name, config.pods)
+        ledger_of(self.run.store).change(lambda books: self._reserve_at_its_rate(books, name))
         self.run.waits.slot("runpod").delete()
         token, watchdog = (
             owner_of(self.run.store).token(name),
@@ -158,8 +159,12 @@ class RunpodCompute:
     def _record(self, books: Books, name: str, offer: Offer, most_pods: int) -> Meter:
         """The pod's record and its reservation are one entry, which comes before the pod."""
         config, now, meters = self.run.config, time.time(), rentals(books)
-        if name in meters and meters[name][1].closing:
-            raise PodLost(f"{name} is no longer wanted")
+        if earlier := meter_of(books, name):
+            if earlier.closing:
+                raise PodLost(f"{name} is no longer wanted")
+            # An attempt that was taken for dead may still be at work.
+            if earlier.asked:
+                raise OSError(f"another attempt has asked for {name}")
         others = [
             other for other, (_, m) in meters.items() if m.pool == self.pool and other != name
         ]
@@ -179,6 +184,10 @@ class RunpodCompute:
         )
         reserve_pod(books, name, self.run, meter, f"a pod of {offer.gpu} with its first job")
         return meter
+
+    def _reserve_at_its_rate(self, books: Books, name: str) -> None:
+        if meter := meter_of(books, name):
+            reserve_pod(books, name, self.run, meter, f"{name}, dearer than in the catalog,")
 
     def _recover(self, name: str, meter: Meter) -> str | None:
         """The pod that an unanswered create call made, if it made one."""
@@ -201,15 +210,10 @@ class RunpodCompute:
             rate = pod.cost + disk_rate(config) if pod.cost else meter.usd_per_hour
             return amend(books, name, pod_id=pod.id, since=since, usd_per_hour=rate)
 
-        def reserve_at_its_rate(books: Books) -> None:
-            if meter := meter_of(books, name):
-                reserve_pod(books, name, self.run, meter, f"{name}, dearer than in the catalog,")
-
         if ledger.change(adopt) is None:
             runpod_api().delete(pod.id)
             raise PodLost(f"{name} is no longer wanted")
         log.info("pod_created", id=pod.id, usd_per_hour=pod.cost)
-        ledger.change(reserve_at_its_rate)
         return pod.id
 
     def _check_wanted(self, name: str) -> None:
