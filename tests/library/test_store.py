@@ -108,7 +108,7 @@ def test_a_put_whose_answer_was_lost_still_knows_that_it_won(bucket):
 def test_a_wrong_bucket_key_or_url_is_named(bucket, monkeypatch):
     with pytest.raises(UsageError, match="s3://BUCKET"):
         S3Store("https://example.invalid/bucket")
-    with pytest.raises(StoreError, match="s3://no-such-bucket/a.*NoSuchBucket"):
+    with pytest.raises(StoreError, match=r"s3://no-such-bucket/a.*NoSuchBucket"):
         S3Store("s3://no-such-bucket").get("a")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret-key")
     with pytest.raises(StoreError, match="Signature") as refusal:

@@ -29,7 +29,8 @@ def assert_keeps_the_contract(compute, store, config, while_it_runs=lambda pod: 
     job = uuid.uuid4().hex
     boot_pod(compute, store, "pod-a", config, never_interrupt)
     try:
-        assert (pod := compute.create("pod-a", config)) == compute.create("pod-a", config)
+        pod = compute.create("pod-a", config)
+        assert compute.create("pod-a", config) == pod
         assert compute.names() == ["pod-a"]
         with connect(store, Lease(pod="pod-a", number=1)) as runner:
             training = runner.train(job, REQUEST, lambda _: None, never_interrupt)

@@ -89,7 +89,7 @@ class IdleEngine:
 
 
 class LightPod:
-    """The real routes and the real watchdog inside this process, so that 16 cost next to nothing."""
+    """The real routes and the real watchdog in this process, so that 16 cost little."""
 
     def __init__(self, folder, engine, variables):
         (folder / "jobs").mkdir()
