@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from activities.rentals import schedule_reaper
+from activities.rentals import schedule_reaper, server_suffix
 from activities.running import Work, in_thread
 from trainsmith.compute import Compute, boot_pod, delete_pod
 from trainsmith.compute.runpod.fleet import Fleet
@@ -38,14 +38,10 @@ class PoolActivities:
         def boot(work: Work) -> None:
             boot_pod(self.compute, self.store, pod.name, pod.compute, work.interrupt)
 
-        def rent(work: Work) -> None:
-            RunpodCompute(payer, pool, work.interrupt).boot(pod.name, pod.compute)
-
-        if rented := pod.compute.provider == "runpod":
-            pool = activity.info().workflow_id
-            payer = await in_thread(lambda _: Run(self.store, pod.payer))
-            await schedule_reaper(payer.config.runpod)
-        await in_thread(rent if rented else boot, pod=pod.name)
+        if pod.compute.provider == "runpod":
+            await self._rent(pod)
+        else:
+            await in_thread(boot, pod=pod.name)
 
     @activity.defn
     async def delete_pod(self, pod: PodRef) -> None:
@@ -56,3 +52,12 @@ class PoolActivities:
                 delete_pod(self.compute, self.store, pod.name)
 
         await in_thread(delete, pod=pod.name)
+
+    async def _rent(self, pod: PodRef) -> None:
+        payer = await in_thread(lambda _: Run(self.store, pod.payer))
+        pool = f"{activity.info().workflow_id}{await server_suffix(activity.client())}"
+        await schedule_reaper(payer.config.runpod)
+        # By the run's settings and not the pool's, so that a resume's lower limit holds at once.
+        await in_thread(
+            lambda work: RunpodCompute(payer, pool, work.interrupt).boot(pod.name), pod=pod.name
+        )

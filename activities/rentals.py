@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio import activity, client
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -21,6 +22,7 @@ from trainsmith.store import Store
 
 REAPER = "pod-reaper"
 _POLLS_PER_REAPING = 3
+_ALIVE = {Status.RUNNING, Status.CONTINUED_AS_NEW}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class RentalActivities:
 
     @activity.defn
     async def tend_pods(self, asked: PoolRound) -> Survey:
-        survey = await in_thread(lambda _: tend(self.store, asked.pool, asked.runpod, asked.pods))
+        pool = asked.pool + await server_suffix(activity.client())
+        survey = await in_thread(lambda _: tend(self.store, pool, asked.runpod, asked.pods))
         # Again and again, since the reaper may have retired just as the first pod was bought.
         if survey.recorded:
             await schedule_reaper(asked.runpod)
@@ -52,17 +55,18 @@ class RentalActivities:
     async def reap_pods(self, _: None = None) -> list[str]:
         """A terminated workflow runs no clean-up, so this asks the server which are alive."""
         temporal, loop = activity.client(), asyncio.get_running_loop()
+        suffix = await server_suffix(temporal)
 
         def status(workflow_id: str) -> Status | None:
             return asyncio.run_coroutine_threadsafe(_status(temporal, workflow_id), loop).result()
 
         def is_gone(hold: Hold, meter: Meter) -> bool:
-            if meter.pool is None:
+            if not (meter.pool and meter.pool.endswith(suffix)):
                 return False
             run = Run(self.store, hold.run)
             return (
                 run.state != "running"
-                or status(meter.pool) not in {Status.RUNNING, Status.CONTINUED_AS_NEW}
+                or status(meter.pool.removesuffix(suffix)) not in _ALIVE
                 or status(step_workflow_id(run.name, run.steps_done)) == Status.TERMINATED
             )
 
@@ -75,6 +79,12 @@ class RentalActivities:
             with suppress(RPCError):
                 await temporal.get_schedule_handle(REAPER).delete()
         return deleted
+
+
+async def server_suffix(temporal: client.Client) -> str:
+    """Ends a pool's name in the ledger. Servers that share a store keep to their own pods."""
+    asked = DescribeNamespaceRequest(namespace=temporal.namespace)
+    return f"@{(await temporal.workflow_service.describe_namespace(asked)).namespace_info.id[:8]}"
 
 
 async def schedule_reaper(terms: RunpodConfig) -> None:

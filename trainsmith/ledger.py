@@ -6,10 +6,11 @@ on any machines, the second sees the first's reservation before its own is taken
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
-from trainsmith.errors import OverBudget
+from trainsmith.errors import OverBudget, StoreError
 from trainsmith.records import Frozen, Record
 from trainsmith.store import Slot, Store
 
@@ -111,6 +112,12 @@ class Ledger:
         with self._lock:
             self._catch_up()
             return self._books.copy()
+
+    def best_known(self) -> Books:
+        """As last read, if the store is out of reach."""
+        with suppress(OSError, StoreError):
+            return self.read()
+        return self._books.copy()
 
     def change(self, edit: Callable[[Books], T]) -> T:
         """All of `edit` takes effect or none. It is called again if another writer came first."""

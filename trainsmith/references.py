@@ -142,6 +142,8 @@ class LeaseRequest(Frozen):
 
 
 class LeaseAnswer(Frozen):
+    """With neither a lease nor an error, the pool only wants to know that the asker is alive."""
+
     ticket: str
     lease: Lease | None = None
     error: str | None = None

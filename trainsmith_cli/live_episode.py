@@ -77,7 +77,7 @@ class LiveEpisode:
         open_account(run)
         try:
             began = time.monotonic()
-            RunpodCompute(run).boot(pod, run.config.compute)
+            RunpodCompute(run).boot(pod)
             took = duration(time.monotonic() - began)
             self._say("pod", f"it booted in {took} and passed its self-tests")
             with self._tended():

@@ -15,6 +15,7 @@ import structlog
 from filelock import FileLock, Timeout
 from temporalio.client import Client
 
+from activities.rentals import server_suffix
 from trainsmith.compute import delete_pod
 from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.fleet import Fleet
@@ -57,6 +58,8 @@ class Stack:
         self._workers: list[asyncio.Task[None]] = []
         self._restarts: list[float] = []
         self._attached: Whereabouts | None = None
+        # How the names of this home's pools end. In a bucket, others are other machines'.
+        self._pools = None if home.shares_its_store else ""
         self.was_last = False
 
     @property
@@ -67,6 +70,8 @@ class Stack:
         try:
             self._parts.enter_context(present(self._home, self._delete_rented_pods))
             await self.tend()
+            if self._pools is None:
+                self._pools = await server_suffix(self.client)
         except BaseException:
             await self._parts.aclose()
             raise
@@ -160,7 +165,7 @@ class Stack:
         """The pool and the reaper stop with this process, so nothing would look after them."""
         self.was_last = True
         fleet = Fleet(self._home.store)
-        if names := fleet.pooled():
+        if names := [] if self._pools is None else fleet.pooled(self._pools):
             print(f"Deleting the rented pods: {len(names)}.", file=sys.stderr, flush=True)
         give_up = time.monotonic() + _DELETE_SECONDS
         while (left := fleet.delete_all(names)) and time.monotonic() < give_up:

@@ -35,7 +35,8 @@ class Leases:
         self._answers: dict[str, LeaseAnswer] = {}
 
     def answered(self, answer: LeaseAnswer) -> None:
-        self._answers[answer.ticket] = answer
+        if answer.lease or answer.error is not None:
+            self._answers[answer.ticket] = answer
 
     async def on_a_pod(self, work: Callable[[Lease], Awaitable[None]]) -> None:
         """Do `work` under one lease. If the pod is lost, start again on another."""

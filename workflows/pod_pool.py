@@ -41,7 +41,7 @@ class PodPool:
         self._booting: dict[str, str] = {}
         self._deleting: set[str] = set()
         self._next_round: float | None = 0.0 if state.runpod else None
-        self._errands: list[asyncio.Task[None]] = []
+        self._errands: list[asyncio.Task[object]] = []
         self._changed = False
 
     @workflow.run
@@ -129,7 +129,7 @@ class PodPool:
         for request in list(self._waiting.values())[booting:][:wanted]:
             name = f"pod-{workflow.uuid4().hex[:10]}"
             self._booting[name] = request.run
-            self._send(self._boot(name, request.run))
+            self._send(self._boot(name, request))
 
     def _tend_when_due(self) -> None:
         if self._runpod and self._next_round is not None and workflow.time() >= self._next_round:
@@ -141,8 +141,12 @@ class PodPool:
         due = min(times if self._next_round is None else [*times, self._next_round], default=None)
         return None if due is None else max(due - workflow.time(), 0.05)
 
-    async def _boot(self, name: str, payer: str) -> None:
-        ref = PodRef(name=name, compute=self._compute, payer=payer)
+    async def _boot(self, name: str, request: LeaseRequest) -> None:
+        # A terminated workflow withdraws no request, and nothing is to be bought for it.
+        if self._runpod and not await self._answer(request, LeaseAnswer(ticket=request.ticket)):
+            del self._booting[name]
+            return
+        ref = PodRef(name=name, compute=self._compute, payer=request.run)
         try:
             await call(PoolActivities.boot_pod, ref, "pool", self._retry, summary=name)
         except ActivityError as error:
@@ -150,7 +154,7 @@ class PodPool:
             self._retire(name)
             self._buying.failed(error)
             if failed_with(error, "OverBudget"):
-                self._make_do(payer, root_cause(error))
+                self._make_do(request.run, root_cause(error))
             elif not (self._runpod or self._pods or self._booting):
                 self._refuse(list(self._waiting.values()), root_cause(error))
         else:
@@ -208,15 +212,17 @@ class PodPool:
         lease = Lease(pod=pod, number=number)
         await self._answer(request, LeaseAnswer(ticket=request.ticket, lease=lease))
 
-    async def _answer(self, request: LeaseRequest, answer: LeaseAnswer) -> None:
+    async def _answer(self, request: LeaseRequest, answer: LeaseAnswer) -> bool:
+        """False if the workflow that asked has ended."""
         holder = workflow.get_external_workflow_handle(request.workflow_id, run_id=request.run_id)
         try:
             await holder.signal(GRANT_SIGNAL, answer)
         except ApplicationError:
-            # The workflow that asked has ended.
             self.release(LeaseReturn(ticket=request.ticket))
+            return False
+        return True
 
-    def _send(self, errand: Coroutine[Any, Any, None]) -> None:
+    def _send(self, errand: Coroutine[Any, Any, object]) -> None:
         def wake(_: object) -> None:
             self._changed = True
 

@@ -103,7 +103,9 @@ def test_it_passes_prime_rls_schema():
 @given(rendered_jobs())
 def test_it_keeps_the_rules_that_the_schema_does_not_state(case):
     written, config = case[0], flatten(tomllib.loads(case[1]))
-    assert written.items() <= config.items()
+    one_step_decay = written.get("trainer.scheduler.decay_steps") == 1
+    kept = {key: v for key, v in written.items() if not (one_step_decay and "scheduler" in key)}
+    assert kept.items() <= config.items()
     steps, length = config["max_steps"], config["seq_len"]
     batch, group = config["orchestrator.batch_size"], config["orchestrator.group_size"]
     assert (group >= 2, batch % group, steps >= 1, length >= 1) == (True, 0, True, True)
@@ -137,7 +139,7 @@ def test_it_keeps_the_rules_that_the_schema_does_not_state(case):
     warmup, decay = (config.get(f"trainer.scheduler.{key}_steps") for key in ("warmup", "decay"))
     match config["trainer.scheduler.type"]:
         case "linear":
-            assert 0 < warmup + decay <= steps
+            assert (0 < warmup + decay <= steps, decay != 1) == (True, True)
         case "cosine":
             assert (warmup < steps, decay) == (True, None)
         case _:

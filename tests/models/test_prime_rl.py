@@ -125,6 +125,8 @@ def test_one_gpu_is_shared_by_both_roles(bench):
 
 
 CALL = {"calls": [["add", '{"a": 1, "b": 2}']], "tokens": 1}
+# No rollout ends within the time that counts as a stall, but each keeps sampling.
+SLOW_TOOL = {"return (a + b) % 100": "return __import__('time').sleep(0.1)"}
 
 
 @pytest.mark.parametrize(
@@ -136,6 +138,7 @@ CALL = {"calls": [["add", '{"a": 1, "b": 2}']], "tokens": 1}
         ("diverged", {"step 1": {"diverge": True}, "step 2": {"hang": True}}),
         ("token_limit", {"limits": {"max_sampled_tokens": 40}}),
         ("time_limit", {"limits": {"max_seconds": 0.5}, "step 1": {"sleep": 1}}),
+        ("time_limit", {"limits": {"max_seconds": 3}, "reply": CALL, "changes": SLOW_TOOL}),
         ("max_turns", {"limits": {"max_turns": 3}, "reply": CALL}),
         ("exit", {"changes": {REWARD: "    __import__('os')._exit(3)"}}),
         ("bad_reward", {"changes": {REWARD: "    return float('nan')"}}),

@@ -11,11 +11,13 @@ from temporalio.worker import Replayer
 
 from activities.rentals import REAPER
 from tests.support.fake_runpod import A40, A6000
-from tests.support.renting import Controller, ledger_total
+from tests.support.renting import RENTED, Controller, ledger_total
 from tests.support.waiting import eventually
 from trainsmith import open_run
 from trainsmith.budget import spend
+from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.compute.runpod.rentals import owner_of
+from trainsmith.run_setup import create_or_resume
 from trainsmith_cli.main import main
 from workers.queues import WORKFLOW_RUNNER, WORKFLOWS
 
@@ -98,6 +100,20 @@ async def test_a_run_that_is_ended_leaves_no_pod(controller, runpod, home, end):
 
         await eventually(reaper_has_retired, seconds=60)
     assert (runpod.most_pods, open_run("a").episodes()) == (16, [])
+
+
+async def test_nothing_is_bought_for_the_requests_of_a_terminated_run(controller, runpod, home):
+    runpod.odds["never_boots"] = 1
+    # Another server's pod, whose pool this one's reaper cannot see.
+    elsewhere = RunpodCompute(create_or_resume(home.store, RENTED, "b"), "pool/runpod@another")
+    await asyncio.to_thread(elsewhere.create, "pod-b", elsewhere.run.config.compute)
+    async with controller.serving():
+        handle = await controller.start()
+        await eventually(lambda: len(runpod.pods) == 3)
+        pool = await controller.pool()
+        await handle.terminate()
+        await asyncio.wait_for(pool.result(), 60)
+    assert (len(runpod.pods), [pod.body["name"][-5:] for pod in runpod.existing]) == (3, ["pod-b"])
 
 
 async def test_a_pool_that_is_terminated_is_replaced_within_the_cap(controller, runpod, home):

@@ -53,7 +53,7 @@ def rent(home, runpod):
 
 
 def boot(compute, name="pod-a"):
-    compute.boot(name, compute.run.config.compute)
+    compute.boot(name)
 
 
 def test_a_real_pod_keeps_the_compute_contract_and_is_sent_no_key_or_family(rent, runpod, home):
@@ -138,6 +138,24 @@ def test_a_delete_waits_for_a_new_pod_that_reads_as_missing(rent, runpod):
     compute.create("pod-a", compute.run.config.compute)
     compute.delete("pod-a")
     assert (runpod.existing, runpod.calls["DELETE", "/v2/pods/{id}"] > 1) == ([], True)
+
+
+def test_a_run_that_moves_to_another_pool_gives_up_its_old_pods(rent, runpod):
+    boot(old := rent())
+    boot(RunpodCompute(old.run, "another pool"), "pod-b")
+    assert (runpod.most_pods, old.names()) == (1, ["pod-b"])
+
+
+def test_a_pod_is_deleted_even_if_the_store_is_out_of_reach(rent, runpod, home, monkeypatch):
+    def unreachable(*_):
+        raise OSError("no route to the bucket")
+
+    boot(rent())
+    with monkeypatch.context() as patch:
+        patch.setattr(home.store, "get", unreachable)
+        fleet = Fleet(home.store)
+        assert (list(fleet.delete_all(fleet.pooled(""))), runpod.existing) == (["pod-a"], [])
+    assert (fleet.delete_all(["pod-a"]), ledger_total(home.store)[1]) == ({}, {})
 
 
 def test_no_pod_is_bought_for_a_run_that_has_ended(rent, runpod, home):

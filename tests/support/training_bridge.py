@@ -22,6 +22,8 @@ from verifiers.v1.legacy import LegacyEnvServer
 from verifiers.v1.serve import EnvClient
 
 TOOLS = {"plus": "add", "minus": "subtract", "times": "multiply"}
+# What prime-rl adds to the job's own settings.
+SAMPLING = {"top_p": 1.0, "logprobs": True, "extra_body": {"top_k": -1, "cache_salt": "1"}}
 
 
 def next_words(prompt):
@@ -76,13 +78,14 @@ class Bridge:
             renderer=Qwen3RendererConfig(**orchestrator["renderer"]),
             renderer_model_name=self._script["tokenizer"],
         )
-        self._sampling = vf.SamplingConfig(**orchestrator["train"]["sampling"])
+        self._sampling = vf.SamplingConfig(**orchestrator["train"]["sampling"], **SAMPLING)
         (source,) = orchestrator["train"]["source"]
         sys.path.append(self._script["job"])
+        added_by_prime_rl = {"max_seq_len": self._config["seq_len"]}
         self._clients, self._servers = {}, []
         for name, module in {"shim": source["legacy"]["id"], "direct": "environment"}.items():
             random.seed(self._script["seed"])
-            server = LegacyEnvServer(module, address="tcp://127.0.0.1:0")
+            server = LegacyEnvServer(module, None, "tcp://127.0.0.1:0", added_by_prime_rl)
             self._servers.append(asyncio.create_task(server.run()))
             self._clients[name] = EnvClient(address=server.address)
 

@@ -10,7 +10,7 @@ import structlog
 from trainsmith.compute import address
 from trainsmith.compute.runpod.api import Listed, runpod_api
 from trainsmith.compute.runpod.rentals import amend, meter_of, owner_of, rentals
-from trainsmith.errors import Interrupt, TrainsmithError, never_interrupt
+from trainsmith.errors import Interrupt, StoreError, TrainsmithError, never_interrupt
 from trainsmith.ledger import Meter, ledger_of
 from trainsmith.store import Store
 
@@ -46,8 +46,14 @@ class Fleet:
     def delete(self, name: str) -> None:
         """Returns once the pod is gone and its cost is settled."""
         ledger = ledger_of(self.store)
-        # From here on no create call is begun for it, and its deadline is not moved.
-        meter = ledger.change(lambda books: amend(books, name, closing=True))
+        try:
+            # From here on no create call is begun for it, and its deadline is not moved.
+            meter = ledger.change(lambda books: amend(books, name, closing=True))
+        except (OSError, StoreError):
+            # A full disk must not keep a pod billing. A later try settles it.
+            if (meter := meter_of(ledger.best_known(), name)) and meter.pod_id:
+                runpod_api().delete(meter.pod_id)
+            raise
         if meter:
             usd = self._end(name, meter)
             ledger.change(lambda books: books.settle(name, usd))
@@ -68,12 +74,14 @@ class Fleet:
             causes = dict(zip(names, threads.map(delete, names), strict=True))
         return {name: cause for name, cause in causes.items() if cause}
 
-    def paid_by(self, run: str) -> list[str]:
-        books = ledger_of(self.store).read()
-        return [name for name, (hold, _) in rentals(books).items() if hold.run == run]
+    def paid_by(self, run: str, outside: str | None = "") -> list[str]:
+        """But for those of the pool `outside`."""
+        pods = rentals(ledger_of(self.store).best_known()).items()
+        return [name for name, (hold, meter) in pods if hold.run == run and meter.pool != outside]
 
-    def pooled(self) -> list[str]:
-        return [name for name, (_, m) in rentals(ledger_of(self.store).read()).items() if m.pool]
+    def pooled(self, suffix: str) -> list[str]:
+        pods = rentals(ledger_of(self.store).best_known()).items()
+        return [name for name, (_, m) in pods if m.pool and m.pool.endswith(suffix)]
 
     def strays(self) -> list[Listed]:
         """Pods with our mark that the ledger does not know, as from a create answered too late."""

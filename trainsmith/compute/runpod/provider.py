@@ -50,11 +50,11 @@ class RunpodCompute:
     pool: str | None = None
     interrupt: Interrupt = never_interrupt
 
-    def boot(self, name: str, config: ComputeConfig) -> None:
+    def boot(self, name: str) -> None:
         """`boot_pod`, with what went wrong kept where `status` shows it."""
         run, wait = self.run, self.run.waits.slot("runpod")
         try:
-            boot_pod(self, run.store, name, config, lambda: self._check_wanted(name))
+            boot_pod(self, run.store, name, run.config.compute, lambda: self._check_wanted(name))
         except NoCapacity as error:
             now, known = time.time(), wait.find()
             since = known.since if known and run.waits.is_fresh(known) else now
@@ -91,7 +91,7 @@ class RunpodCompute:
             alive = {p.id for pods in listed for p in pods if not p.stopped and p.status != "ERROR"}
         return sorted(
             name
-            for name, (_, meter) in rentals(ledger_of(self.run.store).read()).items()
+            for name, (_, meter) in rentals(ledger_of(self.run.store).best_known()).items()
             if meter.pod_id and (alive is None or meter.pod_id in alive or since < meter.listed_by)
         )
 
@@ -103,6 +103,9 @@ class RunpodCompute:
         return runpod_api().log_tail(meter.pod_id) if meter and meter.pod_id else ""
 
     def _place(self, name: str, most_pods: int) -> str:
+        # After a change of settings the run has another pool, and its old pods would idle on.
+        fleet = Fleet(self.run.store)
+        fleet.delete_all(fleet.paid_by(self.run.name, outside=self.pool))
         try:
             candidates = offers(self.run.config)
         except OSError as error:
@@ -218,7 +221,7 @@ class RunpodCompute:
 
     def _check_wanted(self, name: str) -> None:
         self.interrupt()
-        meter = self._meter(name)
+        meter = meter_of(ledger_of(self.run.store).best_known(), name)
         if meter is None or meter.closing:
             raise PodLost(f"{name} is no longer wanted")
 

@@ -31,7 +31,6 @@ class _Rollout:
 class Health:
     """`wasted` counts the rollouts since the last that could be trained on, by whose fault."""
 
-    last_useful: float = 0.0
     wasted: Counter[Blame] = field(default_factory=Counter)
     host_error: str | None = None
 
@@ -41,6 +40,7 @@ class Relay:
         self, path: Path, environment: JobEnvironment, job: JobConfig, tally: Tally
     ) -> None:
         self.health = Health()
+        self.last_sampled = 0.0
         self._environment, self._job, self._tally = environment, job, tally
         self._path = path
         self._listener = socket.socket(socket.AF_UNIX)
@@ -89,6 +89,7 @@ class Relay:
             rollout.tokens, rollout.blame = rollout.tokens + tokens, blame
         self._tally.overlong_prompts += reply.get("overlong", False)
         if tokens:
+            self.last_sampled = time.monotonic()
             self._tally.add_tokens(tokens)
         return ModelReply(**reply)
 
@@ -108,7 +109,7 @@ class Relay:
         for number, result in enumerate(results, first):
             rollout = self._rollouts.pop(number)
             if rollout.tokens and not result.error:
-                self.health = Health(last_useful=time.monotonic())
+                self.health = Health()
             else:
                 self.health.wasted[rollout.blame] += 1
         told = [{"reward": result.reward, "failed": bool(result.error)} for result in results]

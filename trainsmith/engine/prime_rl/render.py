@@ -43,4 +43,13 @@ def render(job: JobConfig, gpus: int, seed: int) -> str:
     if job.lora_rank:
         # Without this the training would be saved nowhere: `weights/` holds the untrained base.
         ours["trainer.ckpt.weights.save_adapter_separately"] = True
-    return tomli_w.dumps(nest(job.in_effect() | ours))
+    return tomli_w.dumps(nest(_without_empty_decay(job).in_effect() | ours))
+
+
+def _without_empty_decay(job: JobConfig) -> JobConfig:
+    """A decay of one step lowers no step's rate, and makes prime-rl divide by zero at the end."""
+    if (job.scheduler, job.decay_steps) != ("linear", 1):
+        return job
+    return job.model_copy(
+        update={"decay_steps": 0} if job.warmup_steps else {"scheduler": "constant"}
+    )

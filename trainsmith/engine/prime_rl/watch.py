@@ -60,7 +60,7 @@ class Watch:
         """prime-rl has no such check: with every rollout failing it would run for ever."""
         health, patience = self.relay.health, self.waits.stall_seconds
         trainer_has_work = len(self.outputs.curve) > self.outputs.updates
-        moved = stepped if trainer_has_work else max(stepped, health.last_useful)
+        moved = stepped if trainer_has_work else max(stepped, self.relay.last_sampled)
         stalled, wasted = now - moved > patience, health.wasted["job"] + health.wasted["host"]
         if wasted >= (1 if stalled else MAX_EMPTY_BATCHES) * self.job.batch_size:
             if health.wasted["host"] < health.wasted["job"]:
