@@ -114,6 +114,12 @@ def test_gpu_types_go_in_order_and_none_is_bought_at_an_unknown_or_high_price(re
     assert [pod.body["gpu"]["id"] for pod in runpod.existing] == [H100]
 
 
+def test_if_only_a_sold_out_type_fits_the_cap_it_is_the_cap_that_is_named(rent, runpod):
+    runpod.sold_out, runpod.prices[A40] = {A40}, 1
+    with pytest.raises(OverBudget, match="a pod of NVIDIA RTX A6000"):
+        boot(rent(**{"budget.usd": 5}))
+
+
 def test_a_pod_that_costs_more_than_the_catalog_said_is_not_kept_past_the_cap(rent, runpod, home):
     runpod.surcharge, compute = 10, rent(**{"budget.usd": 100})
     with pytest.raises(OverBudget, match="dearer than in the catalog"):

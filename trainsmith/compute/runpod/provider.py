@@ -110,17 +110,21 @@ class RunpodCompute:
             candidates = offers(self.run.config)
         except OSError as error:
             raise NoCapacity(str(error)) from None
-        refusals: dict[str, Exception] = {}
+        refusals: dict[str, NotPlaced] = {}
+        too_dear: OverBudget | None = None
         for offer in candidates:
             try:
                 return self._buy(name, offer, most_pods)
-            except (NotPlaced, OverBudget) as refusal:
+            except NotPlaced as refusal:
                 refusals[offer.gpu] = refusal
-        placed_nowhere = {gpu: r for gpu, r in refusals.items() if isinstance(r, NotPlaced)}
-        said = "; ".join(f"{gpu}: {refusal}" for gpu, refusal in placed_nowhere.items())
-        if not placed_nowhere:
-            raise refusals[candidates[0].gpu]
-        if any(_NO_STOCK.search(str(refusal)) for refusal in placed_nowhere.values()):
+            except OverBudget as error:
+                # If all that is in stock is too dear, it is the cap that the user must hear of.
+                if offer.stock != "NONE" or not refusals:
+                    too_dear = too_dear or error
+        if too_dear:
+            raise too_dear
+        said = "; ".join(f"{gpu}: {refusal}" for gpu, refusal in refusals.items())
+        if _NO_STOCK.search(said):
             raise NoCapacity(f"no GPU to be had ({said})"[:600])
         raise UsageError(f"Runpod refused every GPU type ({said})")
 
