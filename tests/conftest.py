@@ -14,6 +14,7 @@ from workers.connection import connect
 from workers.server import EmbeddedServer
 
 ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN", "RUNPOD_", "AWS_", "TRAINSMITH_STORE")
+STACKS = {"test_run_command", "test_hosted_run", "test_up"}
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
@@ -21,10 +22,16 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes all the system tests, since two stacks at once would starve each other."""
+    """Whole stacks run in two groups, since more at once would starve each other.
+
+    Any other file that starts a server or a runner stays on one worker, to start it once.
+    """
     for item in items:
-        if item.path.parent.name in {"system", "rented"}:
-            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        folder, file = item.path.parent.name, item.path.stem
+        if folder == "rented" or file == "test_store":
+            item.add_marker(pytest.mark.xdist_group("rented"))
+        elif folder == "system":
+            item.add_marker(pytest.mark.xdist_group("stacks" if file in STACKS else file))
 
 
 @pytest.fixture(scope="session", autouse=True)

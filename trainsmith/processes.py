@@ -1,10 +1,11 @@
 """Child processes that cannot outlive their owner, even if it is killed with SIGKILL."""
 
+import gc
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from os import environ, getpid
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,20 @@ def repeatable_environment() -> Mapping[str, str]:
         "TOKENIZERS_PARALLELISM": "false",
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
+
+
+@contextmanager
+def starting_up() -> Iterator[None]:
+    """Around a process's large imports, a quarter of whose time would go to the collector.
+
+    It leaves their objects alone afterwards too, so a forked child does not copy their pages.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def log_tail(log: Path, lines: int = 8) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
+from trainsmith.processes import starting_up
 from workers.connection import connect
 from workers.queues import model_workers
 
@@ -29,5 +30,6 @@ async def serve(home: Home, address: str) -> None:
 if __name__ == "__main__":
     configure_logs()
     # Before any task is taken: transformers' lazy imports are not safe to race from threads.
-    importlib.import_module("trainsmith.policy.local")
+    with starting_up():
+        importlib.import_module("trainsmith.policy.local")
     asyncio.run(serve(Home(Path(sys.argv[1])), sys.argv[2]))

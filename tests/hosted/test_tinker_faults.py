@@ -30,7 +30,7 @@ PASSING = {402: "out of credit", 409: "conflict", 429: "limiting our rate", 503:
 
 @pytest.fixture
 def impatient(tinker_fake, home):
-    return policy_maker(home.store, {"agent.policy": "tinker", "retry.patience_seconds": 1})()
+    return policy_maker(home.store, {"agent.policy": "tinker", "retry.patience_seconds": 3})()
 
 
 @pytest.fixture

@@ -33,7 +33,9 @@ def test_a_run_that_failed_can_be_corrected_only_while_it_holds_no_work(home):
 
 
 def test_a_failed_run_that_is_given_another_preset_takes_all_of_it(home):
-    create_or_resume(home.store, {"preset": "cloud"}, "a").status.write(RunStatus(state="failed"))
+    prices = dict.fromkeys(("prefill_price", "sample_price", "train_price"), 1)
+    cloud = {"preset": "cloud", "budget.usd": 1, "tinker": prices}
+    create_or_resume(home.store, cloud, "a").status.write(RunStatus(state="failed"))
     assert create_or_resume(home.store, {"preset": "nano"}, "a").config.agent.policy == "local"
 
 

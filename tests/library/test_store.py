@@ -13,9 +13,6 @@ from trainsmith.store import Slot, check_store
 from trainsmith.store.folder import FolderStore
 from trainsmith.store.s3 import S3Store
 
-# One S3 server for them all.
-pytestmark = pytest.mark.xdist_group("rented")
-
 
 @pytest.fixture(params=["folder", "s3"])
 def store(request, tmp_path):

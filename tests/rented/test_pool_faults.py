@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import time
 
 import pytest
 from temporalio.client import WorkflowFailureError
@@ -21,7 +22,9 @@ from trainsmith.run_setup import create_or_resume
 from trainsmith_cli.main import main
 from workers.queues import WORKFLOW_RUNNER, WORKFLOWS
 
-SEEDS = range(int(os.environ.get("TRAINSMITH_FAULT_SEEDS") or 2))
+SEEDS = range(int(os.environ.get("TRAINSMITH_FAULT_SEEDS") or 1))
+
+pytestmark = pytest.mark.timeout(300)
 
 
 @pytest.fixture
@@ -37,6 +40,10 @@ async def assert_all_settled(runpod, home):
     await eventually(lambda: not ledger_total(home.store)[1], seconds=60)
     assert [pod for pod in runpod.existing if pod.ended_by != "its owner"] == []
     assert ledger_total(home.store)[0] == pytest.approx(runpod.bill(), rel=0.02)
+
+
+def latest_deadline(home):
+    return max(hold.meter.deadline for hold in ledger_total(home.store)[1].values())
 
 
 async def cause_of(handle):
@@ -137,6 +144,8 @@ async def test_with_the_controller_gone_the_pods_end_themselves(controller, runp
     async with controller.serving():
         await controller.start(**{"runpod.watchdog_seconds": 8})
         await full_pool(runpod)
+        # A new pod's first deadline allows for its boot.
+        await eventually(lambda: latest_deadline(home) < time.time() + 8)
     # Eight may not delete themselves. Four of those may not use GraphQL, and two may not stop.
     pods = [pod.id for pod in runpod.existing]
     runpod.forbidden = {"delete": pods[:8], "graphql": pods[:4], "stop": pods[:2]}

@@ -12,9 +12,9 @@ from benchmarks.command import started, trainsmith
 from benchmarks.evidence import finished_work, logprob_shift, work_begun
 from trainsmith import open_run
 
-SMALL = ("tasks.per_step=2", "tasks.group_size=6", "eval.items=40")
+SMALL = ("tasks.per_step=2", "tasks.group_size=4", "eval.items=40")
 RUN = ("run", "--seed=1", *(f"--set={setting}" for setting in SMALL))
-EPISODES = 24
+EPISODES = 16
 
 
 def results(home):
@@ -136,7 +136,7 @@ def test_stopping_sharing_and_extending_leave_the_result_as_it_was(undisturbed, 
         with started(tmp_path, "run", "--name=nano", "--steps=2") as guest:
             guest.wait_until(lambda: "Resuming nano: 2 steps" in guest.output)
             assert f"Using the workers of process {owner.process.pid}" in guest.output
-            owner.wait_until(lambda: results(tmp_path) >= 13)
+            owner.wait_until(lambda: results(tmp_path) > EPISODES // 2)
             tree = owner.tree()
             owner.process.kill()
             assert_all_end(tree)

@@ -75,7 +75,12 @@ def test_partial_input_runs_to_the_end(up):
     up.start("--workflow-id", "partial", "--input", json.dumps(TINY))
     result = up.temporal("result", "partial")
     run = open_run("partial", up.home)
-    assert result["result"] == {"name": "partial", "steps_done": 1, "adapter": run.adapter}
+    assert result["result"] == {
+        "name": "partial",
+        "steps_done": 1,
+        "adapter": run.adapter,
+        "state": "finished",
+    }
     assert (run.state, len(run.episodes()), run.config.agent) == ("finished", 2, RunConfig().agent)
 
 

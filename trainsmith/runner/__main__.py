@@ -14,6 +14,7 @@ from trainsmith.engine import make_engine
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
+from trainsmith.processes import starting_up
 from trainsmith.runner import TOKEN_VARIABLE
 from trainsmith.runner.admission import Admission, admit
 from trainsmith.runner.jobs import Jobs
@@ -35,7 +36,8 @@ def main() -> None:
     with Sandbox(home) as sandbox, ThreadPoolExecutor(max_workers=1) as starter:
         # The zygote's imports and torch's take seconds each, so they go side by side.
         warm = starter.submit(sandbox.start)
-        engine = make_engine(sandbox, arguments.compute)
+        with starting_up():
+            engine = make_engine(sandbox, arguments.compute)
         if rented:
             admit(rented, arguments.compute)
         warm.result()

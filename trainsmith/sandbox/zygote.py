@@ -4,7 +4,6 @@ It starts with an empty environment and imports verifiers once, which would othe
 job several seconds. It never loads the store, a family, a key or a job.
 """
 
-import gc
 import json
 import os
 import signal
@@ -15,15 +14,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from trainsmith.processes import starting_up
 from trainsmith.sandbox.confine import Confinement, LayerMissing, confine
 
 Guest = Callable[[socket.socket, Confinement], None]
 
 
 def main(control_descriptor: int, purpose: str) -> None:
-    guest = _prepare(purpose)
-    # Keeps the collector from touching, and so copying, the inherited pages in every child.
-    gc.freeze()
+    with starting_up():
+        guest = _prepare(purpose)
     control = socket.socket(fileno=control_descriptor)
     control.sendall(b"ready")
     while True:
