@@ -84,6 +84,7 @@ def _checks(config: RunConfig, store: Store, live: bool) -> dict[str, Check]:
     checks: dict[str, Check] = {"store": _store, "sandbox": _sandbox}
     checks["base models"] = cloud_checks.base_models
     if config.compute.provider == "runpod":
+        checks["cap"] = _cap
         checks["Runpod key"] = cloud_checks.runpod_key
         checks |= {"balance": cloud_checks.runpod_balance, "stock": cloud_checks.stock}
     else:
@@ -99,6 +100,10 @@ def _checks(config: RunConfig, store: Store, live: bool) -> dict[str, Check]:
 def _store(_: RunConfig) -> str:
     check_store(store := Home.from_environment().store)
     return f"{store.url('runs')} can be written, and honours put-if-absent"
+
+
+def _cap(config: RunConfig) -> str:
+    return usd(config.budget.usd) if config.budget.usd else "none yet; give `run` one with --cap"
 
 
 def _sandbox(config: RunConfig) -> str:

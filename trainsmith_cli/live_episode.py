@@ -85,10 +85,10 @@ class LiveEpisode:
                 self._episode(run.step(0)[0])
             self._self_delete()
         finally:
-            run.status.write(RunStatus(state="cancelled"))
             if left := Fleet(run.store).delete_all([pod]):
                 advice = "Delete it with `trainsmith pods --reap`"
                 raise TrainsmithError(f"{pod} MAY STILL BE BILLING: {left[pod]}. {advice}")
+            run.status.write(RunStatus(state="cancelled"))
         self._say("spent", f"{usd(spend(run).total)}, and no pod is left")
 
     def _episode(self, episode: StoredEpisode) -> None:
@@ -168,12 +168,8 @@ class LiveEpisode:
 
     @contextmanager
     def _tended(self) -> Iterator[None]:
-        store, terms, pod, done = (
-            self._run.store,
-            self._run.config.runpod,
-            self._lease.pod,
-            threading.Event(),
-        )
+        store, terms, pod = self._run.store, self._run.config.runpod, self._lease.pod
+        done = threading.Event()
 
         def keep_alive() -> None:
             while not done.is_set():

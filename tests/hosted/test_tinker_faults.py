@@ -120,7 +120,7 @@ def test_trouble_that_outlasts_our_patience_stops_the_run(
 ):
     # The SDK gives this one up at once, so the waiting is our own.
     tinker_fake.faults["create_sampling_session"] = Fault(status)
-    fails(ProviderDown, f"no result in 1 s.*{words}", lambda: sample(impatient, begun[1]))
+    fails(ProviderDown, f"no result in 3 s.*{words}", lambda: sample(impatient, begun[1]))
 
 
 def test_a_stall_is_waited_out_with_one_request(begun, impatient, tinker_fake, home):

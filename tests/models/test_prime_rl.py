@@ -45,13 +45,14 @@ class Bench:
     ):
         script_rl(self.folder, **{"weights": self.folder / "full"} | script)
         (scratch := self.folder / "scratch").mkdir()
-        patience = 120 if "tokenizer" in script else 2
         request = TrainRequest(
             files=quick_job(changes),
             seed=SEED,
             limits=JobLimits(**{"max_seconds": 300} | (limits or {})),
             sandbox=SandboxConfig(),
-            prime_rl=PrimeRlConfig(start_seconds=3 * patience, stall_seconds=patience),
+            prime_rl=PrimeRlConfig(
+                **{"start_seconds": 120, "stall_seconds": 120} | script.get("waits", {})
+            ),
         )
         self.engine, self.reports = make_engine(self.sandbox, compute), []
         self.weights = scratch / "model.safetensors"
@@ -126,7 +127,10 @@ def test_one_gpu_is_shared_by_both_roles(bench):
 
 CALL = {"calls": [["add", '{"a": 1, "b": 2}']], "tokens": 1}
 # No rollout ends within the time that counts as a stall, but each keeps sampling.
-SLOW_TOOL = {"return (a + b) % 100": "return __import__('time').sleep(0.1)"}
+SLOW_TOOL = {
+    "return (a + b) % 100": "return __import__('time').sleep(0.1 * (a == 1)) or (a + b) % 100"
+}
+BRIEF = {"waits": {"stall_seconds": 3}}
 
 
 @pytest.mark.parametrize(
@@ -138,7 +142,10 @@ SLOW_TOOL = {"return (a + b) % 100": "return __import__('time').sleep(0.1)"}
         ("diverged", {"step 1": {"diverge": True}, "step 2": {"hang": True}}),
         ("token_limit", {"limits": {"max_sampled_tokens": 40}}),
         ("time_limit", {"limits": {"max_seconds": 0.5}, "step 1": {"sleep": 1}}),
-        ("time_limit", {"limits": {"max_seconds": 3}, "reply": CALL, "changes": SLOW_TOOL}),
+        (
+            "time_limit",
+            {"limits": {"max_seconds": 3.5}, "reply": CALL, "changes": SLOW_TOOL, **BRIEF},
+        ),
         ("max_turns", {"limits": {"max_turns": 3}, "reply": CALL}),
         ("exit", {"changes": {REWARD: "    __import__('os')._exit(3)"}}),
         ("bad_reward", {"changes": {REWARD: "    return float('nan')"}}),
@@ -152,9 +159,12 @@ def test_the_jobs_own_faults_are_results(bench, cause, given):
 @pytest.mark.parametrize(
     ("said", "given"),
     [
-        ("hung: it stayed at step 1", {"step 2": {"hang": True}, "limits": {"max_seconds": 1.9}}),
-        ("hung: it stayed at step 2", {"saving": {"hang": True}}),
-        ("began no rollout", {"start": {"hang": True}}),
+        (
+            "hung: it stayed at step 1",
+            {"step 2": {"hang": True}, "limits": {"max_seconds": 2.9}, **BRIEF},
+        ),
+        ("hung: it stayed at step 2", {"saving": {"hang": True}, **BRIEF}),
+        ("began no rollout", {"start": {"hang": True}, "waits": {"start_seconds": 3}}),
         ("CUDA out of memory", {"start": {"log": {"trainer": OUT_OF_MEMORY}, "exit": 1}}),
         ("NCCL error", {"step 2": {"log": {"trainer": "NCCL error"}, "exit": 1}}),
         ("status 0 and no weights", {"saving": {"exit": 0}}),

@@ -139,6 +139,22 @@ def test_a_pod_that_is_listed_too_late_is_reaped(rent, runpod, home):
     assert (len(deleted), left, runpod.existing) == (1, {}, [])
 
 
+def test_a_pod_that_lived_and_ended_unseen_is_still_charged(rent, runpod, home, monkeypatch):
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    compute = rent(**{"compute.boot_seconds": 0.1, "runpod.watchdog_seconds": 3})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunpodCompute, "_adopt", killed)
+        boot(compute)
+    while runpod.existing:
+        time.sleep(0.1)
+    with pytest.raises(PodLost, match="passed its deadline"):
+        boot(compute)
+    compute.delete("pod-a")
+    assert (len(runpod.pods), ledger_total(home.store)[0]) == (1, pytest.approx(0.31, rel=0.01))
+
+
 def test_a_delete_waits_for_a_new_pod_that_reads_as_missing(rent, runpod):
     runpod.listing_lag, compute = 1, rent()
     compute.create("pod-a", compute.run.config.compute)

@@ -98,6 +98,9 @@ class Fleet:
     def _end(self, name: str, meter: Meter) -> float:
         if meter.pod_id is None:
             found = self.look_for(name, meter) if meter.asked else []
+            if meter.asked and not found and time.time() > meter.deadline:
+                # Nobody looked in time, so it may have lived until its watchdog ended it.
+                return meter.cost(meter.deadline)
             return sum(self._end_by_id(pod.id, meter) for pod in found)
         return self._end_by_id(meter.pod_id, meter)
 
@@ -112,6 +115,5 @@ class Fleet:
                 break
             time.sleep(min(1, meter.listed_by - (meter.asked or 0)) / 4)
         # One that ended by itself did so at its deadline, or else was lost not long ago.
-        return meter.cost(
-            time.time() if existed and not stopped else min(time.time(), meter.deadline)
-        )
+        now = time.time()
+        return meter.cost(now if existed and not stopped else min(now, meter.deadline))

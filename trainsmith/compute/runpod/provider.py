@@ -68,17 +68,14 @@ class RunpodCompute:
 
     def create(self, name: str, config: ComputeConfig) -> Pod:
         meter = self._meter(name)
-        if meter and meter.pod_id and time.time() > meter.deadline:
+        if meter and meter.asked and time.time() > meter.deadline:
             raise PodLost(f"{name} passed its deadline while nobody attended to its boot")
         pod_id = meter and (meter.pod_id or self._recover(name, meter))
         pod_id = pod_id or self._place(name, config.pods)
         ledger_of(self.run.store).change(lambda books: self._reserve_at_its_rate(books, name))
         self.run.waits.slot("runpod").delete()
-        token, watchdog = (
-            owner_of(self.run.store).token(name),
-            self.run.config.runpod.watchdog_seconds,
-        )
-        return Pod(name=name, url=pod_url(pod_id), token=token, rented_for=watchdog)
+        token, terms = owner_of(self.run.store).token(name), self.run.config.runpod
+        return Pod(name=name, url=pod_url(pod_id), token=token, rented_for=terms.watchdog_seconds)
 
     def code(self) -> bytes:
         return bundle(self.run.config.job.base_models)
