@@ -208,20 +208,27 @@ def test_a_run_without_money_leaves_another_runs_pod_alone(rent, home):
     assert ledger_of(home.store).read().holds["pod-a"].run == "a"
 
 
-def test_a_silent_pod_is_given_up_only_if_runpod_itself_answers(rent, runpod, home):
-    compute = rent(**{"runpod.watchdog_seconds": 3})
-    boot(compute)
+def test_a_silent_pod_is_given_up_only_once_runpod_has_been_asked(rent, runpod, home):
+    boot(compute := rent(**{"runpod.watchdog_seconds": 3}))
 
-    def gone_after(seconds):
-        rounds = [tend(home.store, "pool", compute.run.config.runpod, ["pod-a"])]
-        time.sleep(seconds)
-        rounds += [tend(home.store, "pool", compute.run.config.runpod, ["pod-a"])]
-        return [bool(survey.gone) for survey in rounds]
+    def gone():
+        return tend(home.store, "pool", compute.run.config.runpod, ["pod-a"]).gone
 
     runpod.odds = {"proxy_502": 1, "list_500": 1}
-    assert gone_after(1.1) == [False, False]
+    assert (gone(), time.sleep(1.1), gone()) == ([], None, [])
     runpod.odds = {"proxy_502": 1}
-    assert gone_after(1.1) == [False, True]
+    assert gone() == ["pod-a"]
+
+
+def test_a_lost_pod_is_not_charged_for_the_time_that_it_takes_to_confirm(rent, runpod, home):
+    boot(compute := rent())
+    runpod.lose(runpod.existing[0].id)
+    runpod.faults["list_500"] = 1
+    while not tend(home.store, "pool", compute.run.config.runpod, ["pod-a"]).gone:
+        time.sleep(2)
+    compute.delete("pod-a")
+    # A second costs ten cents.
+    assert runpod.bill() <= ledger_total(home.store)[0] < runpod.bill() + 0.15
 
 
 def test_long_work_passes_a_proxy_that_cuts_requests_off(rent, runpod, home, monkeypatch):

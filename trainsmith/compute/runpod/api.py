@@ -36,6 +36,10 @@ class RateLimited(OSError):
     """The call was not carried out."""
 
 
+class Unreachable(OSError):
+    """Runpod gave no answer at all, so the fault may be our own network's."""
+
+
 class NotPlaced(Exception):
     """A create call made no pod. Another GPU type may do."""
 
@@ -160,7 +164,8 @@ class Api:
         try:
             reply = self._http.request(method, path, **options)
         except httpx.HTTPError as error:
-            raise OSError(f"cannot reach Runpod: {quote(error) or type(error).__name__}") from None
+            why = quote(error) or type(error).__name__
+            raise Unreachable(f"cannot reach Runpod: {why}") from None
         if reply.status_code == 429:
             asked = reply.headers.get("Retry-After", "")
             self._not_before = time.monotonic() + (int(asked) if asked.isdecimal() else 5)

@@ -114,6 +114,6 @@ class Fleet:
             if time.time() > meter.listed_by:
                 break
             time.sleep(min(1, meter.listed_by - (meter.asked or 0)) / 4)
-        # One that ended by itself did so at its deadline, or else was lost not long ago.
+        # One that is gone already ended by its deadline, which for a lost pod is moved back.
         now = time.time()
         return meter.cost(now if existed and not stopped else min(now, meter.deadline))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from trainsmith.compute import address
-from trainsmith.compute.runpod.api import runpod_api
+from trainsmith.compute.runpod.api import Unreachable, runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.rentals import amend, margin, meter_of, rentals, reserve_pod
 from trainsmith.config import RunpodConfig
@@ -20,11 +20,11 @@ from trainsmith.store import Store
 
 def tend(store: Store, pool: str | None, terms: RunpodConfig, names: list[str]) -> Survey:
     """Move the deadline of each of `names`, as far as its payer can afford."""
-    ledger, began = ledger_of(store), time.time()
+    ledger = ledger_of(store)
     known = rentals(ledger.read())
     living = {name: known[name] for name in names if name in known and not known[name][1].closing}
     payers = {run: Run(store, run) for run in {hold.run for hold, _ in living.values()}}
-    wanted = began + terms.watchdog_seconds
+    wanted = time.time() + terms.watchdog_seconds
     allowed = ledger.change(
         lambda books: {name: _afford(books, name, payers, wanted, terms) for name in living}
     )
@@ -37,10 +37,12 @@ def tend(store: Store, pool: str | None, terms: RunpodConfig, names: list[str]) 
 
     with ThreadPoolExecutor(max(1, len(living))) as threads:
         heard = dict(zip(living, threads.map(tell, living), strict=True))
-    listed = None
+    asked, online, listed = time.time(), True, None
     if not all(heard.values()):
-        with suppress(OSError, TrainsmithError):
-            listed = {p.id for p in runpod_api().pods(began) if not p.stopped}
+        try:
+            listed = {pod.id for pod in runpod_api().pods(asked) if not pod.stopped}
+        except (OSError, TrainsmithError) as error:
+            online = not isinstance(error, Unreachable)
 
     def note(books: Books, name: str) -> bool:
         """Whether the pod is of any more use."""
@@ -50,11 +52,13 @@ def tend(store: Store, pool: str | None, terms: RunpodConfig, names: list[str]) 
         if heard[name]:
             amend(books, name, deadline=allowed[name], silent_since=None)
             return allowed[name] > now + 2 * terms.poll_seconds
-        # With Runpod silent too, it is our own network that is down.
-        silent_since = None if listed is None else meter.silent_since or now
-        amend(books, name, silent_since=silent_since)
-        if listed is None or silent_since is None:
+        silent_since = meter.silent_since or asked
+        amend(books, name, silent_since=silent_since if online else None)
+        if listed is None or now > meter.deadline:
             return now < meter.deadline
+        if meter.pod_id not in listed:
+            # It was lost, and is charged only until it fell silent.
+            amend(books, name, deadline=silent_since)
         return meter.pod_id in listed and now - silent_since < terms.watchdog_seconds / 3
 
     useful = ledger.change(lambda books: {name for name in living if note(books, name)})
