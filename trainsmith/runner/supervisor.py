@@ -48,10 +48,10 @@ class Watchdog:
         while not self.stopped.wait(min(1, self._pause)):
             # Reports differ on which of these the pod's own key may call.
             for method, path, body in self._ways_to_end():
-                if self._is_due() and not self.stopped.is_set():
-                    outcome = self._call(method, path, body)
-                    print(f"watchdog: {method} {path}: {outcome}", flush=True)
-                    self.stopped.wait(self._pause)
+                if self.stopped.is_set() or not self._is_due():
+                    break
+                print(f"watchdog: {method} {path}: {self._call(method, path, body)}", flush=True)
+                self.stopped.wait(self._pause)
 
     def _is_due(self) -> bool:
         with suppress(OSError, ValueError):
