@@ -84,10 +84,8 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
                     ended = False
                 if ended or time.monotonic() >= next_look:
                     next_look = time.monotonic() + (_BUCKET_SECONDS if home.shares_its_store else 0)
-                    # Leaving because the store is out of reach for a moment would delete the pods.
-                    with suppress(OSError):
-                        if await asyncio.to_thread(_show, progress, run, ended):
-                            return
+                    if await asyncio.to_thread(_show, progress, run, ended):
+                        return
                 # The run was extended just as its workflow finished.
                 started = started and not ended
                 await asyncio.sleep(1)
@@ -96,9 +94,15 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
 
 def _show(progress: Progress, stale: Run, ended: bool) -> bool:
     """Whether there is nothing more to wait for."""
-    run = Run(stale.store, stale.name)
-    progress.show(run)
-    return ended and (run.steps_done == run.config.steps or run.state == "paused")
+    try:
+        progress.show(run := Run(stale.store, stale.name))
+        return ended and (run.steps_done == run.config.steps or run.state == "paused")
+    except OSError as error:
+        # Leaving because a bucket is out of reach for a moment would delete the pods. An error
+        # with a number is this machine's own, such as a closed pipe.
+        if error.errno:
+            raise
+        return False
 
 
 def _introduce(run: Run, owner: bool) -> None:

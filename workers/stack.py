@@ -166,7 +166,9 @@ class Stack:
         self.was_last = True
         fleet = Fleet(self._home.store)
         if names := [] if self._pools is None else fleet.pooled(self._pools):
-            print(f"Deleting the rented pods: {len(names)}.", file=sys.stderr, flush=True)
+            # The terminal may be gone, and be the reason that we are leaving.
+            with suppress(OSError):
+                print(f"Deleting the rented pods: {len(names)}.", file=sys.stderr, flush=True)
         give_up = time.monotonic() + _DELETE_SECONDS
         while (left := fleet.delete_all(names)) and time.monotonic() < give_up:
             names = list(left)

@@ -40,6 +40,8 @@ from trainsmith.ledger import ledger_of
 from trainsmith.references import Lease
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runner import client
+from workers.stack import Stack
+from workers.whereabouts import present
 
 LEASE = Lease(pod="pod-a", number=1)
 
@@ -178,6 +180,21 @@ def test_a_pod_is_deleted_even_if_the_store_is_out_of_reach(rent, runpod, home, 
         fleet = Fleet(home.store)
         assert (list(fleet.delete_all(fleet.pooled(""))), runpod.existing) == (["pod-a"], [])
     assert (fleet.delete_all(["pod-a"]), ledger_total(home.store)[1]) == ({}, {})
+
+
+def test_the_last_process_of_a_home_deletes_its_pods_even_with_no_terminal(
+    rent, runpod, home, monkeypatch
+):
+    boot(rent())
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb", buffering=0) as closed, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", io.TextIOWrapper(closed, write_through=True))
+        with present(home, Stack(home)._delete_rented_pods):
+            with present(home, Stack(home)._delete_rented_pods):
+                pass
+            assert len(runpod.existing) == 1
+    assert runpod.existing == []
 
 
 def test_no_pod_is_bought_for_a_run_that_has_ended(rent, runpod, home):
