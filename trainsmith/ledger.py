@@ -27,7 +27,7 @@ class Meter(Frozen):
 
     `asked` is set while a create call may have made it, and `pod_id` once one has. If it exists,
     Runpod lists it by `listed_by`. The payer pays from `since` and has reserved up to `until`.
-    The pod deletes itself at `deadline`.
+    The pod deletes itself within `grace` seconds of `deadline`, unless it was lost at `lost`.
     """
 
     pool: str | None
@@ -36,16 +36,22 @@ class Meter(Frozen):
     since: float
     until: float
     deadline: float
+    grace: float
     listed_by: float
     asked: float | None = None
     pod_id: str | None = None
     admitted: bool = False
     lease: int = 0
     silent_since: float | None = None
+    lost: float | None = None
     closing: bool = False
 
     def cost(self, end: float) -> float:
         return max(0.0, end - self.since) * self.usd_per_hour / 3600
+
+    def cost_if_gone(self, now: float) -> float:
+        """The most that it can have cost, if it ended without our doing."""
+        return self.cost(self.lost or min(now, self.deadline + self.grace))
 
 
 class Hold(Frozen):

@@ -164,7 +164,10 @@ async def test_with_the_controller_gone_the_pods_end_themselves(controller, runp
     assert (listed.count("overdue"), "4 pods of this store" in listed) == (4, True)
     await asyncio.sleep(3)
     assert await asyncio.to_thread(main, ["pods", "--reap"]) == 0
-    await assert_all_settled(runpod, home)
+    total, holds = ledger_total(home.store)
+    assert (runpod.existing, holds) == ([], {})
+    # Nobody saw when they ended, so each is charged for all 1.5 s of its watchdog's grace.
+    assert 0.98 * runpod.bill() <= total <= runpod.bill() + 16 * 1.5 * 0.1 + 0.5
 
 
 async def test_pods_that_keep_failing_stop_the_buying_and_show_their_log(controller, runpod, home):

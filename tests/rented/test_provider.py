@@ -154,7 +154,7 @@ def test_a_pod_that_lived_and_ended_unseen_is_still_charged(rent, runpod, home, 
     with pytest.raises(PodLost, match="passed its deadline"):
         boot(compute)
     compute.delete("pod-a")
-    assert (len(runpod.pods), ledger_total(home.store)[0]) == (1, pytest.approx(0.31, rel=0.01))
+    assert (len(runpod.pods), runpod.bill() <= ledger_total(home.store)[0] < 0.47) == (1, True)
 
 
 def test_a_delete_waits_for_a_new_pod_that_reads_as_missing(rent, runpod):

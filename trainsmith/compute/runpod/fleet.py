@@ -100,7 +100,7 @@ class Fleet:
             found = self.look_for(name, meter) if meter.asked else []
             if meter.asked and not found and time.time() > meter.deadline:
                 # Nobody looked in time, so it may have lived until its watchdog ended it.
-                return meter.cost(meter.deadline)
+                return meter.cost_if_gone(time.time())
             return sum(self._end_by_id(pod.id, meter) for pod in found)
         return self._end_by_id(meter.pod_id, meter)
 
@@ -114,6 +114,4 @@ class Fleet:
             if time.time() > meter.listed_by:
                 break
             time.sleep(min(1, meter.listed_by - (meter.asked or 0)) / 4)
-        # One that is gone already ended by its deadline, which for a lost pod is moved back.
-        now = time.time()
-        return meter.cost(now if existed and not stopped else min(now, meter.deadline))
+        return (meter.cost if existed and not stopped else meter.cost_if_gone)(time.time())

@@ -184,6 +184,7 @@ class RunpodCompute:
             until=booted + lease_span(config),
             deadline=booted + config.runpod.watchdog_seconds,
             asked=now,
+            grace=margin(config.runpod),
             listed_by=now + margin(config.runpod),
         )
         reserve_pod(books, name, self.run, meter, f"a pod of {offer.gpu} with its first job")

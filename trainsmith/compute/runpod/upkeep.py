@@ -50,15 +50,14 @@ def tend(store: Store, pool: str | None, terms: RunpodConfig, names: list[str]) 
         if meter is None:
             return False
         if heard[name]:
-            amend(books, name, deadline=allowed[name], silent_since=None)
+            amend(books, name, deadline=allowed[name], silent_since=None, lost=None)
             return allowed[name] > now + 2 * terms.poll_seconds
         silent_since = meter.silent_since or asked
         amend(books, name, silent_since=silent_since if online else None)
         if listed is None or now > meter.deadline:
             return now < meter.deadline
         if meter.pod_id not in listed:
-            # It was lost, and is charged only until it fell silent.
-            amend(books, name, deadline=silent_since)
+            amend(books, name, lost=silent_since)
         return meter.pod_id in listed and now - silent_since < terms.watchdog_seconds / 3
 
     useful = ledger.change(lambda books: {name for name in living if note(books, name)})
