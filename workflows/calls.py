@@ -1,5 +1,6 @@
 """The timeouts and retries that every activity call shares."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -49,6 +50,14 @@ async def call(
         summary=summary,
         priority=Priority(priority_key=priority),
     )
+
+
+def being_discarded() -> bool:
+    """Whether a `finally` runs only because Python is collecting a stopped worker's workflow.
+
+    That can happen on the thread of another workflow, whose history would get the commands.
+    """
+    return sys.exc_info()[0] is GeneratorExit
 
 
 def root_cause(error: BaseException) -> str:

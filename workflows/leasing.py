@@ -18,7 +18,7 @@ from trainsmith.references import (
     PoolCall,
     RunPlan,
 )
-from workflows.calls import call, failed_with, root_cause
+from workflows.calls import being_discarded, call, failed_with, root_cause
 
 GRANT_SIGNAL = "lease_answered"
 NO_POD, OVER_BUDGET = "NoPod", "OverBudget"
@@ -53,7 +53,8 @@ class Leases:
                     raise
                 workflow.logger.warning("pod lost: %s", root_cause(error))
             finally:
-                await self._tell_pool("release", LeaseReturn(ticket=ticket, pod_lost=pod_lost))
+                if not being_discarded():
+                    await self._tell_pool("release", LeaseReturn(ticket=ticket, pod_lost=pod_lost))
 
     async def _wait_for(self, ticket: str) -> Lease:
         plan, info = self._plan, workflow.info()

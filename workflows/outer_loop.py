@@ -26,7 +26,7 @@ from trainsmith.references import (
     StepRef,
     step_workflow_id,
 )
-from workflows.calls import call, failed_with, root_cause
+from workflows.calls import being_discarded, call, failed_with, root_cause
 from workflows.leasing import OVER_BUDGET
 from workflows.outer_step import OuterStep
 
@@ -93,7 +93,8 @@ async def _end(plan: RunPlan, ending: RunEnding) -> RunSummary:
         # First, since no pod is bought for a run that has ended.
         return await call(Bookkeeping.end_run, ending, "trainsmith", plan.retry)
     finally:
-        await _release_pods(plan)
+        if not being_discarded():
+            await _release_pods(plan)
 
 
 async def _release_pods(plan: RunPlan) -> None:
