@@ -36,10 +36,12 @@ async def full_pool(runpod):
     await eventually(lambda: len(runpod.training) == 16, seconds=90)
 
 
-async def assert_all_settled(runpod, home):
+async def assert_all_settled(runpod, home, call_seconds=0.5):
+    """The ledger also counts the create and delete calls, a large share of a pod of seconds."""
     await eventually(lambda: not ledger_total(home.store)[1], seconds=60)
     assert [pod for pod in runpod.existing if pod.ended_by != "its owner"] == []
-    assert ledger_total(home.store)[0] == pytest.approx(runpod.bill(), rel=0.02)
+    calls = sum(pod.cost for pod in runpod.pods.values()) * call_seconds / 3600
+    assert 0.98 * runpod.bill() <= ledger_total(home.store)[0] <= 1.02 * runpod.bill() + calls
 
 
 def latest_deadline(home):
@@ -248,7 +250,7 @@ async def test_under_random_faults_the_bill_stays_under_each_cap(controller, run
             assert (bill <= cap, runpod.existing) == (True, [])
             cap += chance.uniform(4, 12)
         losing.cancel()
-        await assert_all_settled(runpod, home)
+        await assert_all_settled(runpod, home, call_seconds=0)
     results = open_run("a").episodes()
     assert (pauses > 0, len(results), runpod.most_pods <= 6) == (True, 12, True)
     assert {r.outcome for r in results if r.reward is not None} == {"trained"}
