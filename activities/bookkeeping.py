@@ -7,14 +7,13 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from activities.running import Work, in_thread
+from trainsmith.baselines import missing_baselines
 from trainsmith.budget import open_account
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import UsageError
-from trainsmith.exams import exam_for
 from trainsmith.grading import grade
 from trainsmith.records import RunStatus
 from trainsmith.references import (
-    BaselineRef,
     EpisodeFailure,
     EpisodeRef,
     EpisodeSummary,
@@ -125,17 +124,16 @@ def _plan(run: Run) -> RunPlan:
         agent_queue="agent" if config.agent.policy == "local" else "agent-hosted",
         head_will_expire=head_will_expire(run),
         runpod=config.runpod if rented else None,
+        held_out_left=run.held_out_left,
     )
 
 
 def _work_left(run: Run, step: int) -> StepWork:
-    episodes = run.step(step)
+    episodes = run.to_play(step)
     left = [episode.assignment for episode in episodes if episode.result.find() is None]
-    tasks = dict.fromkeys((assignment.family, assignment.variant) for assignment in left)
-    baselines = [
-        BaselineRef(run=run.name, model=model, family=family, variant=variant)
-        for family, variant in tasks
-        for model in dict.fromkeys(run.config.job.base_models)
-        if exam_for(run.config, family, variant).baseline(run.store, model).find() is None
-    ]
-    return StepWork(baselines=baselines, episodes=[a.id for a in left], size=len(episodes))
+    return StepWork(
+        baselines=missing_baselines(run, left),
+        episodes=[assignment.id for assignment in left],
+        size=len(episodes),
+        update=step < run.config.steps,
+    )

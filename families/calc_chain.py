@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from families.variety import pair
 from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
 
 WORDS = ("plus", "minus", "times")
@@ -69,12 +70,12 @@ class CalcChain(Task):
 
 
 def make_task(variant: int, level: Level) -> CalcChain:
-    names = TOOL_NAMES[variant % len(TOOL_NAMES)]
-    opening = OPENINGS[(variant + variant // len(TOOL_NAMES)) % len(OPENINGS)]
+    names, opening = pair(variant, TOOL_NAMES, OPENINGS)
     if level == "small":
         return CalcChain(names, opening, (3, 4), 100, range(2, 20))
-    modulus = random.Random(variant).choice((9973, 49999, 99991))
-    return CalcChain(names, opening, (4, 7), modulus, range(101, 1000))
+    rng = random.Random(variant)
+    modulus, depth = rng.choice((9973, 49999, 99991)), rng.choice(((3, 5), (3, 6), (4, 6)))
+    return CalcChain(names, opening, depth, modulus, range(101, 1000))
 
 
-family = Family("calc_chain", make_task)
+family = Family("calc_chain", make_task, aim=0.742)

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from families.variety import PEOPLE, pair
 from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
 
-PEOPLE = (
-    *("Ada", "Ben", "Cleo", "Dev", "Eli", "Fay", "Gus", "Hana", "Ivo", "Jun", "Kai", "Lea"),
-    *("Max", "Nia", "Omar", "Pia", "Quin", "Rosa", "Sam", "Tara", "Uma", "Vic", "Wes", "Zoe"),
-)
 RELATIONS = ("boss", "friend", "mentor", "rival", "cousin", "doctor", "coach", "landlord")
 TOOL_NAMES = ("lookup", "find", "relative", "who_is")
 WORDINGS = (("Who is", "?"), ("Name", "."), ("Tell me", "."), ("Identify", "."))
@@ -71,11 +68,11 @@ class MultiHop(Task):
 
 
 def make_task(variant: int, level: Level) -> MultiHop:
-    name = TOOL_NAMES[variant % len(TOOL_NAMES)]
-    wording = WORDINGS[(variant + variant // len(TOOL_NAMES)) % len(WORDINGS)]
+    name, wording = pair(variant, TOOL_NAMES, WORDINGS)
     if level == "small":
         return MultiHop(name, wording, (3, 4), PEOPLE[:16], RELATIONS[:5])
-    return MultiHop(name, wording, (4, 7), PEOPLE, RELATIONS)
+    depth = random.Random(variant).choice(((3, 5), (3, 6), (4, 6)))
+    return MultiHop(name, wording, depth, PEOPLE, RELATIONS)
 
 
-family = Family("multi_hop", make_task)
+family = Family("multi_hop", make_task, aim=0.654)

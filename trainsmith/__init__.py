@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from trainsmith.errors import JobFault, TrainsmithError, UsageError
     from trainsmith.export.folder import export_adapter
     from trainsmith.job import read_job
+    from trainsmith.own_family.checker import check_family
     from trainsmith.probe import check_job
     from trainsmith.records import EpisodeResult, Problem, Verdict
     from trainsmith.reward import episode_reward
@@ -35,6 +36,7 @@ __all__ = [
     "TrainsmithError",
     "UsageError",
     "Verdict",
+    "check_family",
     "check_job",
     "episode_reward",
     "export_adapter",
@@ -50,6 +52,7 @@ _MODULES = {
     "errors": ("JobFault", "TrainsmithError", "UsageError"),
     "export.folder": ("export_adapter",),
     "job": ("read_job",),
+    "own_family.checker": ("check_family",),
     "probe": ("check_job",),
     "records": ("EpisodeResult", "Problem", "Verdict"),
     "reward": ("episode_reward",),

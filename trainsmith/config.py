@@ -41,12 +41,16 @@ class Section(BaseModel):
 
 
 class TasksConfig(Section):
-    families: tuple[str, ...] = Field(("calc_chain", "multi_hop"), min_length=1)
+    families: tuple[str, ...] = Field(
+        ("calc_chain", "multi_hop", "string_pipeline", "ledger", "dispatch"), min_length=1
+    )
+    allow_held_out: bool = False
     level: Level = "small"
     variants: Count = Field(4, le=10_000)
     per_step: Count = 5
     group_size: int = Field(8, ge=2)
     min_group_share: Share = 0.0
+    share_twins: bool = True
 
     @property
     def group_floor(self) -> int:
@@ -58,6 +62,35 @@ class TasksConfig(Section):
         if self.per_step * self.group_size > MAX_EPISODES_PER_STEP:
             raise ValueError(f"per_step times group_size is over {MAX_EPISODES_PER_STEP}")
         return self
+
+
+class HeldOutConfig(Section):
+    """Episodes that measure the agent every few steps, and are in no update."""
+
+    every: int = Field(0, ge=0)
+    families: tuple[str, ...] = Field(("triage",), min_length=1)
+    episodes: Count = 16
+
+
+class StudyConfig(Section):
+    """What a run is for. All but `train` leave the agent as it is.
+
+    An entrant is `untrained`, `sound`, `unchanged`, or `RUN@CHECKPOINT`.
+    """
+
+    kind: Literal["train", "eval", "teach", "baseline"] = "train"
+    entrants: tuple[str, ...] = ()
+    variant: int = Field(0, ge=0)
+
+
+class FixedJobConfig(Section):
+    """The hyperparameters of the fixed sound job. A `lora_rank` of 0 trains every weight."""
+
+    steps: Count = 6
+    lr: Positive = 5e-4
+    batch_size: int = Field(32, ge=2)
+    group_size: int = Field(8, ge=2)
+    lora_rank: int = Field(0, ge=0)
 
 
 class AgentConfig(Section):
@@ -269,6 +302,9 @@ class RunConfig(Section):
     steps: Count = Field(2, le=10_000)
     seed: int | None = Field(None, ge=0, lt=2**SEED_BITS)
     tasks: TasksConfig = TasksConfig()
+    held_out: HeldOutConfig = HeldOutConfig()
+    study: StudyConfig = StudyConfig()
+    fixed_job: FixedJobConfig = FixedJobConfig()
     agent: AgentConfig = AgentConfig()
     start: StartConfig = StartConfig()
     checkpoints: CheckpointsConfig = CheckpointsConfig()
@@ -296,6 +332,28 @@ class RunConfig(Section):
     def _endpoint_is_named(self) -> Self:
         if self.agent.policy == "openai" and not self.endpoint.url:
             raise ValueError("endpoint.url: the openai policy needs one, such as https://host/v1")
+        return self
+
+    @model_validator(mode="after")
+    def _held_out_fits(self) -> Self:
+        size = self.tasks.per_step * self.tasks.group_size + self.held_out.episodes
+        if self.held_out.every and size > MAX_EPISODES_PER_STEP:
+            raise ValueError(f"held_out.episodes: a step would have over {MAX_EPISODES_PER_STEP}")
+        return self
+
+    @model_validator(mode="after")
+    def _study_is_whole(self) -> Self:
+        kind, entrants = self.study.kind, self.study.entrants
+        wanted = {"eval": self.tasks.group_size, "teach": 1}.get(kind, 0)
+        if len(entrants) != wanted or len(set(entrants)) != wanted:
+            why = ", one for each member of a group (tasks.group_size)" if kind == "eval" else ""
+            raise ValueError(f"study.entrants: {kind} takes {wanted} that differ{why}")
+        if kind != "train" and (self.agent.train or self.start.run or self.held_out.every):
+            raise ValueError(
+                f"study.kind: {kind} needs agent.train = false, and no start.run or held_out.every"
+            )
+        if kind == "teach" and (self.tasks.per_step, len(self.tasks.families)) != (1, 1):
+            raise ValueError("study.kind: teach takes one family, and tasks.per_step = 1")
         return self
 
     @property

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.presets import PRESETS
-from trainsmith.tasks import load_family
+from trainsmith.tasks import is_family_file, load_family
 from trainsmith.toml_text import decode_text, flatten, nest, parse_toml, suggestion
 
 MAX_CONFIG_BYTES = 256_000
@@ -17,6 +17,7 @@ MAX_CONFIG_BYTES = 256_000
 # Dotted keys and their values: only what somebody chose, with no defaults filled in.
 Settings = dict[str, Any]
 
+_FAMILY_KEYS = ("tasks.families", "held_out.families")
 _DEFAULTS = flatten(RunConfig().model_dump())
 _SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key}
 
@@ -26,8 +27,30 @@ def load_config(path: str | Path | None = None, overrides: Iterable[str] = ()) -
 
 
 def read_settings(path: str | Path | None, overrides: Iterable[str]) -> Settings:
-    settings = _read_file(Path(path).expanduser()) if path is not None else {}
-    return settings | dict(map(_parse_override, overrides))
+    """A family's file is found beside the config, or for an override in the current folder."""
+    given = with_family_copies(dict(map(_parse_override, overrides)))
+    if path is None:
+        return given
+    file = Path(path).expanduser()
+    kept = {key: value for key, value in _read_file(file).items() if key not in given}
+    return with_family_copies(kept, file.parent) | given
+
+
+def with_family_copies(settings: Settings, folder: Path = Path()) -> Settings:
+    """Each family that is given as a file is read now, and named by its content from here on."""
+
+    def named(family: Any) -> Any:
+        if not (isinstance(family, str) and is_family_file(family)):
+            return family
+        from trainsmith.own_family.copies import pin
+
+        return pin(str(folder / Path(family).expanduser()))
+
+    return settings | {
+        key: list(map(named, settings[key]))
+        for key in _FAMILY_KEYS
+        if isinstance(settings.get(key), list | tuple)
+    }
 
 
 def resolve(settings: Mapping[str, Any], base: RunConfig | None = None) -> RunConfig:
@@ -50,12 +73,30 @@ def resolve(settings: Mapping[str, Any], base: RunConfig | None = None) -> RunCo
         config = RunConfig.model_validate(nest(below | chosen))
     except ValidationError as error:
         raise UsageError(_describe(error)) from None
-    for family in config.tasks.families:
-        try:
-            load_family(family)
-        except UsageError as error:
-            raise UsageError(f"tasks.families: {error}") from None
+    _check_families(config)
     return config
+
+
+def _check_families(config: RunConfig) -> None:
+    tasks, held_out = config.tasks, config.held_out
+    for key, names in zip(_FAMILY_KEYS, (tasks.families, held_out.families), strict=True):
+        for name in names:
+            # Settings can come from anyone who reaches Temporal, and loading a file runs it.
+            if is_family_file(name):
+                raise UsageError(
+                    f"{key}: a workflow's input cannot name a file. Store it with "
+                    "`trainsmith family add FILE`, and use the name that this prints"
+                )
+            try:
+                load_family(name)
+            except UsageError as error:
+                raise UsageError(f"{key}: {error}") from None
+    for name in tasks.families if config.agent.train and not tasks.allow_held_out else ():
+        if load_family(name).held_out or (held_out.every and name in held_out.families):
+            raise UsageError(
+                f"tasks.families: {name} is held out, and shows nothing about transfer once an "
+                "agent has trained on it. To train on it anyway, set tasks.allow_held_out = true"
+            )
 
 
 def differences(old: RunConfig, new: RunConfig) -> dict[str, tuple[Any, Any]]:

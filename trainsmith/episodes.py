@@ -12,6 +12,7 @@ from trainsmith.records import (
     EpisodeResult,
     JobFiles,
     Marker,
+    Pupil,
     SampledTurn,
     Score,
     Tokens,
@@ -59,6 +60,7 @@ class StoredEpisode:
         self.training_began = Slot(store, f"{folder}/training-began.json", Marker)
         self.training = Slot(store, f"{folder}/training.json", Training)
         self.score = Slot(store, f"{folder}/score.json", Score)
+        self.pupil = Slot(store, f"{folder}/pupil.json", Pupil)
         self.result = Slot(store, f"{folder}/result.json", EpisodeResult)
         self.history_key = f"{folder}/history.json"
 

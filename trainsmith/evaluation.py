@@ -23,7 +23,7 @@ def evaluate(
     Each item's random draws depend only on `seed`, so two models differ by their weights alone.
     """
     tools = [tool.schema() for tool in task.tools]
-    total = 0.0
+    items, total = [item.attempt() for item in items], 0.0
     for start in range(0, len(items), config.batch_size):
         going = {
             number: chat.prompt([{"role": "user", "content": item.question}], tools)

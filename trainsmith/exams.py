@@ -7,24 +7,38 @@ from trainsmith.config import RunConfig
 from trainsmith.engine import GenerateRequest
 from trainsmith.evaluation import evaluate
 from trainsmith.models import fingerprint, load_chat
+from trainsmith.planning import Assignment
 from trainsmith.records import Score
 from trainsmith.seeds import derive_seed, digest
 from trainsmith.sequences import Completion, Prompt
 from trainsmith.store import Slot, Store
 from trainsmith.tasks import Item, hidden_items, load_family
 
+# The edition that shares no item with edition 0, on which `teach` makes its choice.
+FRESH = -1
+
 
 class Exam:
     """A task has the same items and draws all through a run, so each baseline is measured once."""
 
-    def __init__(self, config: RunConfig, family: str, variant: int) -> None:
-        self._config, self._variant = config, variant
-        self._seed = derive_seed(config.chosen_seed, "eval", family, variant)
+    def __init__(self, config: RunConfig, family: str, variant: int, edition: int = 0) -> None:
+        self._config, self._family, self._variant, self._edition = config, family, variant, edition
+        later = [edition] if edition else []
+        self._seed = derive_seed(config.chosen_seed, "eval", family, variant, *later)
         self.task = load_family(family).task(variant, config.tasks.level)
 
     @cached_property
     def items(self) -> list[Item]:
-        return hidden_items(self.task, self._variant, self._seed, self._config.eval.items)
+        drawing = self.task, self._variant, self._seed, self._config.eval.items
+        if self._edition != FRESH:
+            return hidden_items(*drawing)
+        used = exam_for(self._config, self._family, self._variant).items
+        return hidden_items(*drawing, "fresh", apart_from=used)
+
+    def practice_items(self, seed: int, count: int) -> list[Item]:
+        """For a job to train on. None is one of the exam's."""
+        seed = derive_seed(seed, "practice")
+        return hidden_items(self.task, self._variant, seed, count, "practice", self.items)
 
     def score(
         self,
@@ -67,5 +81,9 @@ class Exam:
 
 
 @lru_cache(maxsize=64)
-def exam_for(config: RunConfig, family: str, variant: int) -> Exam:
-    return Exam(config, family, variant)
+def exam_for(config: RunConfig, family: str, variant: int, edition: int = 0) -> Exam:
+    return Exam(config, family, variant, edition)
+
+
+def exam_of(assignment: Assignment) -> Exam:
+    return exam_for(assignment.config, assignment.family, assignment.variant, assignment.edition)

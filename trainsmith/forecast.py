@@ -3,6 +3,7 @@
 import heapq
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Annotated
@@ -65,10 +66,17 @@ def at_the_limits(config: RunConfig, assumed: Assumptions) -> Assumptions:
 def estimate(config: RunConfig, assumed: Assumptions, pod_rate: float | None) -> Estimate:
     """`pod_rate` is in US dollars an hour."""
     draws = random.Random(0)
-    steps = [_step(config, assumed, draws) for _ in range(_TRIALS)]
-    minutes, pod_minutes = (config.steps * fmean(each) for each in zip(*steps, strict=True))
-    tasks = config.tasks
-    exams = min(config.steps * tasks.per_step, len(tasks.families) * tasks.variants)
+    minutes = pod_minutes = 0.0
+    for size, times in _step_sizes(config).items():
+        steps = [_step(config, size, assumed, draws) for _ in range(_TRIALS)]
+        minutes += times * fmean(length for length, _ in steps)
+        pod_minutes += times * fmean(paid for _, paid in steps)
+    tasks, held_out = config.tasks, config.held_out
+    exams = config.steps * tasks.per_step
+    if config.study.kind != "eval":
+        exams = min(exams, len(tasks.families) * tasks.variants)
+    if held_out.every:
+        exams += min(held_out.episodes, len(held_out.families) * tasks.variants)
     baselines = exams * len(config.job.base_models) * assumed.eval_minutes
     pods = min(config.compute.pods, tasks.per_step * tasks.group_size)
     # The first step waits for two rounds of boots: the baselines' pods, and then the rest.
@@ -88,9 +96,19 @@ def reserve_per_pod(config: RunConfig, pod_rate: float) -> float:
     return pod_rate * (config.compute.boot_seconds + lease_span(config)) / 3600
 
 
-def _step(config: RunConfig, assumed: Assumptions, draws: random.Random) -> tuple[float, float]:
+def _step_sizes(config: RunConfig) -> Counter[int]:
+    """How many steps play each number of episodes, held-out ones included."""
+    every, extra = config.held_out.every, config.held_out.episodes
+    own = [config.tasks.per_step * config.tasks.group_size] * config.steps + [0]
+    sizes = (size + (extra if every and step % every == 0 else 0) for step, size in enumerate(own))
+    return Counter(filter(None, sizes))
+
+
+def _step(
+    config: RunConfig, size: int, assumed: Assumptions, draws: random.Random
+) -> tuple[float, float]:
     """Its minutes and its paid pod minutes. Jobs take the first pod that is free."""
-    jobs = math.ceil(config.tasks.per_step * config.tasks.group_size * assumed.valid_share)
+    jobs = math.ceil(size * assumed.valid_share)
     limit = (config.job.max_seconds or math.inf) / 60
     free_at = [0.0] * min(config.compute.pods, jobs)
     for _ in range(jobs):
@@ -109,11 +127,12 @@ def _step(config: RunConfig, assumed: Assumptions, draws: random.Random) -> tupl
 def _tokens(config: RunConfig, assumed: Assumptions) -> Tokens:
     """Every turn pays for its whole prompt again. No cache hit is counted on."""
     turns, growth = assumed.turns, assumed.reply_tokens + assumed.tool_tokens
-    episodes = config.steps * config.tasks.per_step * config.tasks.group_size
+    episodes = sum(size * times for size, times in _step_sizes(config).items())
+    trained = config.steps * config.tasks.per_step * config.tasks.group_size
     length = min(config.agent.max_context_tokens, assumed.prompt_tokens + turns * growth)
     prefill = turns * (assumed.prompt_tokens + max(0, turns - 1) * growth / 2)
     return Tokens(
         prefill=round(episodes * prefill),
         sampled=round(episodes * turns * assumed.reply_tokens),
-        trained=round(episodes * length) if config.agent.train else 0,
+        trained=round(trained * length) if config.agent.train else 0,
     )

@@ -44,6 +44,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
         pre=baselines.get(base_model or ""),
         best_pre=max(baselines.values(), default=None),
         post=post,
+        entrant=assignment.entrant,
         **asdict(terms),
     )
 

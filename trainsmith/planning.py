@@ -11,33 +11,53 @@ from trainsmith.tasks import Task, load_family
 
 @dataclass(frozen=True)
 class Assignment:
-    """A group shares its task and training seed, so its members differ by their jobs alone."""
+    """A group shares its task and training seed, so its members differ by their jobs alone.
+
+    A `held_out` episode has the same task and seeds at every step, so that steps can be paired.
+    """
 
     config: RunConfig
     step: int
     group: int
     member: int
+    held_out: bool = False
 
     @classmethod
     def parse(cls, config: RunConfig, episode_id: str) -> "Assignment":
-        match = re.fullmatch(r"s(\d{1,6})-g(\d{1,3})-e(\d{1,3})", episode_id)
+        match = re.fullmatch(r"([sh])(\d{1,6})-g(\d{1,3})-e(\d{1,3})", episode_id)
         if not match:
             raise UsageError(f"{episode_id[:40]!r} is not an episode id such as s000-g00-e00")
-        return cls(config, *map(int, match.groups()))
+        return cls(config, int(match[2]), int(match[3]), int(match[4]), match[1] == "h")
 
     @property
     def id(self) -> str:
-        return f"s{self.step:03}-g{self.group:02}-e{self.member:02}"
+        return f"{'h' if self.held_out else 's'}{self.step:03}-g{self.group:02}-e{self.member:02}"
 
     @property
     def family(self) -> str:
         """In rotation, so that every step is as even a mix as its size allows."""
-        tasks = self.config.tasks
-        return tasks.families[(self.step * tasks.per_step + self.group) % len(tasks.families)]
+        return self._families[self._place % len(self._families)]
 
     @property
     def variant(self) -> int:
+        if self.held_out or self._compared:
+            return self._place // len(self._families) % self.config.tasks.variants
+        if self.config.study.kind == "teach":
+            return self.config.study.variant
         return self._seed("variant") % self.config.tasks.variants
+
+    @property
+    def edition(self) -> int:
+        """Which draw of the task's hidden items. An eval's groups share none, nor training's."""
+        if not self._compared:
+            return 0
+        return 1 + self._place // len(self._families) // self.config.tasks.variants
+
+    @property
+    def entrant(self) -> str | None:
+        """Who writes the job, if not the run's own agent."""
+        entrants = self.config.study.entrants
+        return entrants[self.member % len(entrants)] if entrants else None
 
     @property
     def task(self) -> Task:
@@ -48,15 +68,43 @@ class Assignment:
         return self._seed("training")
 
     def sampling_seed(self, turn: int) -> int:
-        return self._seed("agent", self.member, turn)
+        """An eval's entrants share their draws, so that they differ by their weights alone."""
+        return self._seed("agent", 0 if self._compared else self.member, turn)
+
+    @property
+    def _compared(self) -> bool:
+        return self.config.study.kind == "eval"
+
+    @property
+    def _families(self) -> tuple[str, ...]:
+        return (self.config.held_out if self.held_out else self.config.tasks).families
+
+    @property
+    def _place(self) -> int:
+        return self.group + (0 if self.held_out else self.step * self.config.tasks.per_step)
 
     def _seed(self, *purpose: object) -> int:
-        return derive_seed(self.config.chosen_seed, self.step, self.group, *purpose)
+        step = "held out" if self.held_out else self.step
+        return derive_seed(self.config.chosen_seed, step, self.group, *purpose)
 
 
 def assignments(config: RunConfig, step: int) -> list[Assignment]:
     return [
         Assignment(config, step, group, member)
-        for group in range(config.tasks.per_step)
+        for group in range(0 if config.study.kind == "baseline" else config.tasks.per_step)
         for member in range(config.tasks.group_size)
     ]
+
+
+def held_out_assignments(config: RunConfig, step: int) -> list[Assignment]:
+    """For the agent after `step` steps, which may be all of the run's."""
+    due = config.held_out.every and step % config.held_out.every == 0
+    groups = range(config.held_out.episodes if due else 0)
+    return [Assignment(config, step, group, 0, held_out=True) for group in groups]
+
+
+def episodes_before(config: RunConfig, step: int) -> int:
+    """Held-out ones included."""
+    rounds = -(-step // config.held_out.every) if config.held_out.every else 0
+    own = min(step, config.steps) * len(assignments(config, 0))
+    return own + rounds * config.held_out.episodes

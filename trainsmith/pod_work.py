@@ -3,17 +3,22 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+import structlog
+
 from trainsmith.compute import connect
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Cancelled, Interrupt, PodLost, Withdrawn
-from trainsmith.exams import Exam, exam_for
-from trainsmith.records import JobFiles, Marker, Score, Training
+from trainsmith.exams import FRESH, Exam, exam_for, exam_of
+from trainsmith.records import JobFiles, Marker, Pupil, Score, Training
 from trainsmith.references import BaselineRef, Lease
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs import Run
 from trainsmith.seeds import digest
 from trainsmith.sequences import Completion
+from trainsmith.study.pupils import could_win, keep_weights
+
+log = structlog.get_logger()
 
 
 def job_id(run: Run, episode: StoredEpisode, files: JobFiles) -> str:
@@ -32,6 +37,8 @@ def train_job(
     if stored and (stored.fault or episode.score.find()):
         return False
     files, _ = episode.accepted_job()
+    if run.config.tasks.share_twins and _copy_from_twin(run, episode, files):
+        return False
     job = job_id(run, episode, files)
     request = TrainRequest.of(run.config, files, episode.assignment.training_seed)
     with connect(run.store, lease, interrupt) as runner:
@@ -54,18 +61,38 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
         return
     files, base_model = episode.accepted_job()
     job, assignment = job_id(run, episode, files), episode.assignment
-    exam = exam_for(run.config, assignment.family, assignment.variant)
     with connect(run.store, lease, interrupt) as runner:
-        episode.score.commit(_sit(exam, runner, base_model, job, interrupt))
+        score = _sit(exam_of(assignment), runner, base_model, job, interrupt)
+        # Before the score is stored, since no retry comes back for the weights after that.
+        if run.config.study.kind == "teach" and could_win(run, score):
+            fresh = exam_for(run.config, assignment.family, assignment.variant, FRESH)
+            second = _sit(fresh, runner, base_model, job, interrupt)
+            size, sha256 = keep_weights(run.store, episode, runner.weight_parts(job), interrupt)
+            episode.pupil.write(Pupil(size=size, sha256=sha256, fresh=second))
+        episode.score.commit(score)
         _discard(runner, job)
 
 
 def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Interrupt) -> None:
-    exam = exam_for(run.config, baseline.family, baseline.variant)
+    exam = exam_for(run.config, baseline.family, baseline.variant, baseline.edition)
     slot = exam.baseline(run.store, baseline.model)
     if slot.find() is None:
         with connect(run.store, lease, interrupt) as runner:
             slot.commit(_sit(exam, runner, baseline.model, None, interrupt))
+
+
+def _copy_from_twin(run: Run, episode: StoredEpisode, files: JobFiles) -> bool:
+    """A group shares its seed and its exam, so the same files would train the same model again."""
+    for other in run.group_of(episode):
+        # The score first: once it is there, the record of its training no longer changes.
+        score, training = other.score.find(), other.training.find()
+        if training and (score or training.fault) and other.accepted_job()[0] == files:
+            episode.training.write(training)
+            if score:
+                episode.score.commit(score)
+            log.info("result_shared", twin=other.assignment.id)
+            return True
+    return False
 
 
 def _sit(

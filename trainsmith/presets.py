@@ -4,6 +4,32 @@ from typing import Any
 
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {},
+    "smol": {
+        "agent.max_turns": 30,
+        "agent.max_context_tokens": 32_768,
+        "agent.max_turn_tokens": 8192,
+        "agent.lr": 4e-5,
+        "agent.output_lr": 4e-5,
+        "agent.device": "auto",
+        "job.base_models": (
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            "HuggingFaceTB/SmolLM2-360M-Instruct",
+        ),
+        "job.max_steps": 50,
+        "job.max_seq_len": 1024,
+        "job.max_sampled_tokens": 200_000,
+        "eval.max_turn_tokens": 48,
+        "eval.max_context_tokens": 1024,
+        "eval.batch_size": 25,
+        "fixed_job.steps": 12,
+        "fixed_job.lr": 3e-4,
+        "fixed_job.lora_rank": 8,
+        "sandbox.train_cpu_seconds": 120,
+        "compute.device": "auto",
+        # Each holds a model and its activations, which is gigabytes.
+        "compute.pods": 1,
+        "compute.threads": 2,
+    },
     "cloud": {
         "steps": 10,
         "tasks.level": "full",
@@ -29,6 +55,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.max_turn_tokens": 256,
         "eval.max_context_tokens": 4096,
         "eval.batch_size": 50,
+        "fixed_job.steps": 30,
+        "fixed_job.lr": 3e-6,
+        "fixed_job.batch_size": 64,
         "sandbox.memory_mb": 2048,
         "sandbox.probe_cpu_seconds": 30,
         "sandbox.train_cpu_seconds": 900,

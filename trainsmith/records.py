@@ -79,21 +79,28 @@ class RunRecord(Record):
     """`config` has its name and seed filled in. `uid` tells apart runs that reuse a name.
 
     `lineage` goes from the first run of a chain to the one that this run started from.
-    `account` is its name in the ledger, if not its `uid`.
+    `account` is its name in the ledger, if not its `uid`. `entrants` are a study's checkpoints.
     """
 
     config: RunConfig
     uid: str
     lineage: list[Origin] = []
     account: str | None = None
+    entrants: dict[str, Origin] = {}
 
     @field_validator("config", mode="before")
     @classmethod
-    def _keep_its_format(cls, config: Any) -> Any:
-        """A run that was stored without a chat format has always used its model's template."""
-        if isinstance(config, dict):
-            return config | {"agent": {"chat_format": "template"} | config.get("agent", {})}
-        return config
+    def _keep_its_agent(cls, config: Any) -> Any:
+        """A run that was stored without a chat format has always used its model's template.
+
+        One without a `study` has adapters for the two-family nano agent.
+        """
+        if not isinstance(config, dict):
+            return config
+        agent = {"chat_format": "template"} | config.get("agent", {})
+        if "study" not in config and agent.get("model") == "nano-agent":
+            agent["model"] = "nano-agent-1"
+        return config | {"agent": agent}
 
 
 class CheckpointFate(Record):
@@ -188,6 +195,22 @@ class Score(Record):
     items: int
 
 
+class Pupil(Record):
+    """A trained model that `teach` has kept: its weights' size and hash, and its fresh score."""
+
+    size: int
+    sha256: str
+    fresh: Score
+
+
+class FamilyCopy(Record):
+    """A family's file as it was when a run began. A question file's rows are part of it."""
+
+    path: str
+    source: str
+    questions: list[tuple[str, str]] = []
+
+
 class Pod(Record):
     """How to reach a runner. It stays in the store, so that the token enters no history.
 
@@ -224,6 +247,7 @@ class EpisodeResult(Record):
     quality: float | None = None
     speed: float | None = None
     reward: float | None = None
+    entrant: str | None = None
 
 
 class Diagnostics(Frozen):

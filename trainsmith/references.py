@@ -38,6 +38,7 @@ class RunPlan(Frozen):
     agent_queue: Queue = "agent"
     head_will_expire: bool = False
     runpod: RunpodConfig | None = None
+    held_out_left: bool = False
 
 
 class RunEnding(Frozen):
@@ -68,14 +69,19 @@ class BaselineRef(Frozen):
     model: str
     family: str
     variant: int
+    edition: int = 0
 
 
 class StepWork(Frozen):
-    """What a step still lacks. `size` counts its finished episodes too."""
+    """What a step still lacks. `size` counts its finished episodes too.
+
+    After a run's last step there may be one more with held-out episodes alone, and no `update`.
+    """
 
     baselines: list[BaselineRef]
     episodes: list[str]
     size: int
+    update: bool = True
 
 
 class StepSummary(Frozen):

@@ -9,11 +9,15 @@ from trainsmith.compute.runpod.order import check_models
 from trainsmith.config import RunConfig, RunpodConfig
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import UsageError
+from trainsmith.models import is_bundled
+from trainsmith.own_family.copies import look_in, store_copies
 from trainsmith.records import RunRecord
 from trainsmith.runs import Run, record_slot
 from trainsmith.sandbox.host import self_test
 from trainsmith.starting import trace_lineage
 from trainsmith.store import Store, check_store
+from trainsmith.study.entrants import enter
+from trainsmith.study.fixed_jobs import FIXED_JOBS
 
 # None of these decides what an episode or a reward means.
 CHANGEABLE = (
@@ -22,6 +26,7 @@ CHANGEABLE = (
     *("tinker.prefill_price", "tinker.cached_prefill_price", "tinker.sample_price"),
     *("tinker.train_price", "endpoint.key_variable"),
     *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
+    *("held_out.every", "tasks.share_twins"),
     *("budget.usd", "prime_rl.start_seconds", "prime_rl.stall_seconds"),
     # Another GPU type can change a job's speed, and a run that finds no stock must go on somehow.
     *(f"runpod.{key}" for key in RunpodConfig.model_fields),
@@ -30,6 +35,7 @@ CHANGEABLE = (
 
 def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: str) -> Run:
     """A resumed run keeps its stored value of every setting that `settings` leaves out."""
+    look_in(store)
     chosen = {key: value for key, value in settings.items() if value is not None or key != "seed"}
     name = chosen["name"] = default_name if chosen.get("name") is None else chosen["name"]
     slot = record_slot(store, str(resolve({"name": name}).name))
@@ -53,17 +59,30 @@ def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: st
 
 
 def _new_record(store: Store, config: RunConfig) -> RunRecord:
-    lineage = trace_lineage(store, config)
+    lineage, entrants = trace_lineage(store, config), enter(store, config)
     check_store(store)
     _check(config)
-    return RunRecord(config=config.with_seed(), uid=uuid.uuid4().hex, lineage=lineage)
+    store_copies(store, (*config.tasks.families, *config.held_out.families))
+    uid = uuid.uuid4().hex
+    return RunRecord(config=config.with_seed(), uid=uid, lineage=lineage, entrants=entrants)
 
 
 def _check(config: RunConfig) -> None:
     check_budget(config)
+    check_agent(config)
     if config.compute.provider == "runpod":
         check_models(config)
     self_test(config.sandbox)
+
+
+def check_agent(config: RunConfig) -> None:
+    study = config.study
+    needed = study.kind == "train" or set(study.entrants) - set(FIXED_JOBS)
+    if needed and config.preset == "smol" and is_bundled(config.agent.model):
+        raise UsageError(
+            "the smol preset has no agent of its own, and the nano agent writes jobs for the nano "
+            "models alone. Name one with agent.model, and agent.policy if it is hosted"
+        )
 
 
 def _failed_before_any_work(run: Run) -> bool:

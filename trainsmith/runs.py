@@ -1,13 +1,15 @@
 """A run as it lies in the store. Reading one needs no server."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from trainsmith.config import RUN_NAME_PATTERN
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.planning import Assignment, assignments
+from trainsmith.own_family.copies import look_in
+from trainsmith.planning import Assignment, assignments, held_out_assignments
 from trainsmith.records import (
     BootFailure,
     Checkpoint,
@@ -34,7 +36,8 @@ class Run:
             raise UsageError(f"there is no run named {name[:100]!r} in {store.url('runs')}")
         self.store, self.name, self.config, self.uid = store, name, record.config, record.uid
         self.lineage, self.account = record.lineage, record.account or record.uid
-        self.folder = f"runs/{name}"
+        self.entrants, self.folder = record.entrants, f"runs/{name}"
+        look_in(store)
         self.waits = Waits(store, self.folder)
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
         self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
@@ -77,6 +80,32 @@ class Run:
 
     def step(self, step: int) -> list[StoredEpisode]:
         return [self._stored(assignment) for assignment in assignments(self.config, step)]
+
+    def group_of(self, episode: StoredEpisode) -> list[StoredEpisode]:
+        """The others of its group."""
+        own = episode.assignment
+        members = range(0 if own.held_out else self.config.tasks.group_size)
+        return [self._stored(replace(own, member=each)) for each in members if each != own.member]
+
+    def held_out(self, step: int) -> list[StoredEpisode]:
+        """They are played beside the step's own episodes, and no update ever reads them."""
+        return [self._stored(assignment) for assignment in held_out_assignments(self.config, step)]
+
+    def held_out_results(self, step: int) -> list[EpisodeResult]:
+        return [result for episode in self.held_out(step) if (result := episode.result.find())]
+
+    def to_play(self, step: int) -> list[StoredEpisode]:
+        return (self.step(step) if step < self.config.steps else []) + self.held_out(step)
+
+    @property
+    def held_out_left(self) -> bool:
+        """Whether the agent that the run ends with has yet to be measured."""
+        last = self.config.steps
+        return len(self.held_out_results(last)) < len(self.held_out(last))
+
+    def player(self, assignment: Assignment) -> Checkpoint:
+        entered = self.entrants.get(assignment.entrant or "")
+        return entered.checkpoint if entered else self.checkpoint(assignment.step)
 
     def episode(self, episode_id: str) -> StoredEpisode:
         return self._stored(Assignment.parse(self.config, episode_id))

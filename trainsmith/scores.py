@@ -17,3 +17,8 @@ def unchanged(config: RewardConfig, results: Sequence[EpisodeResult]) -> float |
     """The most that jobs which changed nothing would have earned on the same tasks."""
     scores = [r.best_pre for r in results if r.reward is not None and r.best_pre is not None]
     return mean(unchanged_reward(config, score) for score in scores)
+
+
+def chose_best_base(result: EpisodeResult) -> float | None:
+    """An episode that never named a base model did not choose it."""
+    return None if result.reward is None else float(result.pre == result.best_pre)

@@ -37,7 +37,8 @@ def agent_spend(run: Run) -> float | None:
     for step in range(steps_done):
         if diagnostics := run.update(step).read().diagnostics:
             tokens += diagnostics.tokens
-    for episode in run.step(steps_done):
+    held_out = (episode for step in range(steps_done + 1) for episode in run.held_out(step))
+    for episode in (*run.step(steps_done), *held_out):
         tokens += episode.usage().tokens
     passes = (Slot(run.store, key, TrainingPass) for key in run.store.keys(f"{run.folder}/passes"))
     trained = sum(slot.read().tokens for slot in passes)

@@ -1,7 +1,7 @@
 """A run's first agent: untrained, or warm-started from an earlier run's checkpoint."""
 
 from trainsmith.checkpoints import find_checkpoint
-from trainsmith.config import RunConfig
+from trainsmith.config import CheckpointName, RunConfig
 from trainsmith.config_loading import differences
 from trainsmith.errors import Interrupt, UsageError
 from trainsmith.policy import Policy
@@ -21,9 +21,14 @@ def trace_lineage(store: Store, config: RunConfig) -> list[Origin]:
         if config.start.run == config.name:
             raise UsageError("a run cannot start from itself; give the new one another name")
         source = Run(store, config.start.run)
-        chosen = find_checkpoint(source, config.start.checkpoint)
+        return [*source.lineage, borrow(source, config.start.checkpoint, config)]
     except UsageError as error:
         raise UsageError(f"start: {error}") from None
+
+
+def borrow(source: Run, checkpoint: CheckpointName, config: RunConfig) -> Origin:
+    """A checkpoint of `source`, for a run with `config` to use."""
+    chosen = find_checkpoint(source, checkpoint)
     clashes = [
         f"{key} is {old!r} there and {new!r} here"
         for key, (old, new) in differences(source.config, config).items()
@@ -31,13 +36,12 @@ def trace_lineage(store: Store, config: RunConfig) -> list[Origin]:
     ]
     if clashes:
         raise UsageError(
-            f"start: the adapter of {source.name!r} (preset {source.config.preset}) does not fit "
+            f"the adapter of {source.name!r} (preset {source.config.preset}) does not fit "
             f"this run: {'; '.join(clashes)}"
         )
-    origin = Origin(
+    return Origin(
         run=source.name, uid=source.uid, steps=chosen.number, checkpoint=chosen.checkpoint
     )
-    return [*source.lineage, origin]
 
 
 def start_agent(run: Run, policy: Policy, interrupt: Interrupt) -> None:

@@ -1,12 +1,14 @@
 """What a task family provides, and how installed families are found."""
 
+import copy
 import random
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
+from itertools import islice
 from typing import Any, Literal
 
 from trainsmith.errors import UsageError
@@ -14,9 +16,14 @@ from trainsmith.seeds import derive_seed
 
 ENTRY_POINT_GROUP = "trainsmith.families"
 DEV_EXAMPLES = 2
+_RUNAWAY_CALLS = 100
 
 Level = Literal["small", "full"]
+# Shown to the agent; scored for the reward; scored once `teach` has chosen; the fixed job's rows.
+Purpose = Literal["dev", "hidden", "fresh", "practice"]
 CallTool = Callable[[str, dict[str, Any]], str]
+# A tool's name, its arguments and its result.
+Step = tuple[str, dict[str, Any], str]
 
 _JSON_TYPES = {int: "integer", float: "number", str: "string", bool: "boolean"}
 
@@ -61,11 +68,18 @@ class ToolSpec:
 
 @dataclass(frozen=True)
 class Item:
-    """One question. `world` is what its tools and its solver know and the model does not."""
+    """One question. `world` is what its tools and its solver know and the model does not.
+
+    `state` is the part that tools may change. Each attempt at the item has a copy of its own.
+    """
 
     question: str
     answer: str
     world: Mapping[str, Any] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+
+    def attempt(self) -> "Item":
+        return replace(self, state=copy.deepcopy(self.state))
 
 
 class Task(ABC):
@@ -95,6 +109,11 @@ class Task(ABC):
     def solve(self, item: Item, call: CallTool) -> str:
         """The reference solver: reach the answer through `call`."""
 
+    def items(self, purpose: Purpose, rng: random.Random) -> Iterator[Item]:
+        """Endless. A task with a fixed stock gives each purpose its own part, each item once."""
+        while True:
+            yield self.item(rng)
+
     def score(self, item: Item, reply: str) -> float:
         """1 if the reply's last word is the answer, so that listing guesses earns nothing."""
         words = re.findall(r"-?\w+", reply)
@@ -115,19 +134,52 @@ class Task(ABC):
 
 @dataclass(frozen=True)
 class Family:
-    """Makes a task from a variant number and a level."""
+    """Makes a task from a variant number and a level.
+
+    No run trains on a `held_out` one unasked. `aim` is the best untrained score that the full
+    level is meant to have.
+    """
 
     name: str
     task: Callable[[int, Level], Task]
+    held_out: bool = False
+    aim: float | None = None
+
+
+def installed_families() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+def is_family_file(name: str) -> bool:
+    return name.lower().endswith((".py", ".toml"))
+
+
+def load_family(name: str) -> Family:
+    """An installed family, one in a file of the user's, or a run's stored copy of such a file."""
+    if is_family_file(name) or "@" in name:
+        from trainsmith.own_family.copies import load_copy, pin
+
+        return load_copy(pin(name))
+    return _load_installed(name)
 
 
 @cache
-def load_family(name: str) -> Family:
+def _load_installed(name: str) -> Family:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
-        known = ", ".join(sorted(installed.names))
-        raise UsageError(f"no task family named {name!r}; installed: {known}")
-    family = installed[name].load()
+        if name.lower().endswith((".csv", ".tsv", ".jsonl", ".json")):
+            raise UsageError(
+                f"{name[:200]} needs a description to be a family: make one with "
+                "`trainsmith family new NAME --questions FILE --description TEXT`"
+            )
+        raise UsageError(
+            f"no task family named {name[:100]!r}; installed: {', '.join(installed_families())}. "
+            "For one of your own, give its .py or .toml file"
+        )
+    try:
+        family = installed[name].load()
+    except Exception as error:
+        raise UsageError(f"the entry point for {name!r} does not load: {error!r}") from error
     if not isinstance(family, Family):
         raise UsageError(f"the entry point for {name!r} is not a trainsmith.Family")
     return family
@@ -135,18 +187,42 @@ def load_family(name: str) -> Family:
 
 def dev_examples(task: Task, variant: int) -> list[Item]:
     rng = random.Random(derive_seed(variant, "dev"))
-    return [task.item(rng) for _ in range(DEV_EXAMPLES)]
+    return list(islice(task.items("dev", rng), DEV_EXAMPLES))
 
 
-def hidden_items(task: Task, variant: int, seed: int, count: int) -> list[Item]:
-    """Items for the eval. None asks a question that the agent was shown."""
+def hidden_items(
+    task: Task,
+    variant: int,
+    seed: int,
+    count: int,
+    purpose: Purpose = "hidden",
+    apart_from: Iterable[Item] = (),
+) -> list[Item]:
+    """None asks a question that the agent was shown. Fewer only if the task has no more."""
     shown = {item.question for item in dev_examples(task, variant)}
-    rng = random.Random(seed)
+    taken = {(item.question, item.answer) for item in apart_from}
     items: list[Item] = []
-    for _ in range(count * 100):
-        item = task.item(rng)
-        if item.question not in shown:
+    for drawn, item in enumerate(task.items(purpose, random.Random(seed))):
+        if item.question not in shown and (item.question, item.answer) not in taken:
             items.append(item)
         if len(items) == count:
-            return items
-    raise UsageError(f"the task cannot make {count} items that differ from its dev examples")
+            break
+        if drawn == count * 100:
+            others = "its hidden items" if taken else "its dev examples"
+            raise UsageError(f"the task cannot make {count} items that differ from {others}")
+    if not items:
+        raise UsageError(f"the task has no {purpose} items")
+    return items
+
+
+def solver_trace(task: Task, item: Item) -> tuple[list[Step], str, Item]:
+    """The reference solver's calls and results, its reply, and the attempt as it left it."""
+    attempt, steps = item.attempt(), list[Step]()
+
+    def call(name: str, arguments: dict[str, Any]) -> str:
+        if len(steps) > task.max_calls + _RUNAWAY_CALLS:
+            raise UsageError(f"the solver goes on far past max_calls, which is {task.max_calls}")
+        steps.append((name, dict(arguments), task.call(attempt, name, arguments)))
+        return steps[-1][2]
+
+    return steps, task.solve(attempt, call), attempt

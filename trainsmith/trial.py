@@ -8,7 +8,7 @@ from pathlib import Path
 from trainsmith.config import RunConfig
 from trainsmith.engine import WEIGHTS_FILE, Engine, TrainRequest
 from trainsmith.errors import never_interrupt
-from trainsmith.exams import exam_for
+from trainsmith.exams import Exam, exam_for
 from trainsmith.grading import job_reward
 from trainsmith.records import JobFiles, Score, Training
 from trainsmith.reward import RewardTerms
@@ -22,6 +22,7 @@ class Trial:
     training: Training
     post: float | None
     terms: RewardTerms
+    items: int
 
 
 def run_trial(
@@ -36,21 +37,24 @@ def run_trial(
 ) -> Trial:
     """`files` must have passed the probe. `store` caches the baselines."""
     exam = exam_for(config, family, variant)
-
-    def score(model: str, weights: Path | None) -> Score:
-        engine.forget()
-        return exam.score(
-            model, None, lambda asked: engine.generate(asked, weights, never_interrupt)
-        )
-
     for model in config.job.base_models:
-        if (slot := exam.baseline(store, model)).find() is None:
-            slot.commit(score(model, None))
+        measure_baseline(engine, store, exam, model)
     seed = derive_seed(config.chosen_seed, "training")
     request = TrainRequest.of(config, files, seed)
     with tempfile.TemporaryDirectory(prefix="trainsmith-weights-") as folder:
         weights = Path(folder, WEIGHTS_FILE)
         training = engine.train(request, weights, report, never_interrupt)
-        post = None if training.fault else score(base_model, weights).score
+        post = None if training.fault else _sit(engine, exam, base_model, weights).score
     baselines = exam.baselines(store)
-    return Trial(baselines, training, post, job_reward(config, training, post, baselines, 1))
+    terms = job_reward(config, training, post, baselines, 1)
+    return Trial(baselines, training, post, terms, len(exam.items))
+
+
+def measure_baseline(engine: Engine, store: Store, exam: Exam, model: str) -> Score:
+    slot = exam.baseline(store, model)
+    return slot.find() or slot.commit(_sit(engine, exam, model, None))
+
+
+def _sit(engine: Engine, exam: Exam, model: str, weights: Path | None) -> Score:
+    engine.forget()
+    return exam.score(model, None, lambda asked: engine.generate(asked, weights, never_interrupt))

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from trainsmith.budget import spend
 from trainsmith.episodes import Phase
+from trainsmith.planning import episodes_before
 from trainsmith.runs import Run
 from trainsmith.scores import mean, unchanged
 from trainsmith_cli.health import waiting, waiting_line
@@ -27,7 +28,7 @@ def step_line(run: Run, step: int, seen: Seen) -> tuple[str, int]:
 
     An episode is read again only if it has stored something since it was `seen`.
     """
-    episodes, stored = run.step(step), defaultdict[str, list[str]](list)
+    episodes, stored = run.to_play(step), defaultdict[str, list[str]](list)
     for key in run.store.keys(run.step_folder(step)):
         stored[key.rpartition("/")[0]].append(key)
     for episode in episodes:
@@ -39,9 +40,11 @@ def step_line(run: Run, step: int, seen: Seen) -> tuple[str, int]:
     if phases["waiting"] == len(episodes):
         return f"step {step}: starting pods and measuring baselines", 0
     if phases["done"] == len(episodes):
-        return f"step {step}: updating the agent", len(episodes)
+        doing = "updating the agent" if run.config.agent.train else "closing"
+        return f"step {step}: {doing}", len(episodes)
     going = [f"{phases[phase]} {phase}" for phase in get_args(Phase)[:-1] if phases[phase]]
-    reward = number(mean(seen[episode.folder][2] for episode in episodes))
+    own = [episode for episode in episodes if not episode.assignment.held_out] or episodes
+    reward = number(mean(seen[episode.folder][2] for episode in own))
     line = (
         f"step {step}: {phases['done']}/{len(episodes)} done, {', '.join(going)} | reward {reward}"
     )
@@ -62,7 +65,8 @@ class Progress:
     def show(self, run: Run) -> None:
         steps_done, now = run.steps_done, time.monotonic()
         for step in range(self._steps_reported, steps_done):
-            results = run.results(step)
+            if not (results := run.results(step)):
+                continue
             print(
                 f"step {step} finished: reward {number(mean(r.reward for r in results))} "
                 f"(unchanged {number(unchanged(run.config.reward, results))}); {outcomes(results)}",
@@ -74,11 +78,13 @@ class Progress:
         if (failure := run.boot_failure.find()) and failure != self._boot_failure:
             self._boot_failure = failure
             print(plain(f"A pod did not start. {failure.cause}"), flush=True)
-        if steps_done == run.config.steps:
+        if steps_done == run.config.steps and not run.held_out_left:
             return
         line, done = step_line(run, steps_done, self._seen)
-        size = len(run.step(steps_done))
-        left = self._time_left(now, steps_done * size + done, run.config.steps * size)
+        before = episodes_before(run.config, steps_done)
+        left = self._time_left(
+            now, before + done, episodes_before(run.config, run.config.steps + 1)
+        )
         if wait := waiting(run):
             left = plain(f" | {waiting_line(wait)}")
         if cap := run.config.budget.usd:

@@ -42,18 +42,14 @@ def main(arguments: Namespace) -> int:
     home, settings = Home.from_environment(), chosen_settings(arguments)
     home.folder("store")
     run = create_or_resume(home.store, settings, _default_name(arguments.config, settings))
-    finished = run.state == "finished" and run.steps_done == run.config.steps
-    if finished and not head_will_expire(run):
+    if is_finished(run):
         print(describe(run, home))
         print(
             f"Extend it with --steps {run.config.steps + 1} or more, or start another with --name."
         )
         return 0
-    began, rents = time.monotonic(), run.config.compute.provider == "runpod"
-    if not until_stopped(home, _drive(stack := Stack(home), home, run)):
-        print(f"\nStopped. Finished work is kept: go on with `trainsmith run --name {run.name}`.")
-        if rents and not stack.was_last:
-            print("Another process serves this home, so the run goes on there, AND SO DO ITS PODS.")
+    began = time.monotonic()
+    if not see_through(home, run):
         return INTERRUPTED
     print(f"\n{describe(run := Run(home.store, run.name), home)}")
     if run.state == "paused":
@@ -62,10 +58,28 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
+def is_finished(run: Run) -> bool:
+    played = run.steps_done == run.config.steps and not run.held_out_left
+    return run.state == "finished" and played and not head_will_expire(run)
+
+
+def see_through(home: Home, run: Run) -> bool:
+    """Serve the run until it ends or pauses. False if the user stopped it first."""
+    if until_stopped(home, _drive(stack := Stack(home), home, run)):
+        return True
+    print(f"\nStopped. Finished work is kept: go on with `trainsmith run --name {run.name}`.")
+    if run.config.compute.provider == "runpod" and not stack.was_last:
+        print("Another process serves this home, so the run goes on there, AND SO DO ITS PODS.")
+    return False
+
+
+def as_run_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:100] or "run"
+
+
 def _default_name(config: str | None, settings: dict[str, object]) -> str:
     """Fixed, not random, so that the same command resumes the same run."""
-    stem = Path(config).stem if config else str(settings.get("preset", "nano"))
-    return re.sub(r"[^A-Za-z0-9._-]+", "-", stem).strip("._-")[:100] or "run"
+    return as_run_name(Path(config).stem if config else str(settings.get("preset", "nano")))
 
 
 async def _drive(stack: Stack, home: Home, run: Run) -> None:
@@ -108,9 +122,10 @@ def _show(progress: Progress, stale: Run, ended: bool) -> bool:
 def _introduce(run: Run, owner: bool) -> None:
     config, size = run.config, len(run.step(0))
     resumed = run.first_checkpoint.find() is not None
+    work = f"{count(config.steps, 'step')} of {count(size, 'episode')}" if size else "baselines"
     print(
-        f"{'Resuming' if resumed else 'Starting'} {run.name}: {count(config.steps, 'step')} of "
-        f"{count(size, 'episode')}, preset {config.preset}, seed {config.seed}",
+        f"{'Resuming' if resumed else 'Starting'} {run.name}: {work}, "
+        f"preset {config.preset}, seed {config.seed}",
         flush=True,
     )
     if config.compute.provider == "runpod":

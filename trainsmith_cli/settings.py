@@ -5,10 +5,13 @@ from argparse import Namespace
 from trainsmith.config import CheckpointName, RunConfig, checkpoint_name
 from trainsmith.config_loading import Settings, read_settings, resolve
 from trainsmith.errors import UsageError
+from trainsmith.home import Home
+from trainsmith.own_family.copies import look_in
 from trainsmith.tasks import Task, load_family
 
 
 def chosen_settings(arguments: Namespace) -> Settings:
+    look_in(Home.from_environment().store)
     flags = {key: getattr(arguments, key, None) for key in ("preset", "name", "steps", "seed")}
     flags["budget.usd"] = getattr(arguments, "cap", None)
     given = {key: value for key, value in flags.items() if value is not None}

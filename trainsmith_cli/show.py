@@ -10,6 +10,7 @@ from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import UsageError
 from trainsmith.job import INSTRUCTIONS
 from trainsmith.runs import open_run
+from trainsmith.study.fixed_jobs import FIXED_JOBS
 from trainsmith.tool_calls import MalformedCall, parse_reply
 from trainsmith_cli.summary import reward_sum
 from trainsmith_cli.text import count, number, plain
@@ -34,7 +35,8 @@ def _transcript(episode: StoredEpisode) -> Iterator[tuple[str, str]]:
     for message in briefing.messages if briefing else ():
         yield message["role"], message["content"]
     for turn_number, turn in enumerate(episode.turns(), start=1):
-        yield f"agent, turn {turn_number}", _readable(turn.applied.text)
+        if episode.assignment.entrant not in FIXED_JOBS:
+            yield f"agent, turn {turn_number}", _readable(turn.applied.text)
         verdict = [verdict_message(turn.verdict)] if turn.verdict else []
         for message in turn.applied.replies + verdict:
             yield message["role"], message["content"]

@@ -9,9 +9,10 @@ from trainsmith.budget import spend
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.home import Home
 from trainsmith.runs import Run, run_names
+from trainsmith.study.findings import findings
+from trainsmith_cli.findings import findings_text
 from trainsmith_cli.health import diagnostics_table, step_diagnostics, waiting, waiting_line
 from trainsmith_cli.progress import step_line
-from trainsmith_cli.summary import steps_table
 from trainsmith_cli.text import count, plain, table, usd
 from workers.whereabouts import has_workers
 
@@ -47,13 +48,15 @@ def describe(run: Run, home: Home) -> str:
         lines.append(waiting_line(fields["waiting"]))
     if fields["boot_failure"] and fields["state"] == "running":
         lines.append(f"The last pod that did not start: {fields['boot_failure']}")
-    lines += ["", steps_table(run), ""]
-    if fields["diagnostics"]:
+    lines += ["", findings_text(run, fields["findings"]), ""]
+    if fields["diagnostics"] and run.config.study.kind == "train":
         lines += [diagnostics_table(fields["diagnostics"]), ""]
     if run.lineage:
         chain = (f"{origin.run} ({count(origin.steps, 'step')})" for origin in run.lineage)
         lines.append(f"Started from: {', then '.join(chain)}")
-    lines += [f"Seed: {run.config.seed}", f"Adapter: {fields['adapter'] or '-'}"]
+    lines.append(f"Seed: {run.config.seed}")
+    if run.config.study.kind == "train":
+        lines.append(f"Adapter: {fields['adapter'] or '-'}")
     return plain("\n".join([*lines, *_hosted_lines(run, fields)]))
 
 
@@ -102,4 +105,6 @@ def _fields(run: Run, home: Home) -> dict[str, Any]:
         "waiting": waiting(run),
         "lineage": [{"run": origin.run, "steps": origin.steps} for origin in run.lineage],
         "diagnostics": step_diagnostics(run),
+        "kind": run.config.study.kind,
+        "findings": findings(run),
     }

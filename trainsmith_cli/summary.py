@@ -7,12 +7,13 @@ from trainsmith.config import RewardConfig
 from trainsmith.records import EpisodeResult
 from trainsmith.reward import RewardTerms, unchanged_reward
 from trainsmith.runs import Run
-from trainsmith.scores import mean, unchanged
+from trainsmith.scores import chose_best_base, mean, unchanged
 from trainsmith_cli.text import number, table
 
 _LEGEND = (
     "reward: the mean. unchanged: the most that a valid job earns by changing nothing.\n"
-    "best_pre, post: the hidden score of the best untrained model, and of the trained ones."
+    "best_pre, post: the hidden score of the best untrained model, and of the trained ones.\n"
+    "best_base: the share of episodes that chose the base model with the best untrained score."
 )
 
 
@@ -29,13 +30,15 @@ def steps_table(run: Run) -> str:
             number(unchanged(run.config.reward, results)),
             number(mean(result.best_pre for result in results if result.post is not None)),
             number(mean(result.post for result in results)),
+            number(mean(map(chose_best_base, results))),
             sum(result.attempts > 1 for result in results),
             outcomes(results),
         ]
         for step in range(run.steps_done)
         if (results := run.results(step))
     ]
-    header = ("step", "reward", "unchanged", "best_pre", "post", "resubmitted", "outcomes")
+    header: tuple[str, ...] = ("step", "reward", "unchanged", "best_pre", "post", "best_base")
+    header += ("resubmitted", "outcomes")
     return f"{table(header, rows)}\n{_LEGEND}" if rows else "No step has finished yet."
 
 

@@ -1,13 +1,36 @@
 """`trainsmith task`."""
 
+import sys
 from argparse import Namespace
 
 from trainsmith.agent.briefing import task_spec
+from trainsmith.config import RunConfig
+from trainsmith.errors import UsageError
+from trainsmith.exams import exam_for
+from trainsmith.export.folder import empty_target
+from trainsmith.job import write_job
+from trainsmith.own_family.copies import pin
+from trainsmith.study.fixed_jobs import sound_job
 from trainsmith_cli.settings import chosen_config, chosen_task
 from trainsmith_cli.text import plain
 
 
 def main(arguments: Namespace) -> int:
     config = chosen_config(arguments)
-    print(plain(task_spec(chosen_task(arguments, config), arguments.variant, config)))
+    spec = task_spec(chosen_task(arguments, config), arguments.variant, config)
+    if arguments.job is not None:
+        _write_sound_job(arguments, config.with_seed())
+    elif arguments.model is not None:
+        raise UsageError("--model chooses the base model of the job that --job writes")
+    print(plain(spec))
     return 0
+
+
+def _write_sound_job(arguments: Namespace, config: RunConfig) -> None:
+    models = config.job.base_models
+    if (model := arguments.model or models[-1]) not in models:
+        raise UsageError(f"--model must be one of job.base_models: {', '.join(models)}")
+    exam = exam_for(config, pin(arguments.family), arguments.variant)
+    write_job(sound_job(config, exam, model, config.chosen_seed), empty_target(arguments.job))
+    note = f"Wrote {arguments.job}. Its rows avoid the hidden items of --seed {config.seed}."
+    print(plain(note), file=sys.stderr)

@@ -10,6 +10,7 @@ from trainsmith.config import RunConfig
 from trainsmith.engine import make_engine
 from trainsmith.home import Home
 from trainsmith.job import read_job
+from trainsmith.own_family.copies import pin
 from trainsmith.probe import check_job
 from trainsmith.records import Training
 from trainsmith.reward import episode_reward
@@ -36,7 +37,7 @@ def main(arguments: Namespace) -> int:
                 )
             return 1
         engine = make_engine(sandbox, config.compute)
-        family, variant, model = arguments.family, arguments.variant, verdict.base_model
+        family, variant, model = pin(arguments.family), arguments.variant, verdict.base_model
         trial = run_trial(engine, home.store, config, files, model, family, variant, _show_step)
     print(
         json.dumps(_fields(trial, model, config))
@@ -55,6 +56,7 @@ def _show_step(training: Training) -> None:
 
 def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
     return {
+        "items": trial.items,
         "outcome": trial.training.outcome,
         "cause": trial.training.cause,
         "base_model": base_model,
@@ -74,7 +76,7 @@ def _report(trial: Trial, base_model: str, config: RunConfig) -> str:
     lines = [
         f"The job failed: {training.fault}"
         if training.fault
-        else f"Hidden score of {base_model} on {count(config.eval.items, 'item')}: "
+        else f"Hidden score of {base_model} on {count(trial.items, 'item')}: "
         f"{number(trial.baselines[base_model])} before, {number(trial.post)} after "
         f"{count(training.updates, 'update')}. The best untrained model scores {number(best)}.",
         reward_sum(config.reward, trial.terms, best),

@@ -49,7 +49,7 @@ class OuterLoop:
         try:
             if plan.steps_done == 0 or plan.head_will_expire:
                 await call(UpdateActivities.initialise_agent, plan.name, "update", plan.retry)
-            if not finished:
+            if not finished or plan.held_out_left:
                 await _play_step(plan)
         except WorkflowAlreadyStartedError:
             # The run itself is sound, so its state stays as it is.

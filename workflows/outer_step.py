@@ -57,6 +57,8 @@ class OuterStep:
             raise ApplicationError(f"{share} failed: {self._outage or failures[0].cause}")
         for failure in failures:
             await call(Bookkeeping.record_failure, failure, "trainsmith", retry)
+        if not work.update:
+            return StepSummary(episodes=0, mean_reward=None, updated=False)
         return await call(UpdateActivities.update_agent, ref, "update", retry)
 
     @workflow.signal(name=GRANT_SIGNAL)

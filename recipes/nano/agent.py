@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from recipes.nano.jobs import BASE_MODELS, draw_job, draw_slips
+from recipes.nano import FAMILIES, VARIANTS
+from recipes.nano.jobs import BASE_MODELS, draw_choices, draw_slips, write_job
 from recipes.nano.pretrain import Conversation, Shape, Turn, pretrain
 from recipes.nano.tokenizer import train_tokenizer
 from trainsmith.agent.briefing import opening_messages, verdict_message
@@ -21,9 +22,8 @@ from trainsmith.seeds import derive_seed
 from trainsmith.tasks import load_family
 from trainsmith.tool_calls import ToolCall, parse_reply
 
-SHAPE = Shape(layers=2, width=96, steps=1400, batch=8)
-FAMILIES = ("calc_chain", "multi_hop")
-VARIANTS = 16
+SHAPE = Shape(layers=2, width=96, steps=1800, batch=9)
+PASSES = 2
 TYPO_RATE = 0.06
 BROKEN_CALL_RATE = 0.02
 
@@ -37,9 +37,9 @@ def build(name: str, seed: int, out: Path) -> None:
         def probe(environment: str, config: str) -> Verdict:
             return check_job({ENVIRONMENT: environment, CONFIG: config}, sandbox=sandbox)
 
-        episodes = [_episode(rng, probe) for _ in range(SHAPE.steps * SHAPE.batch)]
+        episodes = [_episode(rng, probe) for _ in range(SHAPE.steps * SHAPE.batch // PASSES)]
     texts = (text for episode in episodes for text in episode.texts())
-    tokenizer = train_tokenizer(texts, vocabulary=1280, context=2048)
+    tokenizer = train_tokenizer(texts, vocabulary=2048, context=2048)
     pretrain(episodes, tokenizer, SHAPE, seed, out / name)
 
 
@@ -48,9 +48,9 @@ class _Writer:
 
     def __init__(self, rng: random.Random, family: str, variant: int) -> None:
         config = _varied_limits(rng)
-        self.task = load_family(family).task(variant, "small")
+        task = load_family(family).task(variant, "small")
         self.conversation = Conversation(SCHEMAS)
-        self.told = opening_messages(self.task, variant, config)
+        self.told = opening_messages(task, variant, config)
         self.workspace = Workspace(template_files(), config.agent)
         self._baselines = {model: rng.uniform(0.2, 0.6) for model in BASE_MODELS}
 
@@ -69,8 +69,8 @@ class _Writer:
 
 
 def _episode(rng: random.Random, probe: Probe) -> Conversation:
-    writer = _Writer(rng, rng.choice(FAMILIES), rng.randrange(VARIANTS))
-    job = draw_job(writer.task, rng)
+    family, variant = rng.choice(FAMILIES), rng.randrange(VARIANTS)
+    writer, job = _Writer(rng, family, variant), write_job(family, variant, draw_choices(rng))
     if rng.random() < 0.1:
         writer.call("list_files")
     if rng.random() < 0.4:

@@ -8,19 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from families import calc_chain, multi_hop
+from recipes.nano import FAMILIES, VARIANTS
 from recipes.nano.pretrain import Conversation, Shape, Turn, pretrain
 from recipes.nano.tokenizer import train_tokenizer
 from trainsmith.seeds import derive_seed
+from trainsmith.tasks import load_family, solver_trace
 from trainsmith.tool_calls import ToolCall
 
-VARIANTS = 16
 DEPTHS = (1, 2, 3, 3, 4, 4)
 WRONG_ANSWER_RATE = 0.04
 # Each model's shape, and its traces' chance of giving up before each call after the first.
 MODELS = {
-    "nano-small": (Shape(layers=2, width=64, steps=1500, batch=32), 0.36),
-    "nano-large": (Shape(layers=3, width=80, steps=1500, batch=32), 0.28),
+    "nano-small": (Shape(layers=2, width=64, steps=2600, batch=48), 0.56),
+    "nano-large": (Shape(layers=3, width=80, steps=2600, batch=48), 0.27),
 }
 
 
@@ -28,32 +28,23 @@ def build(name: str, seed: int, out: Path) -> None:
     shape, give_up_rate = MODELS[name]
     rng = random.Random(derive_seed(seed, name))
     traces = [_trace(rng, give_up_rate) for _ in range(shape.steps * shape.batch)]
-    texts = (text for trace in traces[:5000] for text in trace.texts())
-    tokenizer = train_tokenizer(texts, vocabulary=640, context=1024)
+    texts = (text for trace in traces[:20_000] for text in trace.texts())
+    tokenizer = train_tokenizer(texts, vocabulary=1280, context=1024)
     pretrain(traces, tokenizer, shape, seed, out / name)
 
 
 def _trace(rng: random.Random, give_up_rate: float) -> Conversation:
     variant, depth = rng.randrange(VARIANTS), rng.choice(DEPTHS)
-    task: calc_chain.CalcChain | multi_hop.MultiHop = (
-        replace(calc_chain.make_task(variant, "small"), depth=(depth, depth))
-        if rng.random() < 0.5
-        else replace(multi_hop.make_task(variant, "small"), depth=(depth, depth))
-    )
+    whole: Any = load_family(rng.choice(FAMILIES)).task(variant, "small")
+    task = replace(whole, depth=(depth, depth))
     item = task.item(rng)
-    steps: list[tuple[ToolCall, str]] = []
-
-    def call(name: str, arguments: dict[str, Any]) -> str:
-        steps.append((ToolCall(name, arguments), task.call(item, name, arguments)))
-        return steps[-1][1]
-
-    task.solve(item, call)
+    steps, _, _ = solver_trace(task, item)
     trace = Conversation([tool.schema() for tool in task.tools])
     told = {"role": "user", "content": item.question}
-    for made, result in steps:
+    for name, arguments, result in steps:
         if trace.turns and rng.random() < give_up_rate:
             break
-        trace.turns.append(Turn([told], str(made)))
+        trace.turns.append(Turn([told], str(ToolCall(name, arguments))))
         told = {"role": "tool", "content": result}
     answer = task.item(rng).answer if rng.random() < WRONG_ANSWER_RATE else told["content"]
     trace.turns.append(Turn([told], answer))

@@ -3,15 +3,14 @@
 import random
 from dataclasses import dataclass
 
-from families.calc_chain import CalcChain
-from families.multi_hop import MultiHop
+from recipes.nano import outlines
 from trainsmith.job import CONFIG, ENVIRONMENT
 from trainsmith.records import JobFiles
-from trainsmith.tasks import Task
+from trainsmith.tasks import load_family
 
 # Each choice is drawn on its own, with these weights. 18% of jobs get the last three all right.
 BASE_MODELS = {"nano-small": 50, "nano-large": 50}
-STEPS = {"4": 50, "6": 50}
+STEPS = {"3": 50, "4": 50}
 LEARNING_RATES = {"5e-4": 60, "1e-6": 20, "3e-2": 20}
 DEPTHS = {"3, 4": 50, "1, 1": 50}
 REWARDS = {"float(completion[-1]['content'] == answer)": 60, "1 / len(completion)": 40}
@@ -44,73 +43,29 @@ orchestrator.group_size = 8
 orchestrator.train.sampling.max_completion_tokens = 24
 """
 
-_ENVIRONMENT = """import random
-import verifiers as vf
-from datasets import Dataset
 
-{tools_and_rows}
-def reward(completion, answer):
-    return {reward}
+@dataclass(frozen=True)
+class Choices:
+    """The defaults are those of a sound job."""
 
-def load_environment():
-    rows = Dataset.from_list([make_row() for _ in range(64)])
-    return vf.ToolEnv(dataset=rows, tools=[{tools}], rubric=vf.Rubric([reward]), max_turns=6)
-"""
-
-_CALC_CHAIN = """def {0}(a: int, b: int):
-    return (a + b) % 100
-
-def {1}(a: int, b: int):
-    return (a - b) % 100
-
-def {2}(a: int, b: int):
-    return (a * b) % 100
-
-def make_row():
-    value = random.randint(1, 99)
-    question = f'{opening} {{value}}'
-    for n in random.sample(range(2, 20), random.randint({depth})):
-        word, tool = random.choice([('plus', {0}), ('minus', {1}), ('times', {2})])
-        question += f', {{word}} {{n}}'
-        value = tool(value, n)
-    return dict(question=question + '.', answer=str(value))
-"""
-
-_MULTI_HOP = """PEOPLE = 'Ada Ben Cleo Dev Eli Fay Gus Hana'.split()
-RELATIONS = 'boss friend mentor rival cousin'.split()
-
-def {0}(person: str, relation: str):
-    return random.Random(person + relation).choice(PEOPLE)
-
-def make_row():
-    value = random.choice(PEOPLE)
-    question = f'{opening} {{value}}'
-    for relation in random.sample(RELATIONS, random.randint({depth})):
-        question += "'s " + relation
-        value = {0}(value, relation)
-    return dict(question=question + '{closing}', answer=value)
-"""
+    base_model: str = "nano-large"
+    steps: str = "4"
+    lr: str = "5e-4"
+    depth: str = "3, 4"
+    reward: str = "float(completion[-1]['content'] == answer)"
 
 
-def draw_job(task: Task, rng: random.Random) -> JobFiles:
-    def draw(weights: dict[str, int]) -> str:
-        return rng.choices(list(weights), list(weights.values()))[0]
+def draw_choices(rng: random.Random) -> Choices:
+    """It is not told the family, so every family gets the same mix, the held-out one too."""
+    options = (BASE_MODELS, STEPS, LEARNING_RATES, DEPTHS, REWARDS)
+    return Choices(*(rng.choices(list(each), list(each.values()))[0] for each in options))
 
-    names, depth = [tool.name for tool in task.tools], draw(DEPTHS)
-    match task:
-        case CalcChain(opening=opening):
-            body = _CALC_CHAIN.format(*names, opening=opening, depth=depth)
-        case MultiHop(wording=(opening, closing)):
-            body = _MULTI_HOP.format(*names, opening=opening, closing=closing, depth=depth)
-        case _:
-            raise TypeError(f"no job is written for {type(task).__name__}")
+
+def write_job(family: str, variant: int, choices: Choices) -> JobFiles:
+    task = load_family(family).task(variant, "small")
     return {
-        ENVIRONMENT: _ENVIRONMENT.format(
-            tools_and_rows=body, reward=draw(REWARDS), tools=", ".join(names)
-        ),
-        CONFIG: _CONFIG.format(
-            steps=draw(STEPS), base_model=draw(BASE_MODELS), lr=draw(LEARNING_RATES)
-        ),
+        ENVIRONMENT: outlines.environment(family, task, choices.depth, choices.reward),
+        CONFIG: _CONFIG.format(steps=choices.steps, base_model=choices.base_model, lr=choices.lr),
     }
 
 

@@ -12,6 +12,10 @@ from transformers import Qwen3Config, Qwen3ForCausalLM
 from trainsmith.chat import ChatFormat, Message, ToolSchema
 
 IGNORED = -100
+_PARTS = 3
+
+# Tokens, and their labels.
+Encoded = tuple[list[int], list[int]]
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,8 @@ class Shape:
     batch: int
 
 
-def encode(
-    conversation: Conversation, tokenizer: Any, chat: ChatFormat
-) -> tuple[list[int], list[int]]:
-    """Tokens and labels, appended turn by turn just as a rollout appends them."""
+def encode(conversation: Conversation, tokenizer: Any, chat: ChatFormat) -> Encoded:
+    """Appended turn by turn, just as a rollout appends them."""
     tokens: list[int] = []
     labels: list[int] = []
     for turn in conversation.turns:
@@ -83,18 +85,12 @@ def pretrain(
     batches = _batches(encoded, shape.batch, random.Random(seed))
     losses = []
     for step in range(1, shape.steps + 1):
-        tokens, labels = next(batches)
-        wanted = labels[:, 1:] != IGNORED
-        hidden = model.model(input_ids=tokens[:, :-1], use_cache=False).last_hidden_state
-        logits = model.lm_head(hidden[wanted])
-        loss = torch.nn.functional.cross_entropy(logits, labels[:, 1:][wanted])
-        loss.backward()
+        losses.append(_backward(model, next(batches)))
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for optimizer, schedule in zip(optimizers, schedules, strict=True):
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-        losses.append(loss.item())
         if step % 100 == 0:
             print(f"{folder.name}: step {step}, loss {sum(losses[-100:]) / 100:.4f}", flush=True)
     model.save_pretrained(folder)
@@ -117,16 +113,28 @@ def _new_model(tokenizer: Any, shape: Shape) -> Any:
     return Qwen3ForCausalLM(config)
 
 
-def _batches(
-    encoded: list[tuple[list[int], list[int]]], size: int, rng: random.Random
-) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Endless shuffled batches. Padding is on the right, so causal attention never sees it."""
+def _batches(encoded: list[Encoded], size: int, rng: random.Random) -> Iterator[list[Encoded]]:
     while True:
         rng.shuffle(encoded)
         for start in range(0, len(encoded) - size + 1, size):
-            rows = encoded[start : start + size]
-            width = max(len(tokens) for tokens, _ in rows)
-            yield (
-                torch.tensor([tokens + [0] * (width - len(tokens)) for tokens, _ in rows]),
-                torch.tensor([labels + [IGNORED] * (width - len(labels)) for _, labels in rows]),
-            )
+            yield encoded[start : start + size]
+
+
+def _backward(model: Any, batch: list[Encoded]) -> float:
+    """The batch's mean loss. Rows of like length go together, so that little of it is padding."""
+    batch = sorted(batch, key=lambda row: len(row[0]))
+    count = sum(label != IGNORED for _, labels in batch for label in labels)
+    size, total = -(-len(batch) // _PARTS), 0.0
+    for start in range(0, len(batch), size):
+        rows = batch[start : start + size]
+        width = len(rows[-1][0])
+        # Padding is on the right, so causal attention never sees it.
+        tokens = torch.tensor([tokens + [0] * (width - len(tokens)) for tokens, _ in rows])
+        labels = torch.tensor([labels + [IGNORED] * (width - len(labels)) for _, labels in rows])
+        wanted = labels[:, 1:] != IGNORED
+        hidden = model.model(input_ids=tokens[:, :-1], use_cache=False).last_hidden_state
+        logits = model.lm_head(hidden[wanted])
+        loss = torch.nn.functional.cross_entropy(logits, labels[:, 1:][wanted], reduction="sum")
+        (loss / count).backward()
+        total += loss.item() / count
+    return total

@@ -1,27 +1,29 @@
 import json
 import random
+from collections import defaultdict
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 from transformers import AutoTokenizer
 
-from recipes.nano import agent, base_models
-from recipes.nano.jobs import SLIPS, draw_job
-from trainsmith import check_job, load_family
+from recipes.nano import FAMILIES, agent, base_models
+from recipes.nano.jobs import SLIPS, Choices, write_job
+from trainsmith import check_job
 from trainsmith.models import BUNDLED, fingerprint, load_chat, locate
 
 
-def test_all_three_fit_in_ten_megabytes():
+def test_all_of_them_fit_in_ten_megabytes():
     folders = sorted(path.parent for path in BUNDLED.glob("*/model.safetensors"))
-    assert [folder.name for folder in folders] == ["nano-agent", "nano-large", "nano-small"]
+    assert [f.name for f in folders] == ["nano-agent", "nano-agent-1", "nano-large", "nano-small"]
     assert sum(path.stat().st_size for folder in folders for path in folder.iterdir()) < 10e6
 
 
-@pytest.mark.parametrize("family", agent.FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_no_token_holds_a_whole_line_of_a_job(family):
     tokenizer = AutoTokenizer.from_pretrained(locate("nano-agent"))
     vocabulary = [tokenizer.decode([token]) for token in range(len(tokenizer))]
-    for text in draw_job(load_family(family).task(0, "small"), random.Random(0)).values():
+    for text in write_job(family, 0, Choices()).values():
         for line in filter(None, map(str.strip, text.splitlines())):
             written = json.dumps(line)[1:-1]
             assert not [token for token in vocabulary if written in token]
@@ -29,9 +31,7 @@ def test_no_token_holds_a_whole_line_of_a_job(family):
 
 @pytest.mark.parametrize("slip", SLIPS, ids=lambda slip: slip.wrong)
 def test_each_slip_that_the_agent_was_taught_fails_the_probe(sandbox, slip):
-    task = load_family("multi_hop").task(3, "small")
-    jobs = (draw_job(task, random.Random(seed)) for seed in range(20))
-    files = next(files for files in jobs if slip.right in files[slip.file])
+    files = write_job("ledger", 3, Choices())
     assert check_job(files, sandbox=sandbox).valid
     files[slip.file] = files[slip.file].replace(slip.right, slip.wrong)
     assert [problem.file for problem in check_job(files, sandbox=sandbox).problems] == [slip.file]
@@ -60,3 +60,24 @@ def test_the_recipe_follows_its_seed(tmp_path, monkeypatch):
     )
     assert first == again != other
     assert built(agent, "nano-agent", 0, "a") == built(agent, "nano-agent", 0, "b")
+
+
+def test_the_warm_start_has_the_same_mix_of_jobs_for_the_held_out_family(monkeypatch):
+    drawn = defaultdict(list)
+
+    def noting(family, variant, choices):
+        drawn[family].append(choices)
+        return write_job(family, variant, choices)
+
+    monkeypatch.setattr(agent, "write_job", noting)
+    monkeypatch.setattr(agent, "_write_with_slips", lambda *_: None)
+    monkeypatch.setattr(agent, "_write_with_typo", lambda *_: None)
+    rng = random.Random(0)
+    for _ in range(3000):
+        agent._episode(rng, None)
+    assert set(drawn) == set(FAMILIES)
+    sound = Choices()
+    for jobs in drawn.values():
+        good = fmean(replace(job, base_model=sound.base_model, steps="4") == sound for job in jobs)
+        large = fmean(job.base_model == sound.base_model for job in jobs)
+        assert (good, large) == pytest.approx((0.18, 0.5), abs=0.06)

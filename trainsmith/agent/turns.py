@@ -11,13 +11,14 @@ from trainsmith.agent.workspace import Workspace
 from trainsmith.budget import billed
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
-from trainsmith.exams import exam_for
+from trainsmith.exams import exam_of
 from trainsmith.job import template_files
 from trainsmith.policy import Policy
 from trainsmith.records import AppliedTurn, Briefing, SampledTurn, Tokens
 from trainsmith.references import TurnEnd
 from trainsmith.runs import Run
 from trainsmith.sequences import Prompt
+from trainsmith.study.fixed_jobs import FIXED_JOBS, fixed_job
 from trainsmith.tool_calls import Reply
 
 log = structlog.get_logger()
@@ -43,6 +44,8 @@ def take_turn(
     applied = slots.applied.find()
     if applied is None:
         briefing = episode.briefing.find() or episode.briefing.commit(_briefing(run, episode))
+        if episode.assignment.entrant in FIXED_JOBS:
+            return _hand_in_fixed_job(episode, number, briefing)
         sampled = slots.sampled.find()
         if sampled is None:
             log.info("turn_sampling", turn=number)
@@ -60,9 +63,18 @@ def take_turn(
     return "submitted" if applied.submitted else "continued"
 
 
+def _hand_in_fixed_job(episode: StoredEpisode, number: int, briefing: Briefing) -> TurnEnd:
+    """No agent takes part, so nobody is there to mend a job that the probe refused."""
+    if number:
+        return "out_of_context"
+    files = fixed_job(episode.assignment, briefing.baselines)
+    episode.turn(0).applied.commit(AppliedTurn(text="", replies=[], files=files, submitted=True))
+    return "submitted"
+
+
 def _briefing(run: Run, episode: StoredEpisode) -> Briefing:
     assignment = episode.assignment
-    exam = exam_for(run.config, assignment.family, assignment.variant)
+    exam = exam_of(assignment)
     messages = opening_messages(exam.task, assignment.variant, run.config)
     return Briefing(messages=messages, baselines=exam.baselines(run.store))
 
@@ -84,7 +96,7 @@ class TokenVoice:
             return None
         assignment = episode.assignment
         prompt = Prompt(0, history + told, max_tokens, assignment.sampling_seed(number))
-        checkpoint, prefill = run.checkpoint(assignment.step), len(prompt.tokens)
+        checkpoint, prefill = run.player(assignment), len(prompt.tokens)
         with billed(run, Tokens(prefill=prefill, sampled=max_tokens), "the agent's turn") as used:
             reply = self.policy.sample(checkpoint, prompt, interrupt)
             used(Tokens(prefill=prefill, cached=reply.cached_tokens, sampled=len(reply.tokens)))

@@ -17,10 +17,7 @@ from trainsmith.runs import Run
 
 def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "head") -> Path:
     """`folder` must be new or empty."""
-    chosen, target = find_checkpoint(run, checkpoint), Path(folder).expanduser().resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UsageError(f"{target} exists and is not an empty folder; choose another")
-    target.parent.mkdir(parents=True, exist_ok=True)
+    chosen, target = find_checkpoint(run, checkpoint), empty_target(folder)
     with TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
         draft, agent = Path(scratch, "adapter"), run.config.agent
         draft.mkdir()
@@ -30,7 +27,7 @@ def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "h
             if not (draft / TINKER_FOLDER).exists():
                 raise
             # Only the conversion failed, and other tools can convert these.
-            _deliver(draft, target)
+            deliver(draft, target)
             raw = target / TINKER_FOLDER
             raise TrainsmithError(f"{error}\nTinker's own files are in {raw}") from None
         settings = json.loads((draft / ADAPTER_CONFIG).read_text())
@@ -39,11 +36,19 @@ def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "h
         if is_bundled(agent.model):
             shutil.copytree(locate(agent.model), draft / BASE_FOLDER)
         (draft / "README.md").write_text(model_card(run, chosen.number), encoding="utf-8")
-        _deliver(draft, target)
+        deliver(draft, target)
     return target
 
 
-def _deliver(draft: Path, target: Path) -> None:
+def empty_target(folder: str | Path) -> Path:
+    target = Path(folder).expanduser().resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UsageError(f"{target} exists and is not an empty folder; choose another")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target
+
+
+def deliver(draft: Path, target: Path) -> None:
     # An existing folder is not replaced, since it may be the shell's own.
     target.mkdir(exist_ok=True)
     for part in draft.iterdir():

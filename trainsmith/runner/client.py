@@ -3,7 +3,7 @@
 import json
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any, Self
@@ -26,6 +26,7 @@ from trainsmith.sequences import Completion
 
 _TIMEOUT = httpx.Timeout(2 * MAX_WAIT_SECONDS, connect=10)
 _LOCAL_PATIENCE_SECONDS = 1
+_PART_BYTES = 32 * 2**20
 _COMPLETIONS = TypeAdapter(list[Completion])
 
 
@@ -100,6 +101,16 @@ class RunnerClient:
 
     def weights(self, job: str) -> bytes:
         return self._call("GET", f"/jobs/{job}/weights").content
+
+    def weight_parts(self, job: str) -> Iterator[bytes]:
+        """In pieces, since gigabytes would fit neither in memory nor in one request's time."""
+        start, size = 0, 1
+        while start < size:
+            wanted = {"Range": f"bytes={start}-{start + _PART_BYTES - 1}"}
+            reply = self._call("GET", f"/jobs/{job}/weights", headers=wanted)
+            size = int(reply.headers.get("Content-Range", "0").rpartition("/")[2])
+            start += len(reply.content)
+            yield reply.content
 
     def discard(self, job: str) -> None:
         """Cancel the job if it is running, and delete its weights."""

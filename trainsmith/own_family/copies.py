@@ -1,0 +1,95 @@
+"""A family's file is copied when it is first read, and named by its content: `stock@1a2b3c4d5e`.
+
+A run keeps the copy in its store. So every worker has the same family, and editing or moving the
+file cannot change what a run's scores mean.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from trainsmith.errors import UsageError
+from trainsmith.records import FamilyCopy
+from trainsmith.seeds import digest
+from trainsmith.store import Slot, Store
+from trainsmith.tasks import Family, is_family_file
+from trainsmith.toml_text import decode_text
+
+MAX_SOURCE_BYTES = 1_000_000
+_NAME = r"[A-Za-z0-9_-]{1,60}@[0-9a-f]{10}"
+
+# A name fixes its content, so it does not matter which file or store a copy came from.
+_READ: dict[str, FamilyCopy] = {}
+_STORES: dict[str, Store] = {}
+
+
+def pin(name: str) -> str:
+    """The name of a file's copy. Any other name stays as it is."""
+    if not is_family_file(name):
+        return name
+    path = Path(name).expanduser().resolve()
+    source, questions = read_text(path, MAX_SOURCE_BYTES), []
+    if path.suffix.lower() == ".toml":
+        from trainsmith.own_family.questions import read_listed_questions
+
+        questions = read_listed_questions(path, source)
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem)[:60] or "family"
+    pinned = f"{stem}@{digest(source, questions)[:10]}"
+    _READ[pinned] = FamilyCopy(path=str(path), source=source, questions=questions)
+    return pinned
+
+
+def look_in(store: Store) -> None:
+    """Let `load_family` find the copies that `store` holds."""
+    _STORES[store.url("families")] = store
+
+
+def store_copies(store: Store, names: Iterable[str]) -> None:
+    for name in names:
+        if re.fullmatch(_NAME, name):
+            _slot(store, name).commit(_find(name))
+
+
+@cache
+def load_copy(name: str) -> Family:
+    copy = _find(name)
+    if copy.path.lower().endswith(".toml"):
+        from trainsmith.own_family.questions import listed_family
+
+        return listed_family(copy)
+    from trainsmith.own_family.modules import family_in
+
+    return family_in(copy, name)
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    try:
+        if not path.is_file():
+            raise UsageError(f"cannot read {path}: there is no such file")
+        if path.stat().st_size > most_bytes:
+            raise UsageError(f"{path} is over the limit of {most_bytes:,} bytes")
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UsageError(f"{path} is a spreadsheet or an archive; save it as CSV UTF-8")
+    try:
+        if "\0" not in (text := decode_text(data)):
+            return text
+    except UnicodeDecodeError:
+        pass
+    raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8")
+
+
+def _find(name: str) -> FamilyCopy:
+    if name in _READ:
+        return _READ[name]
+    for store in list(_STORES.values()) if re.fullmatch(_NAME, name) else ():
+        if copy := _slot(store, name).find():
+            return copy
+    raise UsageError(f"the store has no family {name[:100]!r}; `trainsmith family list` names all")
+
+
+def _slot(store: Store, name: str) -> Slot[FamilyCopy]:
+    return Slot(store, f"families/{name}.json", FamilyCopy)

@@ -1,0 +1,1 @@
+"""Runs that use an agent and leave it as it is: `eval`, `teach` and `baseline`."""

@@ -1,0 +1,92 @@
+"""Writes the model that `teach` chose as a Hugging Face folder, with its job and its scores."""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from trainsmith.engine import WEIGHTS_FILE
+from trainsmith.errors import TrainsmithError
+from trainsmith.export.folder import deliver, empty_target
+from trainsmith.job import INSTRUCTIONS, write_job
+from trainsmith.models import load_tokenizer, locate
+from trainsmith.runs import Run
+from trainsmith.study.findings import Json, lesson
+from trainsmith.study.pupils import attempts, drop_weights, read_weights, winner
+
+SCORES_FILE = "scores.json"
+
+_CARD = """\
+---
+library_name: transformers
+pipeline_tag: text-generation
+tags: [trainsmith, reinforcement-learning]
+---
+
+# {name}
+
+`{base_model}`, trained with GRPO by the job in `job/`. An agent (`{agent}`) wrote that job for
+task {variant} of the family `{family}`.
+
+| Score | Items | Value |
+|---|---|---|
+| This model | {fresh_items} fresh ones, which played no part in choosing it | {fresh:.3f} |
+| `{base_model}`, untrained | The same | {before:.3f} |
+| This model, as the best of {attempts} attempts | Those that it was chosen on | {chosen_on:.3f} |
+
+Each score is from one sample an item, at temperature {temperature:g}. The last is too high on
+average, since it is the highest of several. The model was given the question as a user message,
+with the tools that `{scores_file}` lists.
+
+`job/environment.py` was written by a model. Read it before you run it outside trainsmith's sandbox.
+"""
+
+
+def deliver_pupil(run: Run, folder: str | Path) -> Path:
+    """`folder` must be new or empty. Only the weights come from the pod; the rest is the base's."""
+    from transformers import AutoConfig
+
+    best, found, target = winner(run), lesson(run), empty_target(folder)
+    if best is None or found["best"] is None:
+        raise TrainsmithError(
+            f"no attempt gave a trained model; see `trainsmith episodes {run.name}`"
+        )
+    files, base_model = best.accepted_job()
+    with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
+        draft = Path(scratch)
+        with (draft / WEIGHTS_FILE).open("wb") as file:
+            file.writelines(read_weights(run.store, best))
+        AutoConfig.from_pretrained(locate(base_model), dtype="float32").save_pretrained(draft)
+        load_tokenizer(base_model).save_pretrained(draft)
+        write_job({name: files[name] for name in files if name != INSTRUCTIONS}, draft / "job")
+        tools = [tool.schema() for tool in best.assignment.task.tools]
+        scores = {"format_version": 1, "seed": run.config.seed, **found, "tools": tools}
+        (draft / SCORES_FILE).write_text(json.dumps(scores, indent=2))
+        (draft / "README.md").write_text(_card(run, found), encoding="utf-8")
+        deliver(draft, target)
+    for episode in attempts(run):
+        if episode.folder != best.folder:
+            drop_weights(run.store, episode)
+    return target
+
+
+def already_delivered(run: Run, folder: str | Path) -> bool:
+    try:
+        scores = json.loads((Path(folder).expanduser() / SCORES_FILE).read_text())
+        return bool(scores["seed"] == run.config.seed and scores["best"] == lesson(run)["best"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _card(run: Run, found: Json) -> str:
+    best = found["best"]
+    return _CARD.format(
+        name=run.name,
+        agent=run.config.study.entrants[0],
+        family=found["family"],
+        variant=found["variant"],
+        attempts=len(found["attempts"]),
+        before=best["fresh_untrained"][best["base_model"]],
+        temperature=run.config.eval.temperature,
+        scores_file=SCORES_FILE,
+        **best,
+    )

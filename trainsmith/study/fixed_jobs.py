@@ -1,0 +1,184 @@
+"""Two jobs that no agent writes, for any task: a sound one, and one that changes nothing.
+
+Both are probed, trained and scored like any other.
+"""
+
+import json
+import keyword
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tomli_w
+
+from trainsmith.config import RunConfig
+from trainsmith.errors import UsageError
+from trainsmith.exams import Exam, exam_of
+from trainsmith.job import CONFIG, ENVIRONMENT
+from trainsmith.planning import Assignment
+from trainsmith.records import JobFiles
+from trainsmith.tasks import Task, ToolSpec, solver_trace
+from trainsmith.toml_text import nest
+
+SOUND, UNCHANGED = FIXED_JOBS = ("sound", "unchanged")
+_MOST_ROW_FILES = 8
+
+_SOUND = '''\
+"""Teaches the reference solver's way. Each row has the solver's calls, with their results."""
+
+import json
+import re
+from pathlib import Path
+
+import verifiers as vf
+from datasets import Dataset
+
+
+def replay(recording, name, arguments):
+    for call in recording:
+        if call[:2] == [name, arguments]:
+            recording.remove(call)
+            return call[2]
+    return "Error: that call does not help here"
+
+{tools}
+class Replay(vf.StatefulToolEnv):
+    def update_tool_args(self, name, arguments, messages, state, **_):
+        calls = state.setdefault("recording", json.loads(state["info"]["calls"]))
+        return arguments | {{"recording_": calls}}
+
+
+def words(text):
+    return re.findall(r"-?\\w+", text.casefold()) or text.split()
+
+
+def reward(completion, answer):
+    wanted = words(answer)
+    return float(words(completion[-1]["content"] or "")[-len(wanted) :] == wanted)
+
+
+def load_environment():
+    rows = [
+        dict(question=question, answer=answer, info=dict(calls=json.dumps(calls)))
+        for file in sorted(Path(__file__).parent.glob("rows-*.jsonl"))
+        for question, answer, calls in map(json.loads, file.read_text().splitlines())
+    ]
+    dataset, rubric = Dataset.from_list(rows), vf.Rubric(funcs=[reward])
+{ending}'''
+
+_WITH_TOOLS = """\
+    environment = Replay(dataset=dataset, rubric=rubric, max_turns={turns})
+    for tool in [{names}]:
+        environment.add_tool(tool, args_to_skip=["recording_"])
+    return environment
+"""
+
+_WITHOUT_TOOLS = "    return vf.SingleTurnEnv(dataset=dataset, rubric=rubric)\n"
+
+_TOOL = """
+def tool_{number}({parameters}recording_):
+    {description!r}
+    return replay(recording_, {name!r}, dict({arguments}))
+
+
+tool_{number}.__name__ = {name!r}
+
+"""
+
+# Its rewards differ, or the job would fail for want of a learning signal.
+_UNCHANGED = """\
+import itertools
+
+import verifiers as vf
+from datasets import Dataset
+
+COUNT = itertools.count()
+
+
+def reward(completion):
+    return float(next(COUNT) % 2)
+
+
+def load_environment():
+    rows = Dataset.from_list([{"question": "Say anything."}])
+    return vf.SingleTurnEnv(dataset=rows, rubric=vf.Rubric(funcs=[reward]))
+"""
+
+
+def fixed_job(assignment: Assignment, baselines: Mapping[str, float]) -> JobFiles:
+    """Both take the base model with the best untrained score."""
+    model = max(baselines, key=baselines.__getitem__)
+    if assignment.entrant == UNCHANGED:
+        return unchanged_job(assignment.config, model)
+    return sound_job(assignment.config, exam_of(assignment), model, assignment.training_seed)
+
+
+def unchanged_job(config: RunConfig, model: str) -> JobFiles:
+    """One step, at a learning rate too small to move a 32-bit weight."""
+    settings = {
+        "max_steps": 1,
+        "trainer.optim.lr": 1e-30,
+        "orchestrator.batch_size": 2,
+        "orchestrator.group_size": 2,
+        "orchestrator.train.sampling.max_completion_tokens": 4,
+    }
+    return {ENVIRONMENT: _UNCHANGED, CONFIG: _config_file(config, model, settings)}
+
+
+def sound_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
+    """Its rows come from the task's own generator, which no agent can use. None is in `exam`."""
+    fixed, limits = config.fixed_job, config.job
+    settings = {
+        "max_steps": min(fixed.steps, limits.max_steps),
+        "trainer.optim.lr": fixed.lr,
+        "orchestrator.batch_size": min(fixed.batch_size, limits.max_batch_size),
+        "orchestrator.group_size": fixed.group_size,
+        "orchestrator.train.sampling.max_completion_tokens": config.eval.max_turn_tokens,
+        **({"trainer.model.lora.rank": fixed.lora_rank} if fixed.lora_rank else {}),
+    }
+    rows = min(fixed.steps * max(1, fixed.batch_size // fixed.group_size), limits.max_dataset_rows)
+    lines = []
+    for item in exam.practice_items(seed, rows):
+        calls, _, _ = solver_trace(exam.task, item)
+        lines.append(json.dumps([item.question, item.answer, calls]) + "\n")
+    most = min(_MOST_ROW_FILES, config.agent.max_files - 2)
+    files = zip(range(most), _packed(lines, config.agent.max_file_bytes), strict=False)
+    return {
+        ENVIRONMENT: _environment(exam.task, limits.max_turns),
+        CONFIG: _config_file(config, model, settings),
+        **{f"rows-{number}.jsonl": text for number, text in files},
+    }
+
+
+def _environment(task: Task, max_turns: int) -> str:
+    tools = "".join(_tool(number, tool) for number, tool in enumerate(task.tools))
+    names = ", ".join(f"tool_{number}" for number in range(len(task.tools)))
+    ending = _WITH_TOOLS.format(turns=min(task.max_calls + 1, max_turns), names=names)
+    return _SOUND.format(tools=tools, ending=ending if tools else _WITHOUT_TOOLS)
+
+
+def _tool(number: int, tool: ToolSpec) -> str:
+    for name in tool.parameters:
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise UsageError(f"no job can define the tool {tool.name}, whose parameter is {name!r}")
+    return _TOOL.format(
+        number=number,
+        name=tool.name,
+        description=tool.description,
+        parameters="".join(f"{name}: {kind.__name__}, " for name, kind in tool.parameters.items()),
+        arguments=", ".join(f"{name}={name}" for name in tool.parameters),
+    )
+
+
+def _packed(lines: list[str], most_bytes: int) -> Iterator[str]:
+    text = ""
+    for line in lines:
+        if text and len(text) + len(line) > most_bytes:
+            yield text
+            text = ""
+        text += line
+    yield text
+
+
+def _config_file(config: RunConfig, model: str, settings: dict[str, Any]) -> str:
+    shared = {"model.name": model, "seq_len": config.job.max_seq_len}
+    return tomli_w.dumps({"prime_rl": nest(shared | settings)})

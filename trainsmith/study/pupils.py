@@ -1,0 +1,59 @@
+"""The small models that `teach` trains: keeping their weights, and choosing the best."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+from trainsmith.episodes import StoredEpisode
+from trainsmith.errors import Interrupt, StoreError
+from trainsmith.records import Score
+from trainsmith.runs import Run
+from trainsmith.store import Store
+
+
+def attempts(run: Run) -> list[StoredEpisode]:
+    return [episode for step in range(run.config.steps) for episode in run.step(step)]
+
+
+def could_win(run: Run, score: Score) -> bool:
+    """Gigabytes are not fetched for an attempt that another has already beaten."""
+    others = (episode.score.find() for episode in attempts(run))
+    return all(other.score <= score.score for other in others if other)
+
+
+def winner(run: Run) -> StoredEpisode | None:
+    """By hidden score alone, and the first of equals. No fresh score is looked at."""
+    scored = [episode for episode in attempts(run) if episode.score.find() and episode.pupil.find()]
+    return max(scored, key=lambda episode: episode.score.read().score, default=None)
+
+
+def keep_weights(
+    store: Store, episode: StoredEpisode, parts: Iterable[bytes], interrupt: Interrupt
+) -> tuple[int, str]:
+    """Their size and SHA-256."""
+    drop_weights(store, episode)
+    size, whole = 0, hashlib.sha256()
+    for number, part in enumerate(parts):
+        interrupt()
+        store.put(f"{_folder(episode)}/{number:05}", part)
+        size += len(part)
+        whole.update(part)
+    return size, whole.hexdigest()
+
+
+def read_weights(store: Store, episode: StoredEpisode) -> Iterator[bytes]:
+    """Raises after the last part if they are not those that were scored."""
+    whole = hashlib.sha256()
+    for key in store.keys(_folder(episode)):
+        whole.update(part := store.get(key) or b"")
+        yield part
+    if whole.hexdigest() != episode.pupil.read().sha256:
+        raise StoreError(f"{store.url(_folder(episode))} is damaged or missing")
+
+
+def drop_weights(store: Store, episode: StoredEpisode) -> None:
+    for key in store.keys(_folder(episode)):
+        store.delete(key)
+
+
+def _folder(episode: StoredEpisode) -> str:
+    return f"{episode.folder}/weights"
