@@ -14,7 +14,7 @@ from workers.connection import connect
 from workers.server import EmbeddedServer
 
 ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN", "RUNPOD_", "AWS_", "TRAINSMITH_STORE")
-STACKS = {"test_run_command", "test_hosted_run", "test_up"}
+STACKS = {"test_run_command", "test_hosted_run", "test_up", "test_studies"}
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")

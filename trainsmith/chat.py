@@ -4,7 +4,6 @@ A conversation is rendered once and then only appended to. Rendering history aga
 its tokens, and the trainer would then score tokens that the sampler never produced.
 """
 
-import json
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Protocol
@@ -13,6 +12,7 @@ from jinja2 import TemplateError
 
 from trainsmith import tool_calls
 from trainsmith.tool_calls import Reply
+from trainsmith.tool_template import with_tools
 
 Message = dict[str, str]
 ToolSchema = dict[str, Any]
@@ -40,12 +40,13 @@ class Chat(Protocol):
 
 
 class ChatFormat:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        self._template: str = (
+    """`show_examples` matters only if the model's own template has no tools."""
+
+    def __init__(self, tokenizer: Any, show_examples: bool = True) -> None:
+        self._tokenizer, self._show_examples = tokenizer, show_examples
+        self.template = with_tools(
             tokenizer.get_chat_template(tools=[]) if tokenizer.chat_template else _PLAIN_TEMPLATE
         )
-        self._template_has_tools = "tools" in self._template
         # Short tool results repeat a great deal within a batch of rollouts.
         self._after_turn = lru_cache(maxsize=4096)(self._render_after_turn)
         closing = self._after_turn((("user", "."),))[0]
@@ -74,13 +75,12 @@ class ChatFormat:
         return tuple(self._encode(text.partition(_MARKER)[2]))
 
     def _render(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
-        if not self._template_has_tools:
-            messages, tools = _spell_out_tools(messages, tools), []
         try:
             text = self._tokenizer.apply_chat_template(
                 list(messages),
                 tools=as_functions(tools) or None,
-                chat_template=self._template,
+                chat_template=self.template,
+                show_examples=self._show_examples,
                 add_generation_prompt=True,
                 enable_thinking=False,
                 tokenize=False,
@@ -97,19 +97,3 @@ class ChatFormat:
 
 def as_functions(tools: Sequence[ToolSchema]) -> list[Any]:
     return [{"type": "function", "function": tool} for tool in tools]
-
-
-def _spell_out_tools(messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[Message]:
-    """Carry tools in ordinary messages, for a template that knows nothing of them."""
-    plain = [
-        {"role": "user", "content": f"<tool_response>{m['content']}</tool_response>"}
-        if m["role"] == "tool"
-        else m
-        for m in messages
-    ]
-    if not tools:
-        return plain
-    lines = [f"Call a tool with {tool_calls.SHAPE}. The tools:", *map(json.dumps, tools)]
-    if plain and plain[0]["role"] == "system":
-        lines.insert(0, plain.pop(0)["content"])
-    return [{"role": "system", "content": "\n".join(lines)}, *plain]

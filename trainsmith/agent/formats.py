@@ -34,7 +34,7 @@ def agent_chat(config: AgentConfig) -> Chat:
     with _LOADING:
         name = format_name(config)
         if name == "template":
-            return load_chat(_tokenizer(config))
+            return load_chat(_tokenizer(config), show_examples=False)
         from trainsmith.qwen_chat import load_qwen_chat
 
         return load_qwen_chat(_tokenizer(config), name, config.thinking)

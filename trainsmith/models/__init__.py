@@ -48,9 +48,9 @@ def load_tokenizer(name: str) -> Any:
 
 
 @cache
-def load_chat(name: str) -> ChatFormat:
+def load_chat(name: str, show_examples: bool = True) -> ChatFormat:
     try:
-        return ChatFormat(load_tokenizer(name))
+        return ChatFormat(load_tokenizer(name), show_examples)
     except ValueError as error:
         raise UsageError(f"cannot use the chat template of {name!r}: {error}") from error
 

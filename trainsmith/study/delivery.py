@@ -8,7 +8,7 @@ from trainsmith.engine import WEIGHTS_FILE
 from trainsmith.errors import TrainsmithError
 from trainsmith.export.folder import deliver, empty_target
 from trainsmith.job import INSTRUCTIONS, write_job
-from trainsmith.models import load_tokenizer, locate
+from trainsmith.models import load_chat, locate
 from trainsmith.runs import Run
 from trainsmith.study.findings import Json, lesson
 from trainsmith.study.pupils import attempts, drop_weights, read_weights, winner
@@ -43,7 +43,7 @@ with the tools that `{scores_file}` lists.
 
 def deliver_pupil(run: Run, folder: str | Path) -> Path:
     """`folder` must be new or empty. Only the weights come from the pod; the rest is the base's."""
-    from transformers import AutoConfig
+    from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
     best, found, target = winner(run), lesson(run), empty_target(folder)
     if best is None or found["best"] is None:
@@ -56,7 +56,11 @@ def deliver_pupil(run: Run, folder: str | Path) -> Path:
         with (draft / WEIGHTS_FILE).open("wb") as file:
             file.writelines(read_weights(run.store, best))
         AutoConfig.from_pretrained(locate(base_model), dtype="float32").save_pretrained(draft)
-        load_tokenizer(base_model).save_pretrained(draft)
+        tokenizer, chat = AutoTokenizer.from_pretrained(locate(base_model)), load_chat(base_model)
+        tokenizer.chat_template = chat.template
+        tokenizer.save_pretrained(draft)
+        sampling = {"do_sample": True, "temperature": run.config.eval.temperature, "top_k": 0}
+        GenerationConfig(eos_token_id=sorted(chat.stop_tokens), **sampling).save_pretrained(draft)
         write_job({name: files[name] for name in files if name != INSTRUCTIONS}, draft / "job")
         tools = [tool.schema() for tool in best.assignment.task.tools]
         scores = {"format_version": 1, "seed": run.config.seed, **found, "tools": tools}
