@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3.11 python3.12 python3.13 python3; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test conformance setup lint format evidence models constraints
+.PHONY: run test conformance setup lint format evidence results models constraints
 
 run: setup
 	$(BIN)/trainsmith run $(ARGS)
@@ -41,6 +41,11 @@ evidence: setup
 	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.default_run
 	$(BIN)/python -m benchmarks.long_episodes
+
+results: setup
+	$(BIN)/python -m benchmarks.families
+	$(BIN)/python -m benchmarks.learning
+	$(BIN)/python -m benchmarks.smol
 
 models: $(INSTALLED)
 	$(BIN)/python -m recipes.nano

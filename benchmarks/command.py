@@ -54,6 +54,19 @@ class Command:
                 raise RuntimeError(f"the awaited moment never came:\n{self.output}")
             time.sleep(0.05)
 
+    def peak_memory(self) -> tuple[int, int]:
+        """Watch until it ends. PSS and RSS in bytes, summed over the tree once a second."""
+        proportional = resident = 0
+        while self.process.poll() is None:
+            sizes = []
+            for process in self.tree():
+                with suppress(psutil.Error):
+                    sizes.append(process.memory_full_info())
+            proportional = max(proportional, sum(size.pss for size in sizes))
+            resident = max(resident, sum(size.rss for size in sizes))
+            time.sleep(1)
+        return proportional, resident
+
     def finish(self, status: int = 0) -> None:
         if (ended := self.process.wait()) != status:
             raise RuntimeError(f"it ended with status {ended}:\n{self.output}")

@@ -4,7 +4,6 @@ import argparse
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -28,16 +27,9 @@ def main() -> None:
 
 
 def _measure_cost(home: Path, arguments: tuple[str, ...]) -> Run:
-    began, resident, proportional = time.monotonic(), 0, 0
+    began = time.monotonic()
     with started(home, *arguments) as command:
-        while command.process.poll() is None:
-            sizes = []
-            for process in command.tree():
-                with suppress(psutil.Error):
-                    sizes.append(process.memory_full_info())
-            resident = max(resident, sum(size.rss for size in sizes))
-            proportional = max(proportional, sum(size.pss for size in sizes))
-            time.sleep(1)
+        proportional, resident = command.peak_memory()
         command.finish()
     seconds, run = time.monotonic() - began, open_run("nano", home)
     print(f"{len(run.episodes())} episodes on {psutil.cpu_count()} cores")

@@ -43,7 +43,7 @@ def finished_work(run: Run) -> set[Work]:
             for turn in range(run.config.agent.max_turns):
                 if episode.turn(turn).sampled.find():
                     work.add(("turn", f"{episode.assignment.id}/{turn}"))
-            if episode.training.find():
+            if episode.training_began.find() and episode.training.find():
                 work.add(("job", job_id(run, episode, episode.accepted_job()[0])))
     return work
 

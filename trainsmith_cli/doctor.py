@@ -19,6 +19,7 @@ from trainsmith.models import pick_device
 from trainsmith.policy import make_policy
 from trainsmith.policy.resume_check import check_resume
 from trainsmith.records import Tokens
+from trainsmith.run_setup import check_agent
 from trainsmith.runner.admission import check_gpus
 from trainsmith.sandbox.host import self_test
 from trainsmith.spending import cost
@@ -122,6 +123,7 @@ def _device(config: RunConfig) -> str:
 
 
 def _chat(config: RunConfig) -> str:
+    check_agent(config)
     agent_chat(config.agent)
     name = format_name(config.agent)
     return "the model's own template, with JSON tool calls" if name == "template" else name

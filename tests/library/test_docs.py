@@ -24,10 +24,15 @@ def test_the_settings_page_has_every_key_with_its_default():
     assert {key for key, mark, _ in rows if mark} == set(CHANGEABLE)
 
 
-def test_the_cloud_preset_is_as_listed():
-    listed = (ROOT / "docs/config.md").read_text().rpartition("```toml")[2].partition("```")[0]
+@pytest.mark.parametrize("preset", ["smol", "cloud"])
+def test_a_preset_is_as_listed(preset):
+    section = (ROOT / "docs/config.md").read_text().partition(f"## The {preset} preset")[2]
+    listed = tomllib.loads(section.partition("```toml")[2].partition("```")[0])
+    assert resolve(listed).model_copy(update={"preset": preset}) == resolve({"preset": preset})
+
+
+def test_the_cloud_preset_is_the_published_experiments():
     cloud = resolve({"preset": "cloud"})
-    assert resolve(tomllib.loads(listed)).model_copy(update={"preset": "cloud"}) == cloud
     agent, tasks = cloud.agent, cloud.tasks
     assert (agent.lora_rank, agent.lr, tasks.group_size, tasks.per_step) == (8, 4e-5, 8, 5)
 

@@ -96,7 +96,7 @@ def test_a_run_keeps_its_copy_when_the_file_changes_or_goes(starter, home):
         and run.config.tasks.families == load_config(config).tasks.families
     )
     edit(starter, {"How many": "Count the"})
-    with pytest.raises(UsageError, match="other settings: tasks.families"):
+    with pytest.raises(UsageError, match=r"other settings: tasks\.families"):
         create_or_resume(home.store, read_settings(config, []), "a")
     starter.unlink()
     code = "import trainsmith as t; print(t.open_run('a').step(0)[0].assignment.task.tools[0].name)"
@@ -108,7 +108,7 @@ def test_a_workflows_input_cannot_have_a_file_run(starter, home, capsys):
     witness = starter.with_name("ran")
     edit(starter, {"import random": f"import random; open({str(witness)!r}, 'w').close()"})
     for name in (str(starter), f"../{starter.stem}@0123456789"):
-        with pytest.raises(UsageError, match="family add|no family"):
+        with pytest.raises(UsageError, match=r"family add|no family"):
             create_or_resume(home.store, {"tasks": {"families": [name]}}, "a")
     assert not witness.exists()
     assert main(["family", "add", str(starter)]) == 0
@@ -137,7 +137,7 @@ def test_fresh_and_practice_items_are_none_of_the_hidden_ones():
     assert len(others) == 400 and not used & {(item.question, item.answer) for item in others}
 
 
-def test_the_page_shows_the_scaffold_as_it_is(starter):
+def test_the_family_in_the_manual_passes_every_check(starter):
     page = (Path(__file__).parents[2] / "docs/families.md").read_text()
     shown = page.partition("```python\n")[2].partition("```")[0]
     starter.write_text(shown)

@@ -53,7 +53,8 @@ def test_held_out_rounds_measure_the_agent_and_leave_its_training_as_it_was(serv
     pilot, plain = open_run("pilot", home), open_run("plain", home)
     assert pilot.episodes() == plain.episodes()
     start, end, plain_end = (
-        Path(at.sampler).name for at in (pilot.checkpoint(0), pilot.checkpoint(1), plain.checkpoint(1))
+        Path(at.sampler).name
+        for at in (pilot.checkpoint(0), pilot.checkpoint(1), plain.checkpoint(1))
     )
     assert start != end == plain_end
 
@@ -70,7 +71,9 @@ def test_held_out_rounds_measure_the_agent_and_leave_its_training_as_it_was(serv
 def test_an_eval_pairs_its_entrants_and_outlives_its_command_and_a_worker(served):
     home, up = served
     with started(home, *EVAL) as command:
-        command.wait_until(lambda: len(list(home.glob(f"store/runs/{STUDY}/*/*/*/result.json"))) > 1)
+        command.wait_until(
+            lambda: len(list(home.glob(f"store/runs/{STUDY}/*/*/*/result.json"))) > 1
+        )
         command.kill_all()
     finished, before = finished_work(open_run(STUDY, home)), work_begun(home)
     up.child("workers.models").kill()

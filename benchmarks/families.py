@@ -1,0 +1,65 @@
+"""Is each family solvable, not guessable, and within the nano models' reach? Prints two tables."""
+
+import argparse
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+from trainsmith.config import RunConfig
+from trainsmith.engine.builtin import BuiltinEngine
+from trainsmith.exams import exam_for
+from trainsmith.own_family.checker import check_family
+from trainsmith.sandbox.host import Sandbox
+from trainsmith.store.folder import FolderStore
+from trainsmith.study.fixed_jobs import sound_job
+from trainsmith.tasks import installed_families
+from trainsmith.trial import run_trial
+
+SMALL, LARGE = RunConfig().job.base_models
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--variants", type=int, default=4, help="to train on, for each family")
+    variants = parser.parse_args().variants
+    _checks()
+    _gains(variants)
+
+
+def _checks() -> None:
+    print("| Family | Level | Tool calls | Solver | Constant | Random | No tools |")
+    print("|---|---|---|---|---|---|---|")
+    for family in installed_families():
+        checks = check_family(family, variants=16)
+        if failed := [check for check in checks if not check.passed]:
+            raise SystemExit(f"{family}: {failed[0].detail}")
+        for level in ("small", "full"):
+            found = {k: v for c in checks if c.level == level for k, v in c.figures.items()}
+            scores = (f"{found[way]:.3f}" for way in ("solver", "constant", "random", "no_tool"))
+            calls = f"{found['fewest_calls']} to {found['most_calls']}"
+            print(f"| `{family}` | {level} | {calls} | {' | '.join(scores)} |", flush=True)
+
+
+def _gains(variants: int) -> None:
+    print(f"\n| Family | `{SMALL}` | `{LARGE}` | After the sound job | Gain |")
+    print("|---|---|---|---|---|")
+    config = RunConfig(seed=0)
+    with Sandbox() as sandbox, tempfile.TemporaryDirectory() as folder:
+        engine, store = BuiltinEngine(sandbox), FolderStore(Path(folder))
+        for family in installed_families():
+            rows = []
+            for variant in range(variants):
+                job = sound_job(config, exam_for(config, family, variant), LARGE, seed=0)
+                trial = run_trial(engine, store, config, job, LARGE, family, variant)
+                if trial.post is None:
+                    raise SystemExit(f"{family}: {trial.training.fault}")
+                small, large = trial.baselines[SMALL], trial.baselines[LARGE]
+                rows.append((small, large, trial.post, trial.post - max(small, large)))
+            cells = (
+                f"{fmean(c):.2f} ({min(c):.2f} to {max(c):.2f})" for c in zip(*rows, strict=True)
+            )
+            print(f"| `{family}` | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""The real SmolLM2-135M-Instruct. `python -m benchmarks.smol` is the whole job."""
+
+import pytest
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from transformers import AutoTokenizer
+
+from benchmarks.smol import MODEL, train_on_the_scaffold
+from trainsmith import load_family
+from trainsmith.chat import ChatFormat, as_functions
+from trainsmith.tool_calls import ToolCall
+
+TOOLS = [tool.schema() for tool in load_family("ledger").task(0, "small").tools]
+QUESTION = {"role": "user", "content": "Pay {{ 1 + 1 }} in."}
+CALL = ToolCall("deposit", {"account": "Zoë", "amount": 3})
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    try:
+        snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"])
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        pytest.skip(f"{MODEL} cannot be downloaded here: {type(error).__name__}")
+    return AutoTokenizer.from_pretrained(MODEL)
+
+
+def test_a_template_without_tools_shows_them_with_calls_that_parse(tokenizer):
+    assert "tools" not in tokenizer.chat_template
+    chat = ChatFormat(tokenizer)
+    text = tokenizer.decode(prompt := chat.prompt([QUESTION], TOOLS))
+    assert "deposit(account: string, amount: integer): Add" in text and QUESTION["content"] in text
+    assert [call.name for call in chat.parse(prompt).calls] == ["deposit", "withdraw"]
+    own = tokenizer.apply_chat_template([QUESTION], add_generation_prompt=True)["input_ids"]
+    assert chat.prompt([QUESTION], []) == own
+    for_an_agent = tokenizer.decode(ChatFormat(tokenizer, False).prompt([QUESTION], TOOLS))
+    assert '"required": ["account", "amount"]' in for_an_agent and "rivers" not in for_an_agent
+
+
+def test_the_template_that_teach_saves_gives_the_tokens_of_training(tokenizer):
+    chat, result = ChatFormat(tokenizer), {"role": "tool", "content": "7"}
+    reply = [*tokenizer.encode(str(CALL)), tokenizer.eos_token_id]
+    appended = chat.prompt([QUESTION], TOOLS) + reply + chat.continuation(reply, [result])
+    made = {"role": "assistant", "tool_calls": [{"type": "function", "function": vars(CALL)}]}
+    whole = tokenizer.apply_chat_template(
+        [QUESTION, made, result],
+        tools=as_functions(TOOLS),
+        chat_template=chat.template,
+        add_generation_prompt=True,
+    )
+    assert whole["input_ids"] == appended
+
+
+def test_a_short_job_teaches_it_to_use_a_tool(tokenizer, tmp_path):
+    short = ("eval.items=16", "fixed_job.steps=2", "fixed_job.batch_size=8", "fixed_job.lr=1e-3")
+    more = (f"job.base_models={MODEL}", "compute.threads=1", "eval.max_turn_tokens=32")
+    found = train_on_the_scaffold(tmp_path, "--seed=0", *(f"--set={each}" for each in short + more))
+    assert (found["outcome"], found["base_model"]) == ("trained", MODEL)
+    assert found["updates"] > 0 and found["post"] > found["pre"]
