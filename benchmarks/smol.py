@@ -28,9 +28,7 @@ def main() -> None:
     print(f"gain: {post - pre:+.3f}, give or take {margin:.3f} at 95%")
     print(f"the best untrained model: {found['best_pre']:.3f}")
     seconds, size, cores = found["seconds"], found["bytes"], psutil.cpu_count()
-    print(
-        f"{seconds:.0f} s on {cores} cores, {seconds / TARGET_SECONDS:.2f} of the target"
-    )
+    print(f"{seconds:.0f} s on {cores} cores, {seconds / TARGET_SECONDS:.2f} of the target")
     print(f"peak RSS {size / 1e9:.2f} GB, {size / TARGET_BYTES:.2f} of the target")
 
 

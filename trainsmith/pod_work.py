@@ -37,7 +37,9 @@ def train_job(
     if stored and (stored.fault or episode.score.find()):
         return False
     files, _ = episode.accepted_job()
-    if run.config.tasks.share_twins and _copy_from_twin(run, episode, files):
+    # One that has begun may have weights on a pod, which only its own eval clears away.
+    may_share = run.config.tasks.share_twins and episode.training_began.find() is None
+    if may_share and _copy_from_twin(run, episode, files):
         return False
     job = job_id(run, episode, files)
     request = TrainRequest.of(run.config, files, episode.assignment.training_seed)

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.command import trainsmith
 from benchmarks.example_jobs import EXAMPLES
-from tests.support.jobs import REWARD_BODY, REWARD_LINE, job
+from tests.support.jobs import DEEP_HOPS, REWARD_BODY, REWARD_LINE, job
 from trainsmith.job import write_job
 
 SOUND = str(EXAMPLES / "calc_chain")
@@ -56,3 +56,15 @@ def test_train_names_the_fault_of_a_job_that_teaches_nothing(tmp_path, folder):
     done = trainsmith(tmp_path, "train", folder({REWARD_BODY: "return 1"}), "--family=calc_chain")
     assert done.returncode == 1
     assert "The job failed: environment.py: no_learning_signal" in done.stdout
+
+
+def test_a_family_from_a_file_goes_through_baseline_and_train(tmp_path):
+    (family := tmp_path / "deep hops.py").write_text(DEEP_HOPS)
+    task = (f"--family={family}", "--seed=0", "--set=eval.items=50", "--set=fixed_job.steps=4")
+    done = trainsmith(tmp_path, "baseline", *task, "--variants=1", "--json")
+    (measured,) = json.loads(done.stdout)["families"].values()
+    assert trainsmith(tmp_path, "task", *task, f"--job={tmp_path / 'job'}").returncode == 0
+    trained = json.loads(
+        trainsmith(tmp_path, "train", str(tmp_path / "job"), *task, "--json").stdout
+    )
+    assert measured["scores"]["nano-small"] < measured["best"] == trained["pre"] < trained["post"]

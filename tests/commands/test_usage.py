@@ -20,7 +20,7 @@ from trainsmith_cli.main import main
         ("status nobody", "no run named 'nobody'"),
         ("episodes ../..", "no run named"),
         ("check missing", "missing is not a folder"),
-        ("task --family chess", "installed: calc_chain, multi_hop"),
+        ("task --family chess", "installed: calc_chain, dispatch"),
         ("task --family calc_chain --variant -1", "counts from 0"),
     ],
 )

@@ -27,7 +27,7 @@ def test_a_file_saved_on_windows(tmp_path, encoding):
         ("steps=0", "steps: Input should be greater"),
         ("steps=true", "steps: true and false"),
         ("agent.lr=nan", "agent.lr"),
-        ("tasks.families=chess", "installed: calc_chain, multi_hop"),
+        ("tasks.families=chess", "installed: calc_chain, dispatch"),
         ("tasks.per_step=100", "over 500"),
         ("preset=huge", "no preset named"),
         ("name=../up", "name: use"),
@@ -58,7 +58,7 @@ def test_a_group_shares_its_task_and_training_seed_but_not_its_sampling_seeds():
     assert len({(a.family, a.variant, a.training_seed) for a in group}) == 1
     assert len({a.training_seed for a in step}) == 5
     assert len({a.sampling_seed(turn) for a in step for turn in (0, 1)}) == 80
-    assert {a.family for a in step} == {"calc_chain", "multi_hop"}
+    assert [a.family for a in step[::8]] == list(RunConfig().tasks.families)
 
 
 def test_ids_and_seeds_do_not_depend_on_the_name():

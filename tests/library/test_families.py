@@ -10,7 +10,6 @@ from trainsmith.config import RunConfig
 from trainsmith.config_loading import resolve
 from trainsmith.tasks import dev_examples, hidden_items, installed_families, solver_trace
 
-
 NAMES = ["calc_chain", "dispatch", "ledger", "multi_hop", "string_pipeline", "triage"]
 
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from trainsmith import UsageError, open_run
@@ -43,3 +45,15 @@ def test_a_failed_run_that_is_given_another_preset_takes_all_of_it(home):
 def test_an_unknown_run_is_a_usage_error(home, name):
     with pytest.raises(UsageError, match="no run named"):
         open_run(name)
+
+
+def test_a_run_stored_with_the_two_family_agent_keeps_that_agent(home):
+    run = create_or_resume(home.store, {}, "a")
+    stored = json.loads(home.store.get(key := f"{run.folder}/run.json"))
+    del stored["entrants"]
+    for section in ("study", "held_out", "fixed_job"):
+        del stored["config"][section]
+    home.store.put(key, json.dumps(stored).encode())
+    assert run.config.agent.model == "nano-agent"
+    assert create_or_resume(home.store, {"steps": 5}, "a").config.agent.model == "nano-agent-1"
+    assert open_run("a").config.agent.model == "nano-agent-1"

@@ -179,3 +179,18 @@ def test_plan_prices_a_run_from_the_catalog_and_says_what_is_unknown(runpod, hom
     assert all(words in printed for words in ("experimental", "cost is unknown", "job_minutes"))
     assert main(["plan", "--assume=job_minute=3"]) == 2
     assert "Did you mean job_minutes?" in capsys.readouterr().err
+
+
+def test_baselines_are_measured_on_rented_pods_under_a_cap_with_no_key_for_the_agent(runpod, home):
+    settings = RENTED | {"agent.policy": "tinker", "compute.pods": 2, "tasks.level": "full"}
+    del settings["budget.usd"]
+    command = ("baseline", "--family=ledger", "--family=triage", "--json", *as_flags(settings))
+    assert "will not start without a cap" in trainsmith(home.path, *command).stderr
+    done = trainsmith(home.path, *command, "--cap=1000")
+    assert done.returncode == 0, done.stderr
+    families = json.loads(done.stdout)["families"]
+    assert {name: (own["aim"], len(own["scores"])) for name, own in families.items()} == {
+        "ledger": (0.242, 2),
+        "triage": (0.352, 2),
+    }
+    assert runpod.pods and (runpod.existing, ledger_total(home.store)[1]) == ([], {})

@@ -22,6 +22,15 @@ TOOL_BODY, TOOL_LINE = "return a + b", 6
 REWARD_BODY, REWARD_LINE = 'return float(completion[-1]["content"] == answer)', 9
 CONSTRUCTOR_LINE = 14
 
+DEEP_HOPS = """\
+from dataclasses import replace
+
+from trainsmith import Family, load_family
+
+hops = load_family("multi_hop").task
+family = Family("deep", lambda variant, level: replace(hops(variant, level), depth=(4, 4)))
+"""
+
 CONFIG = example_job("calc_chain")["config.toml"]
 QUICK = {"max_steps = 6": "max_steps = 2", "nano-large": "nano-small", "= 32": "= 16"}
 

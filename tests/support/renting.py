@@ -22,6 +22,8 @@ RENTED = {
     "steps": 1,
     "tasks.per_step": 1,
     "tasks.variants": 1,
+    # Every episode here submits the same files, and is meant to keep a pod busy.
+    "tasks.share_twins": False,
     "eval.items": 2,
     "job.max_seconds": 120,
     "budget.usd": 1e6,

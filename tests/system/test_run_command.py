@@ -80,7 +80,12 @@ def test_a_run_can_be_read_without_a_server(undisturbed):
 
     rows = list(map(json.loads, trainsmith(home, "episodes", "nano", "--json").stdout.splitlines()))
     assert (len(rows), rows[0]["id"], rows[-1]["step"]) == (EPISODES, "s000-g00-e00", 1)
-    assert {row["family"] for row in rows} == {"calc_chain", "multi_hop"}
+    assert {row["family"] for row in rows} == {
+        "calc_chain",
+        "multi_hop",
+        "string_pipeline",
+        "ledger",
+    }
     best = max(rows, key=lambda row: row["reward"])
     assert (best["outcome"], best["base_model"][:5]) == ("trained", "nano-")
     assert best["post"] > best["best_pre"] >= best["pre"]

@@ -91,6 +91,14 @@ def test_cancelling_a_job_kills_its_process(site, lease, job):
     assert len(process.children(recursive=True)) == 1, "only the zygote is left"
 
 
+def test_weights_come_in_parts_that_add_up(lease, job, monkeypatch):
+    monkeypatch.setattr("trainsmith.runner.client._PART_BYTES", 300_000)
+    with lease() as runner:
+        train(runner, job)
+        parts = list(runner.weight_parts(job))
+        assert len(parts) == 3 and b"".join(parts) == runner.weights(job)
+
+
 def test_bad_requests_are_refused(site):
     assert_refuses_bad_requests(site[1].create("pod-a", CONFIG), next(numbers))
 

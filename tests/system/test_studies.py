@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.command import logged, started, trainsmith
 from benchmarks.evidence import finished_work, work_begun
+from tests.support.jobs import DEEP_HOPS
 from trainsmith import check_job, open_run, read_job
 from trainsmith.chat import ChatFormat
 from trainsmith.decoding import Decoder
@@ -19,14 +20,6 @@ RUN = ("run", "--seed=1", "--steps=1", *(f"--set={setting}" for setting in SMALL
 HELD_OUT = ("--set=held_out.every=1", "--set=held_out.episodes=2")
 EVAL = ("eval", "pilot", "--tasks=2", "--seed=2", "--set=fixed_job.steps=4", "--json")
 STUDY = "eval-pilot-1-triage-seed2"
-OWN_FAMILY = """\
-from dataclasses import replace
-
-from trainsmith import Family, load_family
-
-hops = load_family("multi_hop").task
-family = Family("deep", lambda variant, level: replace(hops(variant, level), depth=(4, 4)))
-"""
 
 
 def output(home, *arguments):
@@ -97,7 +90,7 @@ def test_an_eval_pairs_its_entrants_and_outlives_its_command_and_a_worker(served
 
 def test_teach_hands_back_the_model_that_was_scored(served, tmp_path, sandbox):
     home, _ = served
-    (family := tmp_path / "deep.py").write_text(OWN_FAMILY)
+    (family := tmp_path / "deep.py").write_text(DEEP_HOPS)
     folder = tmp_path / "the model"
     command = ("teach", "pilot", f"--family={family}", "--attempts=4", "--seed=3", "--json")
     found = json.loads(output(home, *command, f"--out={folder}"))
