@@ -12,7 +12,7 @@ from trainsmith.budget import open_account
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import UsageError
 from trainsmith.grading import grade
-from trainsmith.records import RunStatus
+from trainsmith.records import Calibration, RunStatus
 from trainsmith.references import (
     EpisodeFailure,
     EpisodeRef,
@@ -28,6 +28,7 @@ from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import Run
 from trainsmith.seeds import digest
 from trainsmith.store import Store
+from trainsmith.study.findings import untrained_scores
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Bookkeeping:
     async def end_run(self, ending: RunEnding) -> RunSummary:
         def end(_: Work) -> RunSummary:
             run = Run(self.store, ending.run)
+            if (run.config.study.kind, ending.state) == ("baseline", "finished"):
+                run.calibration.commit(Calibration(found=untrained_scores(self.store, run.config)))
             run.status.write(RunStatus(state=ending.state, error=ending.error))
             run.waits.clear()
             return RunSummary(

@@ -68,9 +68,12 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
         # Before the score is stored, since no retry comes back for the weights after that.
         if run.config.study.kind == "teach" and could_win(run, score):
             fresh = exam_for(run.config, assignment.family, assignment.variant, FRESH)
-            second = _sit(fresh, runner, base_model, job, interrupt)
-            size, sha256 = keep_weights(run.store, episode, runner.weight_parts(job), interrupt)
-            episode.pupil.write(Pupil(size=size, sha256=sha256, fresh=second))
+            pupil = Pupil(
+                fresh=_sit(fresh, runner, base_model, job, interrupt),
+                untrained=fresh.baselines(run.store),
+                sha256=keep_weights(run.store, episode, runner.weight_parts(job), interrupt),
+            )
+            episode.pupil.write(pupil)
         episode.score.commit(score)
         _discard(runner, job)
 

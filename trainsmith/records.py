@@ -196,11 +196,17 @@ class Score(Record):
 
 
 class Pupil(Record):
-    """A trained model that `teach` has kept: its weights' size and hash, and its fresh score."""
+    """A model that `teach` has kept: its weights' hash, and scores on the fresh items."""
 
-    size: int
     sha256: str
     fresh: Score
+    untrained: dict[str, float]
+
+
+class Calibration(Record):
+    """What a `baseline` study found. The cached scores are lost when a model or family changes."""
+
+    found: dict[str, Any]
 
 
 class FamilyCopy(Record):

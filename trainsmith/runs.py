@@ -12,6 +12,7 @@ from trainsmith.own_family.copies import look_in
 from trainsmith.planning import Assignment, assignments, held_out_assignments
 from trainsmith.records import (
     BootFailure,
+    Calibration,
     Checkpoint,
     EpisodeResult,
     RunRecord,
@@ -41,6 +42,7 @@ class Run:
         self.waits = Waits(store, self.folder)
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
         self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
+        self.calibration = Slot(store, f"{self.folder}/calibration.json", Calibration)
         self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)
 
     @property

@@ -1,6 +1,7 @@
 """Parses the command line. Each command's module loads only when it is chosen."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +16,9 @@ _FAMILY_HELP = "a name such as calc_chain, or a .py or .toml file of your own"
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A user's questions may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = import_module(f"trainsmith_cli.{arguments.command}").main(arguments)
         sys.stdout.flush()

@@ -67,7 +67,7 @@ def see_through(home: Home, run: Run) -> bool:
     """Serve the run until it ends or pauses. False if the user stopped it first."""
     if until_stopped(home, _drive(stack := Stack(home), home, run)):
         return True
-    print(f"\nStopped. Finished work is kept: go on with `trainsmith run --name {run.name}`.")
+    print(f"\nStopped. Finished work is kept: go on with {_way_on(run)}.")
     if run.config.compute.provider == "runpod" and not stack.was_last:
         print("Another process serves this home, so the run goes on there, AND SO DO ITS PODS.")
     return False
@@ -75,6 +75,11 @@ def see_through(home: Home, run: Run) -> bool:
 
 def as_run_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:100] or "run"
+
+
+def _way_on(run: Run) -> str:
+    trains = run.config.study.kind == "train"
+    return f"`trainsmith run --name {run.name}`" if trains else "the same command"
 
 
 def _default_name(config: str | None, settings: dict[str, object]) -> str:
@@ -91,7 +96,7 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
             while True:
                 try:
                     started = started or await _start(stack, run.name)
-                    ended = await _has_ended(stack, run.name)
+                    ended = await _has_ended(stack, run)
                 except RPCError as error:
                     if error.status not in _PASSING_TROUBLE:
                         raise TrainsmithError(f"Temporal refused the run: {error}") from None
@@ -155,9 +160,9 @@ async def _start(stack: Stack, name: str) -> bool:
     return True
 
 
-async def _has_ended(stack: Stack, name: str) -> bool:
+async def _has_ended(stack: Stack, run: Run) -> bool:
     """Raises if it ended in any way but success."""
-    handle = stack.client.get_workflow_handle(name)
+    handle = stack.client.get_workflow_handle(run.name)
     status = (await handle.describe(rpc_timeout=_CALL_TIMEOUT)).status
     if status in {WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW}:
         return False
@@ -166,6 +171,6 @@ async def _has_ended(stack: Stack, name: str) -> bool:
     except WorkflowFailureError as error:
         raise TrainsmithError(
             f"the run stopped: {root_cause(error)}\n"
-            f"Finished work is kept: `trainsmith run --name {name}` goes on from it."
+            f"Finished work is kept: {_way_on(run)} goes on from it."
         ) from None
     return True

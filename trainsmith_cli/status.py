@@ -75,7 +75,12 @@ def _hosted_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
     if budget["pods"]:
         yield f"It has {count(budget['pods'], 'rented pod')}: see `trainsmith pods`."
     if fields["state"] == "paused":
-        yield f"Nothing is lost. Go on with a higher cap: trainsmith resume {run.name} --cap USD"
+        way = (
+            f"trainsmith resume {run.name}"
+            if config.study.kind == "train"
+            else "the same command and"
+        )
+        yield f"Nothing is lost. Go on with a higher cap: {way} --cap USD"
 
 
 def _state(run: Run, home: Home) -> str:

@@ -25,7 +25,7 @@ FLAWS = {
     "the order of a set": ("deterministic", {"list(stock)": "list(set(stock))"}),
     "tools that change the world": (
         "deterministic",
-        {RESULT: 'return str(item.world["stock"].pop(arguments["goods"], 0))'},
+        {RESULT: f'item.world["stock"][arguments["goods"]] += 1; {RESULT}'},
     ),
     "few answers": ("not guessable", {"randrange(10, 100)": "randrange(10, 12)"}),
     "one world for all": ("not guessable", {"rng.randrange(10, 100)": "hash(len(goods)) + 10"}),

@@ -52,6 +52,7 @@ SAME = {
     "joined.csv": CLEAN + CLEAN,
     "no last newline.csv": CLEAN.rstrip(),
     "decomposed.csv": CLEAN.replace("é", "e\u0301"),
+    "pasted.csv": CLEAN.replace(" ", "\u00a0"),
     "clean.jsonl": as_jsonl(),
     "windows.jsonl": "\ufeff" + as_jsonl(("Question", "ANSWER")).replace("\n", "\r\n\r\n"),
     "numbers.jsonl": as_jsonl().replace('"3.5"', "3.5").replace('"4"', "4"),

@@ -47,7 +47,7 @@ def read_questions(path: Path, columns: Columns | None = None) -> list[Pair]:
     found: dict[str, tuple[str, str]] = {}
     try:
         for place, *cells in (_json_rows if is_json else _csv_rows)(text, columns):
-            question, answer = (unicodedata.normalize("NFC", cell).strip() for cell in cells)
+            question, answer = map(_tidy, cells)
             for noun, cell in (("question", question), ("answer", answer)):
                 if not cell:
                     raise ValueError(f"{place} has no {noun}; fill it in or remove the row")
@@ -156,6 +156,11 @@ def _text(value: Any, place: str) -> str:
     if isinstance(value, list | dict | float):
         raise ValueError(f"{place}: a question or an answer must be text or a number")
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _tidy(cell: str) -> str:
+    """What looks the same in an editor is the same to a tokenizer."""
+    return re.sub("[\u00a0\u202f]", " ", unicodedata.normalize("NFC", cell)).strip()
 
 
 def _name(cell: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainsmith.baselines import every_task
 from trainsmith.config import RunConfig
-from trainsmith.exams import FRESH, exam_for
+from trainsmith.exams import exam_for
 from trainsmith.records import EpisodeResult
 from trainsmith.runs import Run
 from trainsmith.scores import mean, unchanged
@@ -28,7 +28,8 @@ def findings(run: Run) -> Json:
         case "teach":
             return lesson(run)
         case "baseline":
-            return untrained_scores(run.store, run.config)
+            kept = run.calibration.find()
+            return kept.found if kept else untrained_scores(run.store, run.config)
     return {"trend": trend(run), "held_out": held_out_rounds(run)}
 
 
@@ -94,14 +95,14 @@ def lesson(run: Run) -> Json:
         "best": None,
     }
     if best and run.steps_done == config.steps:
-        fresh = best.pupil.read().fresh
+        pupil = best.pupil.read()
         found["best"] = {
             "id": best.assignment.id,
             "base_model": best.accepted_job()[1],
             "chosen_on": best.score.read().score,
-            "fresh": fresh.score,
-            "fresh_items": fresh.items,
-            "fresh_untrained": exam_for(config, family, variant, FRESH).baselines(run.store),
+            "fresh": pupil.fresh.score,
+            "fresh_items": pupil.fresh.items,
+            "fresh_untrained": pupil.untrained,
         }
     return found
 

@@ -28,16 +28,15 @@ def winner(run: Run) -> StoredEpisode | None:
 
 def keep_weights(
     store: Store, episode: StoredEpisode, parts: Iterable[bytes], interrupt: Interrupt
-) -> tuple[int, str]:
-    """Their size and SHA-256."""
+) -> str:
+    """Their SHA-256."""
     drop_weights(store, episode)
-    size, whole = 0, hashlib.sha256()
+    whole = hashlib.sha256()
     for number, part in enumerate(parts):
         interrupt()
         store.put(f"{_folder(episode)}/{number:05}", part)
-        size += len(part)
         whole.update(part)
-    return size, whole.hexdigest()
+    return whole.hexdigest()
 
 
 def read_weights(store: Store, episode: StoredEpisode) -> Iterator[bytes]:
