@@ -9,6 +9,7 @@ import torch
 from transformers.cache_utils import DynamicLayer
 
 from trainsmith.errors import Interrupt, never_interrupt
+from trainsmith.lean_step import LeanStep
 from trainsmith.sequences import Completion, Prompt
 
 
@@ -30,6 +31,7 @@ class Decoder:
         # prime-rl's image has an older transformers, with the longer name.
         self._cache_name = "cache" if "cache" in takes.parameters else "past_key_values"
         self._cache: Any = None
+        self._lean_step = LeanStep(model) if LeanStep.fits(model) else None
         # Which cached columns are real. Padding is masked wherever it falls, not only on the left.
         self._mask = torch.empty(0)
         self._cached: dict[int, tuple[int, list[int]]] = {}
@@ -99,10 +101,14 @@ class Decoder:
             [[-1] * (width - len(row)) + row for row in rows], device=self._device
         )
         self._mask = torch.cat([self._mask, padded >= 0], dim=1)
+        tokens = padded.clamp(min=0)
+        positions = (self._mask.cumsum(dim=1)[:, -width:] - 1).clamp(min=0)
+        if self._lean_step and width == 1 and self._cache is not None:
+            return self._lean_step(tokens, positions, self._mask, self._cache)
         output = self._model(
-            input_ids=padded.clamp(min=0),
+            input_ids=tokens,
             attention_mask=self._mask,
-            position_ids=(self._mask.cumsum(dim=1)[:, -width:] - 1).clamp(min=0),
+            position_ids=positions,
             use_cache=True,
             **{self._cache_name: self._cache},
             **self._options,

@@ -7,6 +7,7 @@ import torch
 from tests.support.architectures import ARCHITECTURES, save_tiny_model
 from trainsmith import scoring
 from trainsmith.decoding import Decoder
+from trainsmith.lean_step import LeanStep
 from trainsmith.models import load_model
 from trainsmith.sequences import Prompt, Trajectory
 
@@ -70,3 +71,12 @@ def test_a_prompt_samples_the_same_alone_as_in_a_batch(model):
     together = Decoder(model, STOP_TOKENS, 1.0).generate(prompts)
     alone = [Decoder(model, STOP_TOKENS, 1.0).generate([prompt])[0] for prompt in prompts]
     assert [c.tokens for c in together] == [c.tokens for c in alone]
+
+
+def test_the_lean_step_samples_what_the_models_own_forward_does(monkeypatch):
+    model = load_model("nano-large")
+    assert LeanStep.fits(model)
+    lean = play(model)
+    monkeypatch.setattr(LeanStep, "fits", lambda _: False)
+    for one, other in zip(lean, play(model), strict=True):
+        assert (one.tokens, one.logprobs) == (other.tokens, pytest.approx(other.logprobs, abs=1e-5))
