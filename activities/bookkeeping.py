@@ -132,11 +132,12 @@ def _plan(run: Run) -> RunPlan:
 
 
 def _work_left(run: Run, step: int) -> StepWork:
-    episodes = run.to_play(step)
+    episodes, held_out = run.to_play(step), len(run.held_out(step))
     left = [episode.assignment for episode in episodes if episode.result.find() is None]
     return StepWork(
         baselines=missing_baselines(run, left),
         episodes=[assignment.id for assignment in left],
-        size=len(episodes),
+        size=len(episodes) - held_out,
+        held_out=held_out,
         update=step < run.config.steps,
     )

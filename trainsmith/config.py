@@ -354,6 +354,8 @@ class RunConfig(Section):
             )
         if kind == "teach" and (self.tasks.per_step, len(self.tasks.families)) != (1, 1):
             raise ValueError("study.kind: teach takes one family, and tasks.per_step = 1")
+        if kind == "teach" and entrants[0] in {"sound", "unchanged"}:
+            raise ValueError("study.entrants: teach takes an agent, not a fixed job")
         return self
 
     @property

@@ -12,7 +12,7 @@ from trainsmith.records import Score
 from trainsmith.seeds import derive_seed, digest
 from trainsmith.sequences import Completion, Prompt
 from trainsmith.store import Slot, Store
-from trainsmith.tasks import Item, hidden_items, load_family
+from trainsmith.tasks import Item, hidden_items, make_task
 
 # The edition that shares no item with edition 0, on which `teach` makes its choice.
 FRESH = -1
@@ -25,7 +25,7 @@ class Exam:
         self._config, self._family, self._variant, self._edition = config, family, variant, edition
         later = [edition] if edition else []
         self._seed = derive_seed(config.chosen_seed, "eval", family, variant, *later)
-        self.task = load_family(family).task(variant, config.tasks.level)
+        self.task = make_task(family, variant, config.tasks.level)
 
     @cached_property
     def items(self) -> list[Item]:

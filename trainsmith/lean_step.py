@@ -70,7 +70,8 @@ class LeanStep:
             hidden = hidden + linear(attended.reshape(rows, 1, -1), o)
             given = self._normed(hidden, after)
             hidden = hidden + linear(silu(linear(given, gate)) * linear(given, up), down)
-        return linear(self._normed(hidden, self._norm), self._head)[:, 0]
+        logits: torch.Tensor = linear(self._normed(hidden, self._norm), self._head)
+        return logits[:, 0]
 
     def _normed(self, hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return weight * (hidden * torch.rsqrt(hidden.pow(2).mean(-1, keepdim=True) + self._epsilon))

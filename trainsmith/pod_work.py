@@ -68,12 +68,10 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
         # Before the score is stored, since no retry comes back for the weights after that.
         if run.config.study.kind == "teach" and could_win(run, score):
             fresh = exam_for(run.config, assignment.family, assignment.variant, FRESH)
-            pupil = Pupil(
-                fresh=_sit(fresh, runner, base_model, job, interrupt),
-                untrained=fresh.baselines(run.store),
-                sha256=keep_weights(run.store, episode, runner.weight_parts(job), interrupt),
-            )
-            episode.pupil.write(pupil)
+            before = fresh.baselines(run.store)
+            after = _sit(fresh, runner, base_model, job, interrupt)
+            folder, sha256 = keep_weights(run.store, episode, runner.weight_parts(job), interrupt)
+            episode.pupil.write(Pupil(folder=folder, sha256=sha256, fresh=after, untrained=before))
         episode.score.commit(score)
         _discard(runner, job)
 

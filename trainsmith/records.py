@@ -196,8 +196,9 @@ class Score(Record):
 
 
 class Pupil(Record):
-    """A model that `teach` has kept: its weights' hash, and scores on the fresh items."""
+    """A model that `teach` has kept: its weights' place and hash, and scores on the fresh items."""
 
+    folder: str
     sha256: str
     fresh: Score
     untrained: dict[str, float]

@@ -73,7 +73,7 @@ class BaselineRef(Frozen):
 
 
 class StepWork(Frozen):
-    """What a step still lacks. `size` counts its finished episodes too.
+    """What a step still lacks. `size` and `held_out` count its finished episodes too.
 
     After a run's last step there may be one more with held-out episodes alone, and no `update`.
     """
@@ -82,6 +82,7 @@ class StepWork(Frozen):
     episodes: list[str]
     size: int
     update: bool = True
+    held_out: int = 0
 
 
 class StepSummary(Frozen):

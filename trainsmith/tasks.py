@@ -1,6 +1,7 @@
 """What a task family provides, and how installed families are found."""
 
 import copy
+import inspect
 import random
 import re
 from abc import ABC, abstractmethod
@@ -117,7 +118,7 @@ class Task(ABC):
     def score(self, item: Item, reply: str) -> float:
         """1 if the reply's last word is the answer, so that listing guesses earns nothing."""
         words = re.findall(r"-?\w+", reply)
-        return float(bool(words) and words[-1].casefold() == item.answer.casefold())
+        return float(bool(words) and words[-1].casefold() == str(item.answer).casefold())
 
     def call(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         """Answer any call that a model makes, well-formed or not."""
@@ -183,6 +184,22 @@ def _load_installed(name: str) -> Family:
     if not isinstance(family, Family):
         raise UsageError(f"the entry point for {name!r} is not a trainsmith.Family")
     return family
+
+
+def make_task(family: str, variant: int, level: Level) -> Task:
+    """With a message for the mistakes whose traceback would not pass through the family's code."""
+    maker = load_family(family).task
+    try:
+        inspect.signature(maker).bind(variant, level)
+    except TypeError:
+        raise UsageError(f"{family}: Family takes a function of a variant and a level") from None
+    task = maker(variant, level)
+    if not isinstance(task, Task):
+        raise UsageError(f"{family} gives {type(task).__name__}, not a trainsmith.Task")
+    for tool in task.tools:
+        for name in (name for name, kind in tool.parameters.items() if kind not in _JSON_TYPES):
+            raise UsageError(f"{family}: {tool.name}'s {name} must be int, float, str or bool")
+    return task
 
 
 def dev_examples(task: Task, variant: int) -> list[Item]:

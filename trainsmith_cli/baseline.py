@@ -3,6 +3,7 @@
 import json
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from trainsmith.baselines import every_task
 from trainsmith.config import AgentConfig, RunConfig
@@ -20,20 +21,25 @@ from trainsmith_cli.text import number, plain
 
 
 def main(arguments: Namespace) -> int:
-    home = Home.from_environment()
-    settings = studies.study_settings(home, arguments, [])
-    families = studies.named_families(arguments, installed_families())
-    if arguments.family or "tasks.families" not in settings:
-        settings["tasks.families"] = families
+    home, families = Home.from_environment(), studies.named_families(arguments.family)
+    source = Path(arguments.config).stem if arguments.config else arguments.preset
+    words = filter(None, ("baseline", source, *families, arguments.variants))
+    study = studies.Study(home, arguments, [], words)
+    own: Settings = {"study.kind": "baseline", "steps": 1}
+    if families or "tasks.families" not in study.settings:
+        own["tasks.families"] = families or installed_families()
     if arguments.variants is not None:
-        settings["tasks.variants"] = arguments.variants
+        own["tasks.variants"] = arguments.variants
     # No agent takes part, so none is paid for, and no key for one is needed.
-    settings |= {f"agent.{key}": value for key, value in AgentConfig(train=False)}
-    config = resolve(settings := settings | {"study.kind": "baseline", "steps": 1})
+    own |= {f"agent.{key}": value for key, value in AgentConfig(train=False)}
+    config = resolve(study.settings | own)
     if config.compute.provider == "local":
         _measure_here(home, config.with_seed(), arguments.json)
         return 0
-    return _measure_on_pods(home, arguments, settings, config)
+    status = studies.carry_out(home, run := study.open(own), arguments.json)
+    if arguments.json and not status:
+        studies.print_json(run)
+    return status
 
 
 def _measure_here(home: Home, config: RunConfig, as_json: bool) -> None:
@@ -52,14 +58,3 @@ def _measure_here(home: Home, config: RunConfig, as_json: bool) -> None:
         print(json.dumps({"seed": config.seed, **found}))
     else:
         print(f"{baseline_text(found)}\nRepeat this with --seed {config.seed}.")
-
-
-def _measure_on_pods(
-    home: Home, arguments: Namespace, settings: Settings, config: RunConfig
-) -> int:
-    words = config.tasks.families if arguments.family else ()
-    run = studies.open_study(home, arguments, settings, "baseline", config.preset, *words)
-    status = studies.carry_out(home, run, arguments.json)
-    if arguments.json and not status:
-        studies.print_json(run)
-    return status

@@ -7,7 +7,7 @@ from trainsmith.config_loading import Settings, read_settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from trainsmith.own_family.copies import look_in
-from trainsmith.tasks import Task, load_family
+from trainsmith.tasks import Task, make_task
 
 
 def chosen_settings(arguments: Namespace) -> Settings:
@@ -38,4 +38,4 @@ def chosen_config(arguments: Namespace) -> RunConfig:
 def chosen_task(arguments: Namespace, config: RunConfig) -> Task:
     if arguments.variant < 0:
         raise UsageError("--variant counts from 0")
-    return load_family(arguments.family).task(arguments.variant, config.tasks.level)
+    return make_task(arguments.family, arguments.variant, config.tasks.level)

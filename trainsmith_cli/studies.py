@@ -5,14 +5,16 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
+from itertools import zip_longest
 
 from trainsmith.checkpoints import find_checkpoint
 from trainsmith.config_loading import Settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from trainsmith.own_family.copies import pin
-from trainsmith.run_setup import CHANGEABLE, create_or_resume
+from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import Run, record_slot
+from trainsmith.seeds import digest
 from trainsmith.study.entrants import REFERENCES, parse_entrant
 from trainsmith.study.findings import Json, findings
 from trainsmith.toml_text import flatten
@@ -23,55 +25,78 @@ from trainsmith_cli.status import describe
 
 # A study has its own name, its own cap, and a seed whose hidden items no agent was trained on.
 _NOT_INHERITED = ("name", "seed", "budget.usd")
-_AS_LAST_SET = set(CHANGEABLE) - {"steps"}
 _NO_TRAINING = {
     "agent.train": False,
     "held_out.every": 0,
     "start.run": "",
     "start.checkpoint": "head",
 }
+_LONGEST_NAME = 100
 
 
-def numbered(home: Home, agents: Iterable[str]) -> list[str]:
-    """`head` and `best` as numbers, so that a later checkpoint makes another study."""
-    entrants = []
-    for agent in agents:
-        if agent not in REFERENCES:
-            name, checkpoint = parse_entrant(agent)
-            agent = f"{name}@{find_checkpoint(Run(home.store, name), checkpoint).number}"
-        entrants.append(agent)
-    return list(dict.fromkeys(entrants))
+class Study:
+    """`words` are the command's own, so that the same command has the same name and resumes.
 
+    `agents` are as the user typed them. Their checkpoints are settled when the study begins.
+    """
 
-def study_settings(home: Home, arguments: Namespace, entrants: Sequence[str]) -> Settings:
-    """The first checkpoint's run gives the settings, and the user's go over them."""
-    chosen, inherited = chosen_settings(arguments), {}
-    if source := next((each for each in entrants if each not in REFERENCES), None):
-        config = Run(home.store, parse_entrant(source)[0]).config
+    def __init__(
+        self, home: Home, arguments: Namespace, agents: Sequence[str], words: Iterable[object]
+    ) -> None:
+        self._home, chosen = home, chosen_settings(arguments)
+        # A config file's name is that of the run which it describes.
+        chosen.pop("name", None)
+        seed = [] if chosen.get("seed") is None else [f"seed{chosen['seed']}"]
+        self.name = arguments.name or _short_name("-".join(map(str, (*words, *seed))))
+        record = record_slot(home.store, str(resolve({"name": self.name}).name)).find()
+        before = record.config.study.entrants if record else ()
+        pairs = zip_longest(agents, before[: len(agents)], fillvalue="")
+        self.entrants = [then if _means(now, then) else _numbered(home, now) for now, then in pairs]
+        inherited = {} if record else self._inherited(chosen)
+        self.settings = inherited | chosen | _NO_TRAINING | {"study.entrants": self.entrants}
+        self.earlier = record.config if record else None
+
+    def open(self, own: Settings) -> Run:
+        self._home.folder("store")
+        return create_or_resume(self._home.store, self.settings | own, self.name)
+
+    def _inherited(self, chosen: Settings) -> Settings:
+        source = next((each for each in self.entrants if each not in REFERENCES), None)
+        if source is None:
+            return {}
+        config = Run(self._home.store, parse_entrant(source)[0]).config
         if chosen.get("preset", config.preset) != config.preset:
             raise UsageError(
                 f"{source} has the preset {config.preset}, and gives its settings; change "
                 "single ones with --set"
             )
-        inherited = flatten(config.model_dump(mode="json"))
-    inherited = {key: inherited[key] for key in inherited if key not in _NOT_INHERITED}
-    return inherited | chosen | _NO_TRAINING | {"study.entrants": list(entrants)}
+        if config.budget.usd and chosen.get("budget.usd") is None:
+            raise UsageError(f"the run of {source} has a cap, so give this one too, with --cap")
+        whole = flatten(config.model_dump(mode="json"))
+        return {key: whole[key] for key in whole if key not in _NOT_INHERITED}
 
 
-def named_families(arguments: Namespace, default: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(map(pin, arguments.family or default)))
+def named_families(names: Iterable[str] | None) -> list[str]:
+    return list(dict.fromkeys(map(pin, names or ())))
 
 
-def open_study(home: Home, arguments: Namespace, settings: Settings, *words: object) -> Run:
-    """The same command has the same name, and so resumes the same study."""
-    seed = [] if settings.get("seed") is None else [f"seed{settings['seed']}"]
-    name = settings.get("name") or as_run_name("-".join(map(str, (*words, *seed))))
-    home.folder("store")
-    if record_slot(home.store, str(resolve({"name": name}).name)).find():
-        # What `resume --set` has changed since is not put back.
-        given = chosen_settings(arguments)
-        settings = {k: v for k, v in settings.items() if k in given or k not in _AS_LAST_SET}
-    return create_or_resume(home.store, settings, name)
+def _numbered(home: Home, agent: str) -> str:
+    if agent in REFERENCES:
+        return agent
+    name, checkpoint = parse_entrant(agent)
+    return f"{name}@{find_checkpoint(Run(home.store, name), checkpoint).number}"
+
+
+def _means(typed: str, settled: str) -> bool:
+    """A run's head and its best may have moved since the study began."""
+    if typed in REFERENCES or not settled or settled in REFERENCES:
+        return typed == settled
+    (name, checkpoint), (was, number) = parse_entrant(typed), parse_entrant(settled)
+    return name == was and checkpoint in ("head", "best", number)
+
+
+def _short_name(text: str) -> str:
+    return as_run_name(text if len(text) <= _LONGEST_NAME else f"{text[:90]}-{digest(text)[:8]}")
 
 
 def carry_out(home: Home, run: Run, as_json: bool) -> int:

@@ -19,16 +19,17 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"--attempts must be 2 to {MAX_EPISODES_PER_STEP}")
     if variant < 0:
         raise UsageError("--variant counts from 0")
-    (agent,) = studies.numbered(home, [arguments.agent])
-    settings = studies.study_settings(home, arguments, [agent]) | {
-        "study.kind": "teach",
-        "study.variant": variant,
-        "steps": 1,
-        "tasks.families": [family],
-        "tasks.per_step": 1,
-        "tasks.group_size": arguments.attempts,
-    }
-    run = studies.open_study(home, arguments, settings, "teach", agent, family, variant)
+    words = ("teach", arguments.agent, family, f"v{variant}", arguments.attempts)
+    run = studies.Study(home, arguments, [arguments.agent], words).open(
+        {
+            "study.kind": "teach",
+            "study.variant": variant,
+            "steps": 1,
+            "tasks.families": [family],
+            "tasks.per_step": 1,
+            "tasks.group_size": arguments.attempts,
+        }
+    )
     folder = Path(arguments.out or run.name).expanduser().resolve()
     if not (there := already_delivered(run, folder)):
         # Before anything is paid for.

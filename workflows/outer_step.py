@@ -51,9 +51,13 @@ class OuterStep:
             raise asyncio.CancelledError
         if self._over_budget and not self._outage:
             raise ApplicationError(self._over_budget, type=OVER_BUDGET)
-        if self._outage or 2 * len(failures) > work.size:
+        # Counted apart, so that a held-out round cannot change which updates are made.
+        held_out = sum(failure.episode.startswith("h") for failure in failures)
+        too_many = 2 * (len(failures) - held_out) > work.size or 2 * held_out > work.held_out
+        if self._outage or too_many:
             # No failure is recorded, so that resuming the run tries them all again.
-            share = f"{len(failures)} of the {work.size} episodes of step {ref.step}"
+            size = work.size + work.held_out
+            share = f"{len(failures)} of the {size} episodes of step {ref.step}"
             raise ApplicationError(f"{share} failed: {self._outage or failures[0].cause}")
         for failure in failures:
             await call(Bookkeeping.record_failure, failure, "trainsmith", retry)

@@ -81,9 +81,17 @@ def test_a_file_that_does_not_load_is_named_with_its_line(starter, changes, mess
         load_family(edit(starter, changes))
 
 
-def test_an_error_inside_a_family_is_a_message_and_no_traceback(starter, capsys):
-    assert main(["task", "--family", edit(starter, {DRAW: "asked = stock['none']"})]) == 2
-    assert capsys.readouterr().err.endswith(": KeyError: 'none'\n")
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({DRAW: "asked = stock['none']"}, ": KeyError: 'none'"),
+        ({"return Stock(": "Stock("}, "gives NoneType, not a trainsmith.Task"),
+        ({"variant: int, level: Level": "variant: int"}, "a function of a variant and a level"),
+    ],
+)
+def test_a_mistake_in_a_family_is_a_message_and_no_traceback(starter, capsys, changes, message):
+    assert main(["task", "--family", edit(starter, changes)]) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_a_run_keeps_its_copy_when_the_file_changes_or_goes(starter, home):

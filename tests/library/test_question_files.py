@@ -66,6 +66,8 @@ REFUSED = {
     "no answer.csv": (CLEAN + "Total: 5 rows\n", "line 8 has no answer"),
     "open quote.csv": (CLEAN + 'A?,"1\nB?,2\n', "line 8 opens a double quote"),
     "quote for inches.csv": (CLEAN + '"A?,1\nB?,2\nSay "C"?,3\n', "line 8"),
+    "stray quotes.csv": (CLEAN + '"A?,1\nB?,2\nIs it 12",3\n', "line 8 opens a double quote"),
+    "weight.csv": ("question;answer\nA?;1.234,5 kg\n", "line 2: .* decimal_comma"),
     "conflict.csv": (CLEAN + "Half of 7?,4\n", "line 8 gives another answer to .* line 6"),
     "comma.csv": (as_csv(delimiter=";").replace("3.5", "3,5"), "line 6: .* decimal_comma"),
     "latin.csv": (CLEAN.encode("cp1252"), "not UTF-8 text; save it as UTF-8"),
@@ -156,6 +158,14 @@ def test_no_question_serves_two_purposes_and_the_order_of_rows_decides_nothing(t
     assert all(check.passed for check in check_family(name, variants=1))
 
 
+def test_questions_that_differ_only_in_case_serve_the_same_purpose(tmp_path):
+    task = load_family(quiz(tmp_path, SQUARES + [(q.lower(), a) for q, a in SQUARES])).task(
+        0, "full"
+    )
+    parts = [{item.question.lower() for item in part} for part in task.stock.values()]
+    assert sum(map(len, parts)) == len(SQUARES)
+
+
 def test_a_yes_or_no_quiz_is_guessable_unless_that_is_allowed(tmp_path):
     name = quiz(tmp_path, [(f"Is {n} even?", "no" if n % 2 else "yes") for n in range(100)])
     for most, failed in ((0.15, ["not guessable"]), (0.7, [])):
@@ -172,6 +182,14 @@ def test_a_yes_or_no_quiz_is_guessable_unless_that_is_allowed(tmp_path):
         ("5", "-5", 0, 0),
         ("C", "C++", 0, 0),
         ("?", "?", 1, 1),
+        ("1, 2, 3", "1,2,3", 1, 1),
+        ("12000", "12,000.", 1, 1),
+        ("10 kg", "10kg", 1, 1),
+        ("\u5317\u4eac", "\u662f\u5317\u4eac\u3002", 1, 0),
+        ("5", ".5", 0, 0),
+        ("5", "\u22125", 0, 0),
+        ("5kg", "3.5kg", 0, 0),
+        ("a != b", "a = b", 0, 0),
         ("5", "", 0, 0),
     ],
 )

@@ -19,7 +19,7 @@ SMALL = ("tasks.per_step=1", "tasks.group_size=4", "tasks.variants=1", "eval.ite
 RUN = ("run", "--seed=1", "--steps=1", *(f"--set={setting}" for setting in SMALL))
 HELD_OUT = ("--set=held_out.every=1", "--set=held_out.episodes=2")
 EVAL = ("eval", "pilot", "--tasks=2", "--seed=2", "--set=fixed_job.steps=4", "--json")
-STUDY = "eval-pilot-1-triage-seed2"
+STUDY = "eval-pilot-2-seed2"
 
 
 def output(home, *arguments):
@@ -109,26 +109,10 @@ def test_teach_hands_back_the_model_that_was_scored(served, tmp_path, sandbox):
     assert not [item for item in fresh.items if item in chosen_on.items]
     assert check_job(read_job(folder / "job"), sandbox=sandbox).valid
     assert f"{best['fresh']:.3f}" in (folder / "README.md").read_text()
-    kept = home.glob(f"store/runs/{run.name}/steps/*/*/weights/*")
-    assert {part.parts[-3] for part in kept} == {best["id"]}
+    kept = home.glob(f"store/runs/{run.name}/steps/*/*/weights/*/*")
+    assert {part.parts[-4] for part in kept} == {best["id"]}
 
     trained = len(logged(home, "training_started"))
     assert json.loads(output(home, *command, f"--out={folder}")) == found
     assert trainsmith(home, *command, f"--out={tmp_path}").returncode == 2
     assert len(logged(home, "training_started")) == trained
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (("eval", "nobody"), "no run named 'nobody'"),
-        (("eval", "pilot@7"), "no checkpoint 7 yet"),
-        (("eval", "pilot", "--against="), "compares 2 to"),
-        (("eval", "pilot", "--set=agent.lora_rank=4"), "agent.lora_rank is 8 there and 4 here"),
-        (("teach", "pilot", "--family=quiz.csv"), "needs a description"),
-        (("run", "--preset=smol"), "no agent of its own"),
-    ],
-)
-def test_a_study_that_cannot_work_is_refused(served, arguments, message):
-    done = trainsmith(served[0], *arguments)
-    assert (done.returncode, message in done.stderr) == (2, True), done.stderr

@@ -12,18 +12,19 @@ from statistics import fmean
 
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.own_family.copies import look_in
+from trainsmith.own_family.copies import look_in, pin
 from trainsmith.own_family.guessing import guess_scores
 from trainsmith.own_family.modules import blame
+from trainsmith.own_family.questions import folded
 from trainsmith.seeds import derive_seed, digest
 from trainsmith.tasks import (
-    Family,
     Item,
     Level,
     Task,
     dev_examples,
     hidden_items,
     load_family,
+    make_task,
     solver_trace,
 )
 
@@ -42,8 +43,8 @@ class Check:
 class _Sample:
     """One variant's hidden items, each with the solver's way through it."""
 
-    def __init__(self, family: Family, variant: int, level: Level) -> None:
-        self.variant, self.task = variant, family.task(variant, level)
+    def __init__(self, family: str, variant: int, level: Level) -> None:
+        self.variant, self.task = variant, make_task(family, variant, level)
         if complaint := _malformed(self.task):
             raise UsageError(f"variant {variant}: {complaint}")
         self.items = hidden_items(self.task, variant, derive_seed(variant, "check"), ITEMS)
@@ -60,7 +61,8 @@ def check_family(
     max_guess: float = 0.15,
 ) -> list[Check]:
     """`name` is an installed family's, or the path of a family's file."""
-    family, checks = load_family(name), []
+    load_family(family := pin(name))
+    checks = []
     for level in levels:
         try:
             samples = [_Sample(family, variant, level) for variant in range(variants)]
@@ -76,18 +78,14 @@ def check_family(
 
 
 def _malformed(task: Task) -> str | None:
-    if not isinstance(task, Task):
-        return f"the family gives {type(task).__name__}, not a trainsmith.Task"
     if not task.description.strip():
         return "the description is empty"
     if len({tool.name for tool in task.tools}) < len(task.tools):
         return "two tools have one name"
     for tool in task.tools:
-        for name, kind in tool.parameters.items():
+        for name in tool.parameters:
             if not name.isidentifier() or keyword.iskeyword(name):
                 return f"{tool.name}: a job's function could not have a parameter {name!r}"
-            if kind not in (int, float, str, bool):
-                return f"{tool.name}: the parameter {name} must be int, float, str or bool"
     return None
 
 
@@ -138,7 +136,7 @@ def fingerprints(name: str, level: Level, variants: int) -> list[list[str]]:
     """Of each variant: its spec and items, and two attempts at them."""
     found = []
     for variant in range(variants):
-        task = load_family(name).task(variant, level)
+        task = make_task(name, variant, level)
         items = dev_examples(task, variant) + hidden_items(task, variant, 0, _REPEATED_ITEMS)
         spec = task.description, [tool.schema() for tool in task.tools], task.max_calls
         attempts = (repr([solver_trace(task, item)[:2] for item in items]) for _ in range(2))
@@ -164,11 +162,11 @@ def _apart(level: Level, samples: Sequence[_Sample]) -> Check:
     name = "hidden items apart"
     for sample in samples:
         task = sample.task
-        shown = {_folded(item.question) for item in dev_examples(task, sample.variant)}
-        spec = _folded(" ".join([task.description, *(tool.description for tool in task.tools)]))
+        shown = {folded(item.question) for item in dev_examples(task, sample.variant)}
+        spec = folded(" ".join([task.description, *(tool.description for tool in task.tools)]))
         for item in sample.items:
             # A short question can be part of any text by chance.
-            if (asked := _folded(item.question)) in shown or (len(asked) > 20 and asked in spec):
+            if (asked := folded(item.question)) in shown or (len(asked) > 20 and asked in spec):
                 detail = f"variant {sample.variant} shows the agent {item.question[:100]!r}"
                 return Check(level, name, False, detail)
     distinct, size = min((len(set(_pairs(s.items))), len(s.items)) for s in samples)
@@ -182,10 +180,6 @@ def _apart(level: Level, samples: Sequence[_Sample]) -> Check:
 
 def _pairs(items: Sequence[Item]) -> list[tuple[str, str]]:
     return [(item.question, item.answer) for item in items]
-
-
-def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def _explain(error: Exception) -> str:

@@ -4,6 +4,7 @@ A run keeps the copy in its store. So every worker has the same family, and edit
 file cannot change what a run's scores mean.
 """
 
+import os
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -28,7 +29,8 @@ def pin(name: str) -> str:
     """The name of a file's copy. Any other name stays as it is."""
     if not is_family_file(name):
         return name
-    path = Path(name).expanduser().resolve()
+    # Path's own method raises for the home of an unknown user.
+    path = Path(os.path.expanduser(name)).resolve()  # noqa: PTH111
     source, questions = read_text(path, MAX_SOURCE_BYTES), []
     if path.suffix.lower() == ".toml":
         from trainsmith.own_family.questions import read_listed_questions

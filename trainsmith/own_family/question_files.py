@@ -15,6 +15,7 @@ from trainsmith.own_family.copies import read_text
 MAX_FILE_BYTES, MAX_QUESTIONS, MAX_CELL_LENGTH = 20_000_000, 100_000, 8000
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
+_COMMA_NUMBER = re.compile(r"(?<![\d,.])\d+(?:\.\d{3})*,\d+(?!,?\d)")
 
 Pair = tuple[str, str]
 # Where it stands, its question and its answer.
@@ -74,7 +75,9 @@ def _csv_rows(text: str, columns: Columns) -> Iterator[Row]:
     try:
         for cells in reader:
             place, line = f"line {line}", above + reader.line_num + 1
-            if not "".join(cells).strip() or list(map(_name, cells)) == list(map(_name, header)):
+            # A blank row, the rule under a Markdown table's header, or the header again.
+            blank = all(re.fullmatch(r"\s*(:?-{3,}:?)?\s*", cell) for cell in cells)
+            if blank or list(map(_name, cells)) == list(map(_name, header)):
                 continue
             if "".join(cells[width:]).strip():
                 raise ValueError(
@@ -82,8 +85,11 @@ def _csv_rows(text: str, columns: Columns) -> Iterator[Row]:
                     f"{delimiter!r} in double quotes"
                 )
             question, answer = (cells[at] if at < len(cells) else "" for at in places)
-            if "\n" in answer.strip():
-                raise ValueError(f"{place} opens a double quote that takes in the next line too")
+            if "\n" in answer.strip() or _holds_rows(question, delimiter):
+                raise ValueError(
+                    f"{place} opens a double quote that takes in the next line too. Close it; or, "
+                    "if that is meant, save the file as JSONL"
+                )
             yield place, question, _decimal(answer, place, delimiter, columns)
     except csv.Error as error:
         raise ValueError(
@@ -110,15 +116,23 @@ def _find_header(
     )
 
 
+def _holds_rows(cell: str, delimiter: str) -> bool:
+    """Prose has a space after each comma, and a row has none."""
+    lines = [line for line in cell.split("\n")[:-1] if line.strip()]
+    return bool(lines) and all(re.search(rf"\S{re.escape(delimiter)}\S", line) for line in lines)
+
+
 def _decimal(answer: str, place: str, delimiter: str, columns: Columns) -> str:
-    if not re.fullmatch(r"\s*-?\d+,\d+\s*", answer):
+    if not _COMMA_NUMBER.search(answer):
         return answer
     if columns.decimal_comma is None and delimiter != ",":
         raise ValueError(
-            f"{place}: the answer {answer.strip()} may have a decimal comma. Set decimal_comma = "
-            "true to read it with a point, or false to keep it as it is"
+            f"{place}: the answer {answer.strip()[:60]!r} may have a decimal comma. Set "
+            "decimal_comma = true to read it with a point, or false to keep it as it is"
         )
-    return answer.replace(",", ".") if columns.decimal_comma else answer
+    if not columns.decimal_comma:
+        return answer
+    return _COMMA_NUMBER.sub(lambda number: number[0].replace(".", "").replace(",", "."), answer)
 
 
 def _json_rows(text: str, columns: Columns) -> Iterator[Row]:

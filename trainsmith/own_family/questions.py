@@ -2,8 +2,10 @@
 
 import random
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,9 +19,14 @@ from trainsmith.tasks import DEV_EXAMPLES, CallTool, Family, Item, Purpose, Task
 from trainsmith.toml_text import parse_toml, suggestion
 
 FEWEST_QUESTIONS = 20
-# A number with its sign and separators, a word, or one other mark.
-_PIECE = re.compile(r"(?:(?<!\w)-)?\d+(?:[.,:/]\d+)*(?!\w)|\w+|\S")
-_TRIMMINGS = frozenset(".!?,;:'\"`*\u2018\u2019\u201c\u201d")
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+# A number with its sign, a word, or one other character. Chinese and Japanese have no spaces.
+_PIECE = re.compile(rf"(?:(?<!\w)-)?(?:(?<![\w.])\.)?\d+(?:[.:/]\d+)*|[^\W\d{_UNSPACED}]+|\S")
+_THOUSANDS = re.compile(r"(?<![\d,])\d{1,3}(?:,\d{3})+(?!,?\d)")
+# Quotes, bold type, and a mark that ends a clause. The one in `a != b` does not.
+_TRIMMINGS = re.compile(
+    r"""[,'"`\u2018\u2019\u201c\u201d\u3001\u3002]|\*\*|[.!?;:]+(?=[\s'"`*\u2019\u201d]|$)"""
+)
 
 
 class Listing(BaseModel):
@@ -83,7 +90,7 @@ def read_listed_questions(path: Path, source: str) -> list[Pair]:
             "at all, and about 400 for a score with little noise"
         )
     # So the order of the rows decides nothing.
-    return sorted(pairs, key=lambda pair: digest(pair[0]))
+    return sorted(pairs, key=lambda pair: (digest(folded(pair[0])), pair))
 
 
 def listed_family(copy: FamilyCopy) -> Family:
@@ -107,11 +114,20 @@ def parse_listing(path: str, source: str) -> Listing:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
+def folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
 def _split(items: Sequence[Item]) -> dict[Purpose, list[Item]]:
-    dev, rest = list(items[:DEV_EXAMPLES]), list(items[DEV_EXAMPLES:])
-    return {"dev": dev, "hidden": rest[::2], "fresh": rest[1::4], "practice": rest[3::4]}
+    """Questions that differ only in case or spacing are neighbours, and stay together."""
+    alike = [list(group) for _, group in groupby(items, lambda item: folded(item.question))]
+    dev, rest = alike[:DEV_EXAMPLES], alike[DEV_EXAMPLES:]
+    parts: dict[Purpose, list[list[Item]]]
+    parts = {"dev": dev, "hidden": rest[::2], "fresh": rest[1::4], "practice": rest[3::4]}
+    return {purpose: list(chain.from_iterable(part)) for purpose, part in parts.items()}
 
 
 def _pieces(text: str) -> list[str]:
-    pieces = _PIECE.findall(text.casefold())
-    return [piece for piece in pieces if piece not in _TRIMMINGS] or pieces
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
+    bare = _TRIMMINGS.sub(" ", _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text))
+    return _PIECE.findall(bare) or text.split()

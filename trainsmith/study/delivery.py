@@ -11,7 +11,7 @@ from trainsmith.job import INSTRUCTIONS, write_job
 from trainsmith.models import load_chat, locate
 from trainsmith.runs import Run
 from trainsmith.study.findings import Json, lesson
-from trainsmith.study.pupils import attempts, drop_weights, read_weights, winner
+from trainsmith.study.pupils import drop_other_weights, read_weights, winner
 
 SCORES_FILE = "scores.json"
 
@@ -50,11 +50,11 @@ def deliver_pupil(run: Run, folder: str | Path) -> Path:
         raise TrainsmithError(
             f"no attempt gave a trained model; see `trainsmith episodes {run.name}`"
         )
-    files, base_model = best.accepted_job()
+    (files, base_model), pupil = best.accepted_job(), best.pupil.read()
     with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
         draft = Path(scratch)
         with (draft / WEIGHTS_FILE).open("wb") as file:
-            file.writelines(read_weights(run.store, best))
+            file.writelines(read_weights(run.store, pupil))
         AutoConfig.from_pretrained(locate(base_model), dtype="float32").save_pretrained(draft)
         tokenizer, chat = AutoTokenizer.from_pretrained(locate(base_model)), load_chat(base_model)
         tokenizer.chat_template = chat.template
@@ -67,9 +67,7 @@ def deliver_pupil(run: Run, folder: str | Path) -> Path:
         (draft / SCORES_FILE).write_text(json.dumps(scores, indent=2))
         (draft / "README.md").write_text(_card(run, found), encoding="utf-8")
         deliver(draft, target)
-    for episode in attempts(run):
-        if episode.folder != best.folder:
-            drop_weights(run.store, episode)
+    drop_other_weights(run, pupil)
     return target
 
 

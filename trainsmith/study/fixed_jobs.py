@@ -139,7 +139,7 @@ def sound_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
     lines = []
     for item in exam.practice_items(seed, rows):
         calls, _, _ = solver_trace(exam.task, item)
-        lines.append(json.dumps([item.question, item.answer, calls]) + "\n")
+        lines.append(json.dumps([item.question, str(item.answer), calls]) + "\n")
     most = min(_MOST_ROW_FILES, config.agent.max_files - 2)
     files = zip(range(most), _packed(lines, config.agent.max_file_bytes), strict=False)
     return {

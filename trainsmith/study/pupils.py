@@ -1,11 +1,12 @@
 """The small models that `teach` trains: keeping their weights, and choosing the best."""
 
 import hashlib
+import uuid
 from collections.abc import Iterable, Iterator
 
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt, StoreError
-from trainsmith.records import Score
+from trainsmith.records import Pupil, Score
 from trainsmith.runs import Run
 from trainsmith.store import Store
 
@@ -28,31 +29,28 @@ def winner(run: Run) -> StoredEpisode | None:
 
 def keep_weights(
     store: Store, episode: StoredEpisode, parts: Iterable[bytes], interrupt: Interrupt
-) -> str:
-    """Their SHA-256."""
-    drop_weights(store, episode)
-    whole = hashlib.sha256()
+) -> tuple[str, str]:
+    """Their folder and SHA-256. Each try has its own, since one that timed out may still write."""
+    folder, whole = f"{episode.folder}/weights/{uuid.uuid4().hex[:8]}", hashlib.sha256()
     for number, part in enumerate(parts):
         interrupt()
-        store.put(f"{_folder(episode)}/{number:05}", part)
+        store.put(f"{folder}/{number:05}", part)
         whole.update(part)
-    return whole.hexdigest()
+    return folder, whole.hexdigest()
 
 
-def read_weights(store: Store, episode: StoredEpisode) -> Iterator[bytes]:
+def read_weights(store: Store, pupil: Pupil) -> Iterator[bytes]:
     """Raises after the last part if they are not those that were scored."""
     whole = hashlib.sha256()
-    for key in store.keys(_folder(episode)):
+    for key in store.keys(pupil.folder):
         whole.update(part := store.get(key) or b"")
         yield part
-    if whole.hexdigest() != episode.pupil.read().sha256:
-        raise StoreError(f"{store.url(_folder(episode))} is damaged or missing")
+    if whole.hexdigest() != pupil.sha256:
+        raise StoreError(f"{store.url(pupil.folder)} is damaged or missing")
 
 
-def drop_weights(store: Store, episode: StoredEpisode) -> None:
-    for key in store.keys(_folder(episode)):
-        store.delete(key)
-
-
-def _folder(episode: StoredEpisode) -> str:
-    return f"{episode.folder}/weights"
+def drop_other_weights(run: Run, kept: Pupil) -> None:
+    for episode in attempts(run):
+        for key in run.store.keys(f"{episode.folder}/weights"):
+            if not key.startswith(kept.folder):
+                run.store.delete(key)
