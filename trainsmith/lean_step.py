@@ -52,7 +52,8 @@ class LeanStep:
         def turned(heads: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
             heads = self._normed(heads.view(rows, -1, 1, size), weight)
             first, second = heads.chunk(2, dim=-1)
-            return heads * cos + torch.cat((-second, first), dim=-1) * sin
+            rotated: torch.Tensor = heads * cos + torch.cat((-second, first), dim=-1) * sin
+            return rotated
 
         for number, weights in enumerate(self._layers):
             before, after, q, k, v, o, q_norm, k_norm, gate, up, down = weights
@@ -70,8 +71,7 @@ class LeanStep:
             hidden = hidden + linear(attended.reshape(rows, 1, -1), o)
             given = self._normed(hidden, after)
             hidden = hidden + linear(silu(linear(given, gate)) * linear(given, up), down)
-        logits: torch.Tensor = linear(self._normed(hidden, self._norm), self._head)
-        return logits[:, 0]
+        return linear(self._normed(hidden, self._norm), self._head)[:, 0]
 
     def _normed(self, hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return weight * (hidden * torch.rsqrt(hidden.pow(2).mean(-1, keepdim=True) + self._epsilon))
