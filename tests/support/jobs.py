@@ -33,6 +33,8 @@ family = Family("deep", lambda variant, level: replace(hops(variant, level), dep
 
 CONFIG = example_job("calc_chain")["config.toml"]
 QUICK = {"max_steps = 6": "max_steps = 2", "nano-large": "nano-small", "= 32": "= 16"}
+# Shallow enough for the weaker model to be right half of the time, so that its groups seldom tie.
+QUICK["randint(3, 4)"] = "randint(2, 2)"
 
 
 def replaced(text, changes):
