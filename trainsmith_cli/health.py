@@ -23,7 +23,7 @@ def step_diagnostics(run: Run) -> list[dict[str, Any]]:
                 {
                     "step": step,
                     **found.model_dump(),
-                    "tied_share": found.tied_groups / found.groups,
+                    "tied_share": found.tied_groups / found.groups if found.groups else 0.0,
                     "max_logprob_gap": update.max_logprob_gap,
                     "updated": update.updated,
                     "spent_usd": cost(run.config, found.tokens),
