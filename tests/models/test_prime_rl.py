@@ -226,7 +226,8 @@ def load_environment()""",
 )
 def test_under_the_real_bridge_the_shim_gives_the_rewards_of_the_job_itself(bench, changes):
     changes = changes | {"= 24": "= 80", "group_size = 8": "group_size = 2", "= 16": "= 32"}
-    changes |= {"seq_len = 192": "seq_len = 1024"}
+    # At the example's own depth, for rollouts of many turns.
+    changes |= {"seq_len = 192": "seq_len = 1024", "randint(3, 4)": "randint(3, 4)"}
     write_job(quick_job(changes), bench.folder / "job")
     training = bench.train(
         changes,
