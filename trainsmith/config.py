@@ -12,6 +12,8 @@ from trainsmith.tasks import Level
 RUN_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 # Temporal advises at most 500 pending children for one workflow.
 MAX_EPISODES_PER_STEP = 500
+# The entrants of a study that no agent plays.
+SOUND, UNCHANGED = FIXED_JOBS = ("sound", "unchanged")
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -70,6 +72,10 @@ class HeldOutConfig(Section):
     every: int = Field(0, ge=0)
     families: tuple[str, ...] = Field(("triage",), min_length=1)
     episodes: Count = 16
+
+    def episodes_at(self, step: int) -> int:
+        """How many measure the agent after `step` steps."""
+        return self.episodes if self.every and step % self.every == 0 else 0
 
 
 class StudyConfig(Section):
@@ -154,6 +160,14 @@ def checkpoint_name(text: str) -> CheckpointName:
     if text not in {"head", "best"}:
         raise ValueError("a checkpoint is head, best or a number of steps")
     return "head" if text == "head" else "best"
+
+
+def run_and_checkpoint(text: str) -> tuple[str, CheckpointName]:
+    """From `RUN` for its head, or `RUN@CHECKPOINT`."""
+    run, at, checkpoint = text.partition("@")
+    if not run:
+        raise ValueError("give a run's name, as in pilot, pilot@best or pilot@5")
+    return run, checkpoint_name(checkpoint) if at else "head"
 
 
 class CheckpointsConfig(Section):
@@ -354,7 +368,7 @@ class RunConfig(Section):
             )
         if kind == "teach" and (self.tasks.per_step, len(self.tasks.families)) != (1, 1):
             raise ValueError("study.kind: teach takes one family, and tasks.per_step = 1")
-        if kind == "teach" and entrants[0] in {"sound", "unchanged"}:
+        if kind == "teach" and entrants[0] in FIXED_JOBS:
             raise ValueError("study.entrants: teach takes an agent, not a fixed job")
         return self
 

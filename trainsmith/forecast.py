@@ -98,9 +98,8 @@ def reserve_per_pod(config: RunConfig, pod_rate: float) -> float:
 
 def _step_sizes(config: RunConfig) -> Counter[int]:
     """How many steps play each number of episodes, held-out ones included."""
-    every, extra = config.held_out.every, config.held_out.episodes
     own = [config.tasks.per_step * config.tasks.group_size] * config.steps + [0]
-    sizes = (size + (extra if every and step % every == 0 else 0) for step, size in enumerate(own))
+    sizes = (size + config.held_out.episodes_at(step) for step, size in enumerate(own))
     return Counter(filter(None, sizes))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.seeds import derive_seed
-from trainsmith.tasks import Task, load_family
+from trainsmith.tasks import Task, make_task
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Assignment:
 
     @property
     def task(self) -> Task:
-        return load_family(self.family).task(self.variant, self.config.tasks.level)
+        return make_task(self.family, self.variant, self.config.tasks.level)
 
     @property
     def training_seed(self) -> int:
@@ -98,13 +98,11 @@ def assignments(config: RunConfig, step: int) -> list[Assignment]:
 
 def held_out_assignments(config: RunConfig, step: int) -> list[Assignment]:
     """For the agent after `step` steps, which may be all of the run's."""
-    due = config.held_out.every and step % config.held_out.every == 0
-    groups = range(config.held_out.episodes if due else 0)
+    groups = range(config.held_out.episodes_at(step))
     return [Assignment(config, step, group, 0, held_out=True) for group in groups]
 
 
 def episodes_before(config: RunConfig, step: int) -> int:
     """Held-out ones included."""
-    rounds = -(-step // config.held_out.every) if config.held_out.every else 0
     own = min(step, config.steps) * len(assignments(config, 0))
-    return own + rounds * config.held_out.episodes
+    return own + sum(map(config.held_out.episodes_at, range(step)))

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainsmith.budget import check_budget
 from trainsmith.compute.runpod.order import check_models
-from trainsmith.config import RunConfig, RunpodConfig
+from trainsmith.config import FIXED_JOBS, RunConfig, RunpodConfig
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import UsageError
 from trainsmith.models import is_bundled
@@ -17,7 +17,6 @@ from trainsmith.sandbox.host import self_test
 from trainsmith.starting import trace_lineage
 from trainsmith.store import Store, check_store
 from trainsmith.study.entrants import enter
-from trainsmith.study.fixed_jobs import FIXED_JOBS
 
 # None of these decides what an episode or a reward means.
 CHANGEABLE = (

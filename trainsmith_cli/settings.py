@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from trainsmith.config import CheckpointName, RunConfig, checkpoint_name
+from trainsmith.config import CheckpointName, RunConfig, checkpoint_name, run_and_checkpoint
 from trainsmith.config_loading import Settings, read_settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
@@ -16,11 +16,10 @@ def chosen_settings(arguments: Namespace) -> Settings:
     flags["budget.usd"] = getattr(arguments, "cap", None)
     given = {key: value for key, value in flags.items() if value is not None}
     if (source := getattr(arguments, "source", None)) is not None:
-        run, at, checkpoint = source.partition("@")
-        if not run:
-            raise UsageError("--from takes a run's name, as in pilot, pilot@best or pilot@5")
-        given["start.run"] = run
-        given["start.checkpoint"] = chosen_checkpoint("--from", checkpoint) if at else "head"
+        try:
+            given["start.run"], given["start.checkpoint"] = run_and_checkpoint(source)
+        except ValueError as error:
+            raise UsageError(f"--from: {error}, not {source[:140]!r}") from None
     return read_settings(arguments.config, arguments.set) | given
 
 

@@ -6,11 +6,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from trainsmith.agent.briefing import verdict_message
+from trainsmith.config import FIXED_JOBS
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import UsageError
 from trainsmith.job import INSTRUCTIONS
 from trainsmith.runs import open_run
-from trainsmith.study.fixed_jobs import FIXED_JOBS
 from trainsmith.tool_calls import MalformedCall, parse_reply
 from trainsmith_cli.summary import reward_sum
 from trainsmith_cli.text import count, number, plain

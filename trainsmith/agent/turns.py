@@ -9,6 +9,7 @@ from trainsmith.agent.briefing import answers_to, opening_messages
 from trainsmith.agent.tools import SCHEMAS, apply_reply
 from trainsmith.agent.workspace import Workspace
 from trainsmith.budget import billed
+from trainsmith.config import FIXED_JOBS
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
 from trainsmith.exams import exam_of
@@ -18,7 +19,7 @@ from trainsmith.records import AppliedTurn, Briefing, SampledTurn, Tokens
 from trainsmith.references import TurnEnd
 from trainsmith.runs import Run
 from trainsmith.sequences import Prompt
-from trainsmith.study.fixed_jobs import FIXED_JOBS, fixed_job
+from trainsmith.study.fixed_jobs import fixed_job
 from trainsmith.tool_calls import Reply
 
 log = structlog.get_logger()

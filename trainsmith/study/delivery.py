@@ -11,7 +11,7 @@ from trainsmith.job import INSTRUCTIONS, write_job
 from trainsmith.models import load_chat, locate
 from trainsmith.runs import Run
 from trainsmith.study.findings import Json, lesson
-from trainsmith.study.pupils import drop_other_weights, read_weights, winner
+from trainsmith.study.pupils import drop_other_weights, read_weights
 
 SCORES_FILE = "scores.json"
 
@@ -45,11 +45,12 @@ def deliver_pupil(run: Run, folder: str | Path) -> Path:
     """`folder` must be new or empty. Only the weights come from the pod; the rest is the base's."""
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-    best, found, target = winner(run), lesson(run), empty_target(folder)
-    if best is None or found["best"] is None:
+    found, target = lesson(run), empty_target(folder)
+    if found["best"] is None:
         raise TrainsmithError(
             f"no attempt gave a trained model; see `trainsmith episodes {run.name}`"
         )
+    best = run.episode(found["best"]["id"])
     (files, base_model), pupil = best.accepted_job(), best.pupil.read()
     with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
         draft = Path(scratch)

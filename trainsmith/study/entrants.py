@@ -1,22 +1,19 @@
 """Who takes part in a study: checkpoints of runs, the untrained agent, and the fixed jobs."""
 
-from trainsmith.config import CheckpointName, RunConfig, checkpoint_name
+from trainsmith.config import FIXED_JOBS, CheckpointName, RunConfig, run_and_checkpoint
 from trainsmith.errors import UsageError
 from trainsmith.records import Origin
 from trainsmith.runs import Run
 from trainsmith.starting import borrow
 from trainsmith.store import Store
-from trainsmith.study.fixed_jobs import FIXED_JOBS
 
 UNTRAINED = "untrained"
 REFERENCES = (UNTRAINED, *FIXED_JOBS)
 
 
 def parse_entrant(text: str) -> tuple[str, CheckpointName]:
-    """A run's name, and its checkpoint: the head unless `@` names another."""
-    run, at, checkpoint = text.partition("@")
     try:
-        return run, checkpoint_name(checkpoint) if at else "head"
+        return run_and_checkpoint(text)
     except ValueError as error:
         raise UsageError(f"{text[:140]}: {error}") from None
 

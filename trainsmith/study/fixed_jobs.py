@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from trainsmith.config import RunConfig
+from trainsmith.config import UNCHANGED, RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.exams import Exam, exam_of
 from trainsmith.job import CONFIG, ENVIRONMENT
@@ -19,7 +19,6 @@ from trainsmith.records import JobFiles
 from trainsmith.tasks import Task, ToolSpec, solver_trace
 from trainsmith.toml_text import nest
 
-SOUND, UNCHANGED = FIXED_JOBS = ("sound", "unchanged")
 _MOST_ROW_FILES = 8
 
 _SOUND = '''\
