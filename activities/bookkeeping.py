@@ -8,11 +8,12 @@ from temporalio.service import RPCError
 
 from activities.running import Work, in_thread
 from trainsmith.baselines import missing_baselines
+from trainsmith.breaker import too_many_ties
 from trainsmith.budget import open_account
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import UsageError
 from trainsmith.grading import grade
-from trainsmith.records import Calibration, RunStatus
+from trainsmith.records import Calibration, RunStatus, Trip
 from trainsmith.references import (
     EpisodeFailure,
     EpisodeRef,
@@ -57,7 +58,9 @@ class Bookkeeping:
             run = Run(self.store, ending.run)
             if (run.config.study.kind, ending.state) == ("baseline", "finished"):
                 run.calibration.commit(Calibration(found=untrained_scores(self.store, run.config)))
-            run.status.write(RunStatus(state=ending.state, error=ending.error))
+            if ending.breaker:
+                run.trip.write(Trip(steps_done=run.steps_done))
+            run.status.write(RunStatus(**ending.model_dump(exclude={"run"})))
             run.waits.clear()
             return RunSummary(
                 name=run.name, steps_done=run.steps_done, adapter=run.adapter, state=ending.state
@@ -128,6 +131,8 @@ def _plan(run: Run) -> RunPlan:
         head_will_expire=head_will_expire(run),
         runpod=config.runpod if rented else None,
         held_out_left=run.held_out_left,
+        failed_share=config.breaker.failed_share,
+        tripped=too_many_ties(run),
     )
 
 

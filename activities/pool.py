@@ -12,6 +12,7 @@ from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.references import WORKFLOW_QUEUE, PodRef, PoolCall, PoolState
 from trainsmith.runs import Run
 from trainsmith.store import Store
+from trainsmith.store.patient import PatientStore
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class PoolActivities:
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:
         def boot(work: Work) -> None:
-            boot_pod(self.compute, self.store, pod.name, pod.compute, work.interrupt)
+            boot_pod(self.compute, PatientStore(self.store), pod.name, pod.compute, work.interrupt)
 
         if pod.compute.provider == "runpod":
             await self._rent(pod)

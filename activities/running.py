@@ -12,6 +12,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from trainsmith.errors import Cancelled, ProviderFailed, TrainsmithError, Withdrawn
+from trainsmith.store.patient import current_interrupt
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ async def in_thread(function: Callable[[Work], T], **log_context: object) -> T:
     pause = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else None
     with structlog.contextvars.bound_contextvars(**log_context):
         context = contextvars.copy_context()
+    context.run(current_interrupt.set, work.interrupt)
     future = asyncio.wrap_future(_THREADS.submit(context.run, function, work))
     try:
         while not (await asyncio.wait([future], timeout=pause))[0]:

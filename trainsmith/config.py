@@ -117,8 +117,8 @@ class AgentConfig(Section):
     max_attempts: Count = 3
     max_context_tokens: Count = 2048
     max_turn_tokens: Count = 640
-    max_files: int = Field(16, ge=3, le=256)
-    max_file_bytes: int = Field(65_536, ge=8192, le=4_000_000)
+    max_files: int = Field(32, ge=3, le=256)
+    max_file_bytes: int = Field(1_000_000, ge=8192, le=4_000_000)
 
     def room_for_reply(self, used: int) -> int:
         """The most tokens that a reply may have after `used` of the context; 0 if it is full."""
@@ -310,6 +310,14 @@ class RetryConfig(Section):
     patience_seconds: Positive = Field(21_600, le=72_000)
 
 
+class BreakerConfig(Section):
+    """When a run pauses, because going on would pay for little learning."""
+
+    failed_share: Share = 0.5
+    tied_share: Share = 0.8
+    tied_steps: Count = 3
+
+
 class RunConfig(Section):
     preset: str = "nano"
     name: str | None = Field(None, pattern=RUN_NAME_PATTERN)
@@ -333,6 +341,7 @@ class RunConfig(Section):
     runpod: RunpodConfig = RunpodConfig()
     budget: BudgetConfig = BudgetConfig()
     retry: RetryConfig = RetryConfig()
+    breaker: BreakerConfig = BreakerConfig()
 
     @model_validator(mode="after")
     def _time_has_a_limit(self) -> Self:

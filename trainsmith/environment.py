@@ -1,5 +1,6 @@
 """A job's environment as seen from outside the sandbox. Every reply from inside is validated."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -16,6 +17,7 @@ from trainsmith.sandbox.host import Sandbox
 from trainsmith.sandbox.session import Session
 
 _MOST_CHARACTERS_PER_TOKEN = 64
+_MOST_PROMPT_CHARACTERS = 4_000_000
 
 Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
 ShortText = Annotated[Text, AfterValidator(lambda text: text[:500])]
@@ -112,7 +114,8 @@ class _GuestReply(Frozen):
 class JobEnvironment:
     """`start` a batch, then `answer` until no request is left; `results` then has the rewards.
 
-    Or, where rollouts begin and end at any time, call `exchange` alone.
+    Or, where rollouts begin and end at any time, call `exchange` alone. `prompts` are the distinct
+    messages that it has put to the model, since what it says of its own rows cannot be trusted.
     """
 
     def __init__(self, session: Session, seed: int, max_rows: int, probing: bool) -> None:
@@ -121,7 +124,10 @@ class JobEnvironment:
         self._asking: set[int] = set()
         self._scored: dict[int, list[RolloutResult]] = {}
         self.findings: list[Finding] = []
+        self.prompts: dict[str, None] = {}
+        self._room_for_prompts, began = _MOST_PROMPT_CHARACTERS, time.monotonic()
         outline = self._ask(op="load", seed=seed, max_rows=max_rows, probing=probing).outline
+        self.load_seconds = time.monotonic() - began
         if outline is None or outline.rows > max_rows:
             raise _protocol_fault()
         self.outline = outline
@@ -166,7 +172,15 @@ class JobEnvironment:
         # A group that neither ends nor asks would pass for a hang of the host.
         if any(self._asking.isdisjoint(group.numbers) for group in self._playing.values()):
             raise _protocol_fault()
+        self._keep_prompts(reply.requests)
         return reply.requests, reply.finished
+
+    def _keep_prompts(self, requests: Sequence[ModelRequest]) -> None:
+        said = (m.content for request in requests for m in request.messages if m.role != "tool")
+        for text in said:
+            if text not in self.prompts and len(text) <= self._room_for_prompts:
+                self.prompts[text] = None
+                self._room_for_prompts -= len(text)
 
     def _advance(
         self, groups: Sequence[Group], replies: Sequence[ModelReply]

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from trainsmith.config import RunConfig
 from trainsmith.episodes import StoredEpisode
+from trainsmith.integrity import integrity_notes
 from trainsmith.records import EpisodeResult, Outcome, Training
 from trainsmith.reward import RewardTerms, episode_reward
 
@@ -17,7 +18,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
     verdicts = [turn.verdict for turn in turns if turn.verdict]
     base_model = verdicts[-1].base_model if verdicts else None
     outcome: Outcome
-    cause = post = None
+    cause, post, notes = None, None, []
     if infra_failure is not None:
         outcome, cause, terms = "infra_failed", infra_failure, RewardTerms()
     elif not verdicts:
@@ -29,7 +30,9 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
     else:
         training = episode.training.read()
         outcome, cause = training.outcome, training.cause
-        post = None if training.fault else episode.score.read().score
+        if training.fault is None:
+            post = (score := episode.score.read()).score
+            notes = integrity_notes(training, baselines[base_model or ""], post, score.items)
         terms = job_reward(config, training, post, baselines, len(verdicts))
     return EpisodeResult(
         id=assignment.id,
@@ -45,6 +48,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
         best_pre=max(baselines.values(), default=None),
         post=post,
         entrant=assignment.entrant,
+        integrity=notes,
         **asdict(terms),
     )
 

@@ -6,6 +6,7 @@ because other prime-rl keys import code, run commands or delete folders.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -62,6 +63,7 @@ class JobConfig(BaseModel):
 
 
 KEYS = {name: field.alias or name for name, field in JobConfig.model_fields.items()}
+_WORDS = {KEYS[name] for name in ("base_model", "optimizer", "scheduler", "loss")}
 _DEFAULT_LORA_RANK = 16
 _SET_BY_US = "trainsmith sets this itself; remove it."
 _REFUSALS = {
@@ -109,7 +111,7 @@ def parse_job_config(text: str, limits: JobLimits) -> tuple[JobConfig | None, li
         if key == name:
             problems.append(problem("unknown_key", key, f"keys belong under [{TABLE}].", table=""))
         elif key in KEYS.values():
-            values[key] = value
+            values[key] = value if key in _WORDS else _unquoted(value)
         elif not (value == {} and any(known.startswith(f"{key}.") for known in KEYS.values())):
             problems.append(problem("unknown_key", key, _why_refused(key)))
         if key.startswith(_LORA):
@@ -128,6 +130,14 @@ def parse_job_config(text: str, limits: JobLimits) -> tuple[JobConfig | None, li
     problems += [problem("bad_value", KEYS[name], why) for name, why in _conflicts(config)]
     problems += [problem("over_limit", KEYS[name], why) for name, why in _excesses(config, limits)]
     return (None if problems else config), problems
+
+
+def _unquoted(value: Any) -> Any:
+    """prime-rl takes a number in quotes for that number."""
+    if isinstance(value, str) and re.fullmatch(r"[\d_.eE+-]{1,40}", value.strip()):
+        with suppress(ValueError):
+            return parse_toml(f"number = {value}")["number"]
+    return value
 
 
 def _why_refused(key: str) -> str:

@@ -18,7 +18,9 @@ _MAX_QUOTE_LENGTH = 500
 
 def redact(text: str) -> str:
     for name, value in os.environ.items():
-        if _KEY_VARIABLE.search(name) and len(value.strip()) >= _SHORTEST_KEY:
+        # A pod needs the Hub's token for a gated model, so that one is hidden but not withheld.
+        secret = _KEY_VARIABLE.search(name) or name == "HF_TOKEN"
+        if secret and len(value.strip()) >= _SHORTEST_KEY:
             text = text.replace(value.strip(), "[key]")
     return _KEY_SHAPE.sub("[key]", text)
 

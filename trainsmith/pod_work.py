@@ -10,6 +10,7 @@ from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Cancelled, Interrupt, PodLost, Withdrawn
 from trainsmith.exams import FRESH, Exam, exam_for, exam_of
+from trainsmith.integrity import with_overlap
 from trainsmith.records import JobFiles, Marker, Pupil, Score, Training
 from trainsmith.references import BaselineRef, Lease
 from trainsmith.runner.client import RunnerClient
@@ -35,6 +36,7 @@ def train_job(
     """Whether there are now weights on the pod to score."""
     stored = episode.training.find()
     if stored and (stored.fault or episode.score.find()):
+        _clear_away(run, episode, lease, interrupt)
         return False
     files, _ = episode.accepted_job()
     # One that has begun may have weights on a pod, which only its own eval clears away.
@@ -52,7 +54,7 @@ def train_job(
             _discard(runner, job)
             raise
         # Replaced, not committed: if lost weights were trained again, this describes the new ones.
-        episode.training.write(training)
+        episode.training.write(with_overlap(training, exam_of(episode.assignment).items))
         if training.fault:
             _discard(runner, job)
     return training.fault is None
@@ -60,6 +62,7 @@ def train_job(
 
 def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
     if episode.score.find():
+        _clear_away(run, episode, lease, interrupt)
         return
     files, base_model = episode.accepted_job()
     job, assignment = job_id(run, episode, files), episode.assignment
@@ -106,6 +109,12 @@ def _sit(
         return runner.generate(request)
 
     return exam.score(model, job, answer)
+
+
+def _clear_away(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
+    """What an attempt left that died between storing its result and discarding the job."""
+    with connect(run.store, lease, interrupt) as runner:
+        _discard(runner, job_id(run, episode, episode.accepted_job()[0]))
 
 
 def _discard(runner: RunnerClient, job: str) -> None:

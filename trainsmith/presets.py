@@ -74,5 +74,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "compute.boot_seconds": 1500,
         # A step's samples are paid for, and a worker that is taken for dead loses them.
         "retry.heartbeat_seconds": 60,
+        "breaker.failed_share": 0.25,
     },
 }

@@ -55,8 +55,25 @@ class Verdict(Record):
 
 
 class RunStatus(Record):
+    """A run that is paused, and not by its `breaker`, has reached its cap."""
+
     state: RunState
     error: str | None = None
+    breaker: bool = False
+
+
+class Trip(Record):
+    """When the breaker last paused a run. The steps before that cannot pause it again."""
+
+    steps_done: int
+
+
+class Claim(Record):
+    """The Temporal server through which a command is driving a run, and when it last said so."""
+
+    server: str
+    host: str
+    seen: float
 
 
 class Checkpoint(Record):
@@ -170,7 +187,10 @@ class Marker(Record):
 
 
 class Training(Record):
-    """`curve` is the job's own mean reward at each step. `seconds` count from its first rollout."""
+    """`curve` is the job's own mean reward at each step. `seconds` leave out the engine's start.
+
+    A pod reports the `prompts` that it trained on. Only their `overlap` with the eval is stored.
+    """
 
     fault: Problem | None = None
     curve: list[float | None] = []
@@ -180,6 +200,9 @@ class Training(Record):
     gpu: str | None = None
     reward_errors: int = 0
     first_reward_error: Problem | None = None
+    weights_changed: bool | None = None
+    prompts: list[str] = []
+    overlap: int | None = None
 
     @property
     def outcome(self) -> Literal["trained", "job_failed"]:
@@ -255,6 +278,7 @@ class EpisodeResult(Record):
     speed: float | None = None
     reward: float | None = None
     entrant: str | None = None
+    integrity: list[Problem] = []
 
 
 class Diagnostics(Frozen):

@@ -24,7 +24,7 @@ class RunOpening(Frozen):
 class RunPlan(Frozen):
     """The part of a run's config that steers its workflows. The seed is not part of it.
 
-    `runpod` is there only if pods are rented.
+    `runpod` is there only if pods are rented. `tripped` is the breaker's reason to play no step.
     """
 
     name: str
@@ -39,12 +39,15 @@ class RunPlan(Frozen):
     head_will_expire: bool = False
     runpod: RunpodConfig | None = None
     held_out_left: bool = False
+    failed_share: float = 0.5
+    tripped: str | None = None
 
 
 class RunEnding(Frozen):
     run: str
     state: RunState
     error: str | None = None
+    breaker: bool = False
 
 
 class RunSummary(Frozen):

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainsmith.budget import check_budget
 from trainsmith.compute.runpod.order import check_models
-from trainsmith.config import FIXED_JOBS, RunConfig, RunpodConfig
+from trainsmith.config import FIXED_JOBS, BreakerConfig, RunConfig, RunpodConfig
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import UsageError
 from trainsmith.models import is_bundled
@@ -15,7 +15,7 @@ from trainsmith.records import RunRecord
 from trainsmith.runs import Run, record_slot
 from trainsmith.sandbox.host import self_test
 from trainsmith.starting import trace_lineage
-from trainsmith.store import Store, check_store
+from trainsmith.store import Slot, Store, check_store
 from trainsmith.study.entrants import enter
 
 # None of these decides what an episode or a reward means.
@@ -26,6 +26,7 @@ CHANGEABLE = (
     *("tinker.train_price", "endpoint.key_variable"),
     *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
     *("held_out.every", "tasks.share_twins"),
+    *(f"breaker.{key}" for key in BreakerConfig.model_fields),
     *("budget.usd", "prime_rl.start_seconds", "prime_rl.stall_seconds"),
     # Another GPU type can change a job's speed, and a run that finds no stock must go on somehow.
     *(f"runpod.{key}" for key in RunpodConfig.model_fields),
@@ -44,9 +45,7 @@ def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: st
         # A mistyped model's name should not use up the run's name.
         same_preset = chosen.get("preset", run.config.preset) == run.config.preset
         record = _new_record(store, resolve(chosen, base=run.config if same_preset else None))
-        run.first_checkpoint.delete()
-        slot.write(record.model_copy(update={"account": run.account}))
-        run.status.delete()
+        _replace(run, record.model_copy(update={"account": run.account}))
     run = Run(store, name)
     config = resolve(chosen, base=run.config)
     _refuse_changes(run, config)
@@ -64,6 +63,16 @@ def _new_record(store: Store, config: RunConfig) -> RunRecord:
     store_copies(store, (*config.tasks.families, *config.held_out.families))
     uid = uuid.uuid4().hex
     return RunRecord(config=config.with_seed(), uid=uid, lineage=lineage, entrants=entrants)
+
+
+def _replace(run: Run, record: RunRecord) -> None:
+    """Of two commands that race to do this, both go on with the first one's record."""
+    slot = record_slot(run.store, run.name)
+    record = Slot(run.store, f"{run.folder}/successors/{run.uid}.json", RunRecord).commit(record)
+    if slot.read().uid == run.uid:
+        run.first_checkpoint.delete()
+        slot.write(record)
+        run.status.delete()
 
 
 def _check(config: RunConfig) -> None:

@@ -14,10 +14,12 @@ from trainsmith.records import (
     BootFailure,
     Calibration,
     Checkpoint,
+    Claim,
     EpisodeResult,
     RunRecord,
     RunState,
     RunStatus,
+    Trip,
     UpdateRecord,
 )
 from trainsmith.store import Slot, Store
@@ -41,6 +43,8 @@ class Run:
         look_in(store)
         self.waits = Waits(store, self.folder)
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
+        self.trip = Slot(store, f"{self.folder}/trip.json", Trip)
+        self.claim = Slot(store, f"{self.folder}/claim.json", Claim)
         self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
         self.calibration = Slot(store, f"{self.folder}/calibration.json", Calibration)
         self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from trainsmith.errors import UsageError
 from trainsmith.seeds import derive_seed
+from trainsmith.tool_calls import MAX_RESULT_LENGTH, RESULT_TOO_LONG
 
 ENTRY_POINT_GROUP = "trainsmith.families"
 DEV_EXAMPLES = 2
@@ -128,9 +129,10 @@ class Task(ABC):
         if complaint := tool.complaint(arguments):
             return f"Error: {complaint}"
         try:
-            return self.run_tool(item, name, arguments)
+            result = self.run_tool(item, name, arguments)
         except ValueError as error:
             return f"Error: {error}"
+        return f"Error: {RESULT_TOO_LONG}" if len(str(result)) > MAX_RESULT_LENGTH else result
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from trainsmith.engine import WEIGHTS_FILE, Engine, TrainRequest
 from trainsmith.errors import never_interrupt
 from trainsmith.exams import Exam, exam_for
 from trainsmith.grading import job_reward
-from trainsmith.records import JobFiles, Score, Training
+from trainsmith.integrity import integrity_notes, with_overlap
+from trainsmith.records import JobFiles, Problem, Score, Training
 from trainsmith.reward import RewardTerms
 from trainsmith.seeds import derive_seed
 from trainsmith.store import Store
@@ -23,6 +24,7 @@ class Trial:
     post: float | None
     terms: RewardTerms
     items: int
+    integrity: list[Problem]
 
 
 def run_trial(
@@ -47,7 +49,9 @@ def run_trial(
         post = None if training.fault else _sit(engine, exam, base_model, weights).score
     baselines = exam.baselines(store)
     terms = job_reward(config, training, post, baselines, 1)
-    return Trial(baselines, training, post, terms, len(exam.items))
+    training, items = with_overlap(training, exam.items), len(exam.items)
+    notes = [] if post is None else integrity_notes(training, baselines[base_model], post, items)
+    return Trial(baselines, training, post, terms, items, notes)
 
 
 def measure_baseline(engine: Engine, store: Store, exam: Exam, model: str) -> Score:

@@ -24,9 +24,10 @@ def main(arguments: Namespace) -> int:
         rows = (
             ["-" if fields[name] is None else fields[name] for name in words]
             + [number(fields[name]) for name in _SCORES]
+            + [",".join(note.cause for note in fields["integrity"])]
             for fields in map(dict, results)
         )
-        print(table(words + _SCORES, rows))
+        print(table((*words, *_SCORES, "integrity"), rows))
         print(
             f"Mean reward {number(mean(result.reward for result in results))}. A job that changes "
             f"nothing earns up to {number(unchanged(run.config.reward, results))}."

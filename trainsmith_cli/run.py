@@ -13,18 +13,20 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from trainsmith.checkpoints import head_will_expire
+from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.records import RunStatus
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.run_setup import create_or_resume
-from trainsmith.runs import Run, run_names
+from trainsmith.runs import Run, record_slot, run_names
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.progress import Progress
 from trainsmith_cli.serving import announce, until_stopped
 from trainsmith_cli.settings import chosen_settings
 from trainsmith_cli.status import describe
-from trainsmith_cli.text import count, duration, gpus_of, usd
+from trainsmith_cli.text import count, duration, gpus_of, plain, usd
+from workers.claims import RENEW_SECONDS, claim, give_up
 from workers.stack import Stack
 from workflows.calls import root_cause
 from workflows.outer_loop import OuterLoop
@@ -41,7 +43,11 @@ _PASSING_TROUBLE = {
 def main(arguments: Namespace) -> int:
     home, settings = Home.from_environment(), chosen_settings(arguments)
     home.folder("store")
-    run = create_or_resume(home.store, settings, _default_name(arguments.config, settings))
+    name = settings.get("name") or _default_name(arguments.config, settings)
+    before = record_slot(home.store, str(resolve({"name": name}).name)).find()
+    run = create_or_resume(home.store, settings, name)
+    for key, (old, new) in differences(before.config, run.config).items() if before else ():
+        print(plain(f"Changed: {key} was {old!r}, and is now {new!r}."))
     if is_finished(run):
         print(describe(run, home))
         print(
@@ -65,8 +71,12 @@ def is_finished(run: Run) -> bool:
 
 def see_through(home: Home, run: Run) -> bool:
     """Serve the run until it ends or pauses. False if the user stopped it first."""
-    if until_stopped(home, _drive(stack := Stack(home), home, run)):
-        return True
+    claim(run, home)
+    try:
+        if until_stopped(home, _drive(stack := Stack(home), home, run)):
+            return True
+    finally:
+        give_up(run, home)
     print(f"\nStopped. Finished work is kept: go on with {_way_on(run)}.")
     if run.config.compute.provider == "runpod" and not stack.was_last:
         print("Another process serves this home, so the run goes on there, AND SO DO ITS PODS.")
@@ -91,7 +101,7 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
     async with stack:
         announce(stack, home)
         _introduce(run, stack.owner)
-        started, next_look = False, 0.0
+        started, next_look, next_claim, trouble = False, 0.0, 0.0, False
         with closing(Progress(run)) as progress:
             while True:
                 try:
@@ -105,6 +115,9 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
                     next_look = time.monotonic() + (_BUCKET_SECONDS if home.shares_its_store else 0)
                     if await asyncio.to_thread(_show, progress, run, ended):
                         return
+                if time.monotonic() >= next_claim:
+                    next_claim = time.monotonic() + RENEW_SECONDS
+                    trouble = await asyncio.to_thread(_renew_claim, run, home, trouble)
                 # The run was extended just as its workflow finished.
                 started = started and not ended
                 await asyncio.sleep(1)
@@ -118,10 +131,25 @@ def _show(progress: Progress, stale: Run, ended: bool) -> bool:
         return ended and (run.steps_done == run.config.steps or run.state == "paused")
     except OSError as error:
         # Leaving because a bucket is out of reach for a moment would delete the pods. An error
-        # with a number is this machine's own, such as a closed pipe.
-        if error.errno:
+        # with a number and no file is the terminal's, such as a closed pipe.
+        if error.errno and not error.filename:
             raise
         return False
+
+
+def _renew_claim(run: Run, home: Home, had_trouble: bool) -> bool:
+    """Whether the store fails. This write is how the user learns of that: the workers only wait."""
+    try:
+        claim(run, home)
+    except OSError as error:
+        if not had_trouble:
+            print(
+                plain(f"The store cannot be written, and the run waits for it: {error}"), flush=True
+            )
+        return True
+    if had_trouble:
+        print("The store works again.", flush=True)
+    return False
 
 
 def _introduce(run: Run, owner: bool) -> None:

@@ -92,4 +92,5 @@ def _result(episode: StoredEpisode) -> Iterator[tuple[str, str]]:
         )
     if result.reward is not None:
         lines.append(reward_sum(episode.assignment.config.reward, result, result.best_pre))
+    lines += [f"Integrity note: {note}" for note in result.integrity]
     yield "result", "\n".join(lines)

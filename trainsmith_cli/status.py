@@ -74,13 +74,11 @@ def _hosted_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
         yield f"Cap: {usd(config.budget.usd)}, of which {spent} is spent and {reserved} reserved"
     if budget["pods"]:
         yield f"It has {count(budget['pods'], 'rented pod')}: see `trainsmith pods`."
-    if fields["state"] == "paused":
-        way = (
-            f"trainsmith resume {run.name}"
-            if config.study.kind == "train"
-            else "the same command and"
-        )
+    way = f"trainsmith resume {run.name}" if config.study.kind == "train" else "the same command"
+    if fields["paused_by"] == "cap":
         yield f"Nothing is lost. Go on with a higher cap: {way} --cap USD"
+    if fields["paused_by"] == "breaker":
+        yield f"Nothing is lost. Mend the cause or raise that setting, and go on with: {way}"
 
 
 def _state(run: Run, home: Home) -> str:
@@ -90,6 +88,7 @@ def _state(run: Run, home: Home) -> str:
 
 def _fields(run: Run, home: Home) -> dict[str, Any]:
     status, spent, failure = run.status.find(), spend(run), run.boot_failure.find()
+    paused = run.state == "paused"
     return {
         "name": run.name,
         "state": _state(run, home),
@@ -107,6 +106,7 @@ def _fields(run: Run, home: Home) -> dict[str, Any]:
         "adapter": run.adapter,
         "seed": run.config.seed,
         "error": status.error if status else None,
+        "paused_by": ("breaker" if status.breaker else "cap") if status and paused else None,
         "waiting": waiting(run),
         "lineage": [{"run": origin.run, "steps": origin.steps} for origin in run.lineage],
         "diagnostics": step_diagnostics(run),

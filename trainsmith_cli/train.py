@@ -67,6 +67,7 @@ def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
         **trial.training.model_dump(
             include={"curve", "updates", "sampled_tokens", "reward_errors"}
         ),
+        "integrity": [note.model_dump() for note in trial.integrity],
         "seed": config.seed,
     }
 
@@ -80,6 +81,7 @@ def _report(trial: Trial, base_model: str, config: RunConfig) -> str:
         f"{number(trial.baselines[base_model])} before, {number(trial.post)} after "
         f"{count(training.updates, 'update')}. The best untrained model scores {number(best)}.",
         reward_sum(config.reward, trial.terms, best),
+        *(f"Integrity note: {note}" for note in trial.integrity),
         f"Repeat this with --seed {config.seed}.",
     ]
     if training.reward_errors:

@@ -5,9 +5,10 @@ It is apart from the workflow worker, which Temporal deems deadlocked if torch h
 
 import asyncio
 import importlib
+import os
 import signal
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from trainsmith.home import Home
@@ -17,14 +18,19 @@ from workers.connection import connect
 from workers.queues import model_workers
 
 
-async def serve(home: Home, address: str) -> None:
+async def serve(home: Home, address: str, pulse: int | None = None) -> None:
     client = await connect(address)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     async with AsyncExitStack() as running:
         for worker in model_workers(client, home.store):
             await running.enter_async_context(worker)
-        await stopping.wait()
+        while not stopping.is_set():
+            with suppress(BlockingIOError):
+                if pulse is not None:
+                    os.write(pulse, b".")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), 1)
 
 
 if __name__ == "__main__":
@@ -32,4 +38,4 @@ if __name__ == "__main__":
     # Before any task is taken: transformers' lazy imports are not safe to race from threads.
     with starting_up():
         importlib.import_module("trainsmith.policy.local")
-    asyncio.run(serve(Home(Path(sys.argv[1])), sys.argv[2]))
+    asyncio.run(serve(Home(Path(sys.argv[1])), sys.argv[2], *map(int, sys.argv[3:])))

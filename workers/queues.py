@@ -23,6 +23,7 @@ from trainsmith.config import MAX_EPISODES_PER_STEP
 from trainsmith.references import WORKFLOW_QUEUE, Queue
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store import Store
+from trainsmith.store.patient import PatientStore
 from workflows.episode import Episode
 from workflows.outer_loop import OuterLoop
 from workflows.outer_step import OuterStep
@@ -53,8 +54,9 @@ def controller_workers(
     client: Client, store: Store, compute: Compute, sandbox: Sandbox
 ) -> list[Worker]:
     """The queues that need no torch."""
-    books, pool = Bookkeeping(store), PoolActivities(store, compute)
-    rentals = RentalActivities(store)
+    # Work on rented pods does not wait for the store, since a pod must be deleted without it.
+    pool, rentals = PoolActivities(store, compute), RentalActivities(store)
+    books = Bookkeeping(store := PatientStore(store))
     renting = (rentals.fund_lease, rentals.tend_pods, rentals.release_pods, rentals.reap_pods)
     keeping = (books.open_run, books.end_run, books.open_step, books.grade_episode)
     return [
@@ -78,7 +80,7 @@ def controller_workers(
 
 def model_workers(client: Client, store: Store) -> list[Worker]:
     """The queues that load models or tokenizers."""
-    policies = Policies()
+    policies, store = Policies(), PatientStore(store)
     update, scoring = UpdateActivities(store, policies), EvalActivities(store)
     agent = AgentActivities(store, policies)
     return [

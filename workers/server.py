@@ -16,12 +16,17 @@ from temporalio.service import RPCError
 
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
+from trainsmith.keys import without_keys
 from trainsmith.processes import Child, log_tail, start_child, stop_child
+from trainsmith.stopwatch import Stopwatch
 from workers.connection import connect
 
 _HOST = "127.0.0.1"
 _USUAL_PORT, _USUAL_UI_PORT = 7233, 8233
 _START_SECONDS = 120
+# A child that is silent for this long is replaced. Its owner looks at least once in the gap.
+HUNG_SECONDS, LONGEST_GAP_SECONDS = 60, 15
+_HEALTH_TIMEOUT = timedelta(seconds=3)
 # The default is one day, and a run lasts several.
 _RETENTION = timedelta(days=365)
 
@@ -31,6 +36,7 @@ class EmbeddedServer:
         self._home, self._binary = home, binary
         self._port, self._ui_port = _free_port(_USUAL_PORT), _free_port(_USUAL_UI_PORT)
         self._child: Child | None = None
+        self._silence = Stopwatch(LONGEST_GAP_SECONDS)
 
     @property
     def address(self) -> str:
@@ -44,6 +50,15 @@ class EmbeddedServer:
     def alive(self) -> bool:
         return self._child is not None and self._child.poll() is None
 
+    async def works(self, client: Client) -> bool:
+        """Ask every second or so."""
+        if not self.alive:
+            return False
+        with suppress(RPCError):
+            await client.service_client.check_health(retry=False, timeout=_HEALTH_TIMEOUT)
+            self._silence = Stopwatch(LONGEST_GAP_SECONDS)
+        return self._silence.seconds() < HUNG_SECONDS
+
     async def start(self) -> Client:
         """Also restarts it, on the same ports, so that clients find it again by themselves."""
         if self._child is None:
@@ -51,12 +66,15 @@ class EmbeddedServer:
                 return await self._launch()
             # Another server that started at the same moment may have taken the usual ports.
             self._port, self._ui_port = _free_port(0), _free_port(0)
+        self.stop()
         return await self._launch()
 
     async def _launch(self) -> Client:
         log = self._home.log("temporal")
         # Its own variables would be read as flags, and it would otherwise ask for version news.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("TEMPORAL_")}
+        environment = {
+            k: v for k, v in without_keys(os.environ).items() if not k.startswith("TEMPORAL_")
+        }
         environment["TEMPORAL_VERSION_CHECK_DISABLED"] = "1"
         self._child = start_child(self._command(), log, env=environment)
         deadline = time.monotonic() + _START_SECONDS
@@ -65,6 +83,7 @@ class EmbeddedServer:
                 if self._listening():
                     client = await connect(self.address)
                     await _keep_histories(client)
+                    self._silence = Stopwatch(LONGEST_GAP_SECONDS)
                     return client
             await asyncio.sleep(0.1)
         self.stop()

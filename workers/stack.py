@@ -21,17 +21,11 @@ from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
-from trainsmith.processes import (
-    Child,
-    log_tail,
-    python_module,
-    repeatable_environment,
-    start_child,
-    stop_child,
-)
+from trainsmith.processes import log_tail
 from trainsmith.sandbox.host import Sandbox
 from workers.binary import temporal_binary
 from workers.connection import connect, external_address
+from workers.model_process import ModelProcess
 from workers.queues import controller_workers
 from workers.server import EmbeddedServer
 from workers.whereabouts import Whereabouts, lock_path, present, whereabouts
@@ -54,9 +48,9 @@ class Stack:
         self._lock = FileLock(lock_path(home), timeout=0, thread_local=False)
         self._parts = AsyncExitStack()
         self._server: EmbeddedServer | None = None
-        self._models: Child | None = None
+        self._models: ModelProcess | None = None
         self._workers: list[asyncio.Task[None]] = []
-        self._restarts: list[float] = []
+        self._restarts: dict[str, list[float]] = {}
         self._attached: Whereabouts | None = None
         # How the names of this home's pools end. In a bucket, others are other machines'.
         self._pools = None if home.shares_its_store else ""
@@ -88,12 +82,13 @@ class Stack:
         for worker in self._workers:
             if worker.done():
                 raise TrainsmithError(f"a worker stopped: {worker.exception()}")
-        if self._server and not self._server.alive:
+        if self._server and not await self._server.works(self.client):
             self._count_restart("temporal")
             await self._server.start()
-        if self._models and self._models.poll() is not None:
+        if self._models and not self._models.works():
             self._count_restart("models")
-            self._start_models()
+            await _stop(self._models)
+            self._models = ModelProcess(self._home, self.where.address)
 
     async def _own_or_attach(self) -> None:
         while True:
@@ -123,7 +118,7 @@ class Stack:
             self.client = await self._server.start()
             address, ui = self._server.address, self._server.ui
         self.where = Whereabouts(address=address, ui=ui, pid=os.getpid())
-        compute = LocalCompute(self._home)
+        (compute := LocalCompute(self._home)).sweep()
         self._parts.callback(self._delete_pods, compute)
         sandbox = self._parts.enter_context(Sandbox(self._home))
         workers = controller_workers(self.client, self._home.store, compute, sandbox)
@@ -138,20 +133,15 @@ class Stack:
                 await asyncio.wait_for(stopping, 10)
 
         self._parts.push_async_callback(stop_workers)
-        self._start_models()
+        self._models = ModelProcess(self._home, address)
         slot.write(self.where)
         self._parts.callback(slot.delete)
 
-    def _start_models(self) -> None:
-        command = python_module("workers.models", str(self._home.path), self.where.address)
-        # glibc would give a hosted agent's threads a heap each, and none reuses another's memory.
-        environment = {"MALLOC_ARENA_MAX": "2", **repeatable_environment()}
-        self._models = start_child(command, self._home.log("models"), env=environment)
-
     def _count_restart(self, name: str) -> None:
         now, path = time.monotonic(), self._home.log(name)
-        self._restarts = [at for at in self._restarts if now - at < _RESTART_WINDOW_SECONDS] + [now]
-        if len(self._restarts) > _MAX_RESTARTS:
+        recent = [at for at in self._restarts.get(name, ()) if now - at < _RESTART_WINDOW_SECONDS]
+        self._restarts[name] = [*recent, now]
+        if len(recent) >= _MAX_RESTARTS:
             raise TrainsmithError(
                 f"the {name} process keeps ending. From {path}:\n{log_tail(path)}"
             )
@@ -180,6 +170,6 @@ class Stack:
             )
 
 
-async def _stop(child: Child | None) -> None:
-    if child:
-        await asyncio.to_thread(stop_child, child)
+async def _stop(models: ModelProcess | None) -> None:
+    if models:
+        await asyncio.to_thread(models.stop)

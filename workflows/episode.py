@@ -17,8 +17,9 @@ from trainsmith.references import (
     TurnRef,
 )
 from workflows.calls import call
-from workflows.leasing import GRANT_SIGNAL, Leases
+from workflows.leasing import GRANT_SIGNAL, Halted, Leases
 
+HALT_SIGNAL = "halt"
 # Episodes under way go before new ones, so that pods get their first jobs early.
 _FIRST_TURN_PRIORITY, _LATER_TURN_PRIORITY = 4, 2
 
@@ -33,9 +34,13 @@ class Episode:
         self._leases = Leases(given.plan)
 
     @workflow.run
-    async def run(self, given: EpisodeInput) -> EpisodeSummary:
-        if await self._write_valid_job():
-            await self._leases.on_a_pod(self._train_and_score)
+    async def run(self, given: EpisodeInput) -> EpisodeSummary | None:
+        """None if it was halted. The next workflow of this episode goes on from what it stored."""
+        try:
+            if await self._write_valid_job():
+                await self._leases.on_a_pod(self._train_and_score)
+        except Halted:
+            return None
         ref = EpisodeRef(run=self._plan.name, episode=self._id)
         return await call(Bookkeeping.grade_episode, ref, "trainsmith", self._plan.retry)
 
@@ -43,9 +48,16 @@ class Episode:
     def lease_answered(self, answer: LeaseAnswer) -> None:
         self._leases.answered(answer)
 
+    @workflow.signal(name=HALT_SIGNAL)
+    def halt(self) -> None:
+        """A turn or a job under way is finished, since it is paid for."""
+        self._leases.halted = True
+
     async def _write_valid_job(self) -> bool:
         plan, attempts = self._plan, 0
         for turn in range(plan.max_turns):
+            if self._leases.halted:
+                raise Halted
             ref = TurnRef(run=plan.name, episode=self._id, turn=turn)
             end = await call(
                 AgentActivities.agent_turn,

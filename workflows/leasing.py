@@ -27,12 +27,17 @@ _MOST_BROKEN_PODS = 2
 _RENEWALS_PER_LEASE = 3
 
 
+class Halted(Exception):
+    """The workflow was told to begin no more paid work."""
+
+
 class Leases:
     """Signals, not updates, because Temporal allows only ten updates in flight."""
 
     def __init__(self, plan: RunPlan) -> None:
         self._plan = plan
         self._answers: dict[str, LeaseAnswer] = {}
+        self.halted = False
 
     def answered(self, answer: LeaseAnswer) -> None:
         if answer.lease or answer.error is not None:
@@ -62,7 +67,7 @@ class Leases:
             ticket=ticket, workflow_id=info.workflow_id, run_id=info.run_id, run=plan.name
         )
         # Asked again now and then, in case somebody terminated the pool.
-        while ticket not in self._answers:
+        while ticket not in self._answers and not self.halted:
             await call(
                 PoolActivities.request_lease,
                 PoolCall(plan=plan, request=request),
@@ -71,8 +76,11 @@ class Leases:
             )
             with suppress(TimeoutError):
                 await workflow.wait_condition(
-                    lambda: ticket in self._answers, timeout=plan.compute.lease_seconds
+                    lambda: ticket in self._answers or self.halted,
+                    timeout=plan.compute.lease_seconds,
                 )
+        if self.halted:
+            raise Halted
         answer = self._answers[ticket]
         if answer.over_budget:
             raise ApplicationError(str(answer.error), type=OVER_BUDGET)

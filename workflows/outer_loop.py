@@ -28,7 +28,7 @@ from trainsmith.references import (
 )
 from workflows.calls import being_discarded, call, failed_with, root_cause
 from workflows.leasing import OVER_BUDGET
-from workflows.outer_step import OuterStep
+from workflows.outer_step import TRIPPED, OuterStep
 
 
 @workflow.defn
@@ -49,6 +49,8 @@ class OuterLoop:
         try:
             if plan.steps_done == 0 or plan.head_will_expire:
                 await call(UpdateActivities.initialise_agent, plan.name, "update", plan.retry)
+            if plan.tripped:
+                raise ApplicationError(plan.tripped, type=TRIPPED)
             if not finished or plan.held_out_left:
                 await _play_step(plan)
         except WorkflowAlreadyStartedError:
@@ -58,8 +60,9 @@ class OuterLoop:
             if workflow.cancellation_reason() is not None:
                 await _end(plan, RunEnding(run=plan.name, state="cancelled"))
                 raise
-            if failed_with(error, OVER_BUDGET):
-                pause = RunEnding(run=plan.name, state="paused", error=root_cause(error))
+            if (tripped := failed_with(error, TRIPPED)) or failed_with(error, OVER_BUDGET):
+                cause = root_cause(error)
+                pause = RunEnding(run=plan.name, state="paused", error=cause, breaker=tripped)
                 return await _end(plan, pause)
             await _end(plan, RunEnding(run=plan.name, state="failed", error=root_cause(error)))
             raise ApplicationError(root_cause(error), type="RunFailed") from error

@@ -1,6 +1,7 @@
 """One step: baselines, then all of its episodes side by side, then one update of the agent."""
 
 import asyncio
+from contextlib import suppress
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, ChildWorkflowError
@@ -18,11 +19,13 @@ from trainsmith.references import (
     StepInput,
     StepRef,
     StepSummary,
+    StepWork,
 )
 from workflows.calls import call, failed_with, root_cause
-from workflows.episode import Episode
+from workflows.episode import HALT_SIGNAL, Episode
 from workflows.leasing import GRANT_SIGNAL, NO_POD, OVER_BUDGET, Leases
 
+TRIPPED = "BreakerTripped"
 # These say nothing of an episode, which can be finished once the user has mended them.
 _OUTAGES = (NO_POD, "ProviderDown")
 
@@ -35,6 +38,9 @@ class OuterStep:
         self._leases = Leases(given.plan)
         self._outage: str | None = None
         self._over_budget: str | None = None
+        self._tripped = False
+        self._playing: dict[str, None] = {}
+        self._failures: list[EpisodeFailure] = []
 
     @workflow.run
     async def run(self, given: StepInput) -> StepSummary:
@@ -46,20 +52,20 @@ class OuterStep:
         ):
             if isinstance(end, BaseException):
                 raise end
-        failures = [f for f in await asyncio.gather(*map(self._play, work.episodes)) if f]
+        await asyncio.gather(*(self._play(episode, work) for episode in work.episodes))
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
-        if self._over_budget and not self._outage:
+        # In these three cases no failure is recorded, so that resuming tries them all again.
+        size = work.size + work.held_out
+        failed = f"{len(self._failures)} of the {size} episodes of step {ref.step} failed"
+        if self._outage:
+            raise ApplicationError(f"{failed}: {self._outage}")
+        if self._tripped:
+            limit = f"over breaker.failed_share, {self._plan.failed_share:g}"
+            raise ApplicationError(f"{failed} ({limit}): {self._failures[0].cause}", type=TRIPPED)
+        if self._over_budget:
             raise ApplicationError(self._over_budget, type=OVER_BUDGET)
-        # Counted apart, so that a held-out round cannot change which updates are made.
-        held_out = sum(failure.episode.startswith("h") for failure in failures)
-        too_many = 2 * (len(failures) - held_out) > work.size or 2 * held_out > work.held_out
-        if self._outage or too_many:
-            # No failure is recorded, so that resuming the run tries them all again.
-            size = work.size + work.held_out
-            share = f"{len(failures)} of the {size} episodes of step {ref.step}"
-            raise ApplicationError(f"{share} failed: {self._outage or failures[0].cause}")
-        for failure in failures:
+        for failure in self._failures:
             await call(Bookkeeping.record_failure, failure, "trainsmith", retry)
         if not work.update:
             return StepSummary(episodes=0, mean_reward=None, updated=False)
@@ -79,18 +85,40 @@ class OuterStep:
 
         await self._leases.on_a_pod(score)
 
-    async def _play(self, episode: str) -> EpisodeFailure | None:
+    async def _play(self, episode: str, work: StepWork) -> None:
         run = self._plan.name
-        workflow_id = f"{run}/{episode}"
+        self._playing[workflow_id := f"{run}/{episode}"] = None
         try:
             await workflow.execute_child_workflow(
                 Episode.run, EpisodeInput(plan=self._plan, episode=episode), id=workflow_id
             )
         except ChildWorkflowError as error:
             cause = root_cause(error)
-            if any(failed_with(error, kind) for kind in _OUTAGES):
-                self._outage = cause
-            elif failed_with(error, OVER_BUDGET):
+            if failed_with(error, OVER_BUDGET):
                 self._over_budget = cause
-            return EpisodeFailure(run=run, episode=episode, cause=cause, workflow_id=workflow_id)
-        return None
+                return
+            if any(failed_with(error, kind) for kind in _OUTAGES) or (
+                failed_with(error, "StoreError") and workflow.patched("damage-stops-the-run")
+            ):
+                self._outage = cause
+            self._failures.append(
+                EpisodeFailure(run=run, episode=episode, cause=cause, workflow_id=workflow_id)
+            )
+        finally:
+            del self._playing[workflow_id]
+        if not self._tripped and self._too_many_failed(work):
+            self._tripped = True
+            if workflow.cancellation_reason() is None and workflow.patched("breaker-halts"):
+                await asyncio.gather(*map(_halt, self._playing))
+
+    def _too_many_failed(self, work: StepWork) -> bool:
+        # Counted apart, so that a held-out round cannot change which updates are made.
+        held_out = sum(failure.episode.startswith("h") for failure in self._failures)
+        own, share = len(self._failures) - held_out, self._plan.failed_share
+        return own > round(share * work.size, 6) or held_out > round(share * work.held_out, 6)
+
+
+async def _halt(workflow_id: str) -> None:
+    # It may have ended meanwhile.
+    with suppress(ApplicationError):
+        await workflow.get_external_workflow_handle(workflow_id).signal(HALT_SIGNAL)

@@ -30,7 +30,7 @@ def test_tables_and_dotted_keys_are_the_same():
         ("group_size = 8", "group_size = 5", ":6: bad_value: orchestrator.batch_size"),
         ("5e-4", "0", ":5: bad_value: trainer.optim.lr"),
         ("5e-4", "inf", ":5: bad_value: trainer.optim.lr"),
-        ("5e-4", '"5e-4"', ":5: bad_value: trainer.optim.lr"),
+        ("5e-4", '"fast"', ":5: bad_value: trainer.optim.lr"),
         ("max_steps = 6\n", "", "missing_key: max_steps"),
         ("max_steps = 6", "max_steps = 0", ":2: bad_value: max_steps"),
         ("max_steps = 6", "max_steps = -1", ":2: bad_value: max_steps"),
@@ -83,3 +83,9 @@ def test_what_prime_rl_would_accept_or_ignore_is_refused(line, expected):
 def test_the_instructions_list_exactly_the_allowed_keys():
     listed = re.findall(r"^\| `([\w.]+)`", template_files()["INSTRUCTIONS.md"], re.MULTILINE)
     assert sorted(listed) == sorted(KEYS.values())
+
+
+def test_a_number_in_quotes_is_that_number():
+    quoted = re.sub(r"= (\d\S*)", r'= "\1"', CONFIG)
+    assert quoted.count('"') == 14
+    assert parse_job_config(quoted, JobLimits()) == parse_job_config(CONFIG, JobLimits())

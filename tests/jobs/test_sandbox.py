@@ -1,18 +1,23 @@
 """Every file and port that a job reaches for here is one that the test itself set up."""
 
+import itertools
 import os
 import socket
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import families.calc_chain
 from tests.support.jobs import TOOL_BODY, TOOL_LINE, job
-from trainsmith import RunConfig, check_job
+from trainsmith import RunConfig, check_job, stopwatch
 from trainsmith.config import SandboxConfig
 from trainsmith.errors import SandboxUnavailable
-from trainsmith.sandbox import host
+from trainsmith.sandbox import host, session
+from trainsmith.sandbox.folders import job_folder, sweep_job_folders
 
 LIMITS = {"probe_cpu_seconds": 2, "stall_seconds": 30, "memory_mb": 128}
 
@@ -84,6 +89,50 @@ def test_code_that_avoids_the_tripwires_is_stopped_from_outside(sandbox, cause, 
 def test_code_that_sleeps_is_stopped(sandbox, first):
     code = f"import signal, time; {first}; time.sleep(999)"
     assert [problem.cause for problem in probe(sandbox, code, stall_seconds=2)] == ["stalled"]
+
+
+def interfered_with(sandbox, interfere):
+    """Probes a job that sleeps a little, and passes its process to `interfere` meanwhile."""
+    sandbox.start()
+    zygote = psutil.Process(sandbox._zygote[0].pid)
+    nap = "import ctypes, time; ctypes.CDLL(None).prctl(15, b'napping'); time.sleep(2)"
+    with ThreadPoolExecutor(1) as thread:
+        verdict = thread.submit(check_job, job({"rubric = ": f"{nap}; rubric = "}), sandbox=sandbox)
+        while not any(child.name() == "napping" for child in zygote.children()):
+            time.sleep(0.01)
+        interfere(zygote.children()[0])
+        return verdict.result().problems
+
+
+def test_a_signal_from_outside_is_not_held_against_the_job(sandbox):
+    assert interfered_with(sandbox, psutil.Process.terminate) == []
+    with pytest.raises(OSError, match="killed from outside"):
+        interfered_with(sandbox, psutil.Process.kill)
+
+
+def test_a_job_cannot_bring_that_signal_on_itself(sandbox):
+    attempts = "libc.kill(os.getpid(), 9), libc.tgkill(os.getpid(), os.getpid(), 9), "
+    attempts += "libc.setrlimit(0, (ctypes.c_long * 2)(0, 0))"
+    assert value_of(sandbox, f"({attempts})") == "(-1, -1, -1)"
+
+
+def test_a_stall_while_the_host_stood_still_is_not_held_against_the_job(sandbox, monkeypatch):
+    jumps = itertools.count(step=3)
+    clock = SimpleNamespace(monotonic=lambda: next(jumps))
+    monkeypatch.setattr(session, "_SECONDS_BETWEEN_INTERRUPTS", 60)
+    monkeypatch.setattr(stopwatch, "time", clock)
+    with pytest.raises(OSError, match="stood still"):
+        probe(sandbox, "import time; time.sleep(999)", stall_seconds=2)
+
+
+def test_only_job_folders_that_nobody_holds_are_swept(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with job_folder() as held:
+        (left := tmp_path / "trainsmith-job-left").mkdir()
+        for folder in (held, left):
+            os.utime(folder, (0, 0))
+        sweep_job_folders()
+        assert list(tmp_path.iterdir()) == [held]
 
 
 def test_reaching_for_the_store_is_named(sandbox, home):

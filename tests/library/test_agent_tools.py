@@ -43,7 +43,7 @@ BAD_CALLS = {
     "more than once": call("edit_file", path="a.py", old="x = 1", new=""),
     "does not appear": call("edit_file", path="a.py", old="z", new=""),
     "old is empty": call("edit_file", path="a.py", old="", new="z"),
-    "the limit is 65,536": call("write_file", path="b", content="é" * 40_000),
+    "the limit is 1,000,000": call("write_file", path="b", content="é" * 600_000),
     "surrogate": call("write_file", path="b", content="\ud800"),
     "missing argument 'content'": call("write_file", path="b"),
     "must be str": call("write_file", path="b", content=7),

@@ -1,5 +1,8 @@
 """The store's contract. Every store joins the fixture."""
 
+import errno
+import itertools
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
@@ -7,10 +10,11 @@ import pytest
 
 from benchmarks.loopback import DUMMY_S3_KEYS
 from tests.support.s3 import BUCKET
-from trainsmith.errors import StoreError, UsageError
+from trainsmith.errors import ProviderDown, StoreError, UsageError
 from trainsmith.records import Briefing, Score
 from trainsmith.store import Slot, check_store
 from trainsmith.store.folder import FolderStore
+from trainsmith.store.patient import PatientStore
 from trainsmith.store.s3 import S3Store
 
 
@@ -58,6 +62,44 @@ def test_an_unreadable_record_is_named(store, data, named):
     store.put("a/score.json", data)
     with pytest.raises(StoreError, match=named):
         Slot(store, "a/score.json", Score).find()
+
+
+def test_no_changed_bit_of_a_record_is_read_as_another_value(tmp_path):
+    store = FolderStore(tmp_path)
+    (slot := Slot(store, "score.json", Score)).write(record := Score(score=0.25, items=200))
+    data = store.get(slot.key)
+    for at, bit in itertools.product(range(len(data)), range(8)):
+        (tmp_path / slot.key).write_bytes(data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :])
+        try:
+            assert slot.read() == record
+        except StoreError as error:
+            assert slot.key in str(error)
+
+
+def test_a_folder_that_cannot_be_listed_does_not_pass_for_empty(tmp_path):
+    (tmp_path / "a").symlink_to("a")
+    for listing in (FolderStore(tmp_path).keys, FolderStore(tmp_path).children):
+        with pytest.raises(OSError, match="symbolic links"):
+            listing("a")
+
+
+def test_a_patient_store_outlasts_a_failure_and_knows_that_its_write_won(tmp_path, monkeypatch):
+    store, syncs = PatientStore(FolderStore(tmp_path), patience_seconds=1), itertools.count()
+
+    def full(when):
+        def sync(_):
+            if when(next(syncs)):
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        monkeypatch.setattr(os, "fsync", sync)
+
+    # The second is that of the folder, once the file has its name.
+    full(lambda number: number in {1, 2})
+    assert [store.put_if_absent("a", value) for value in (b"first", b"second")] == [True, False]
+    full(lambda number: number > 0)
+    with pytest.raises(ProviderDown, match=f"No space left on device: '{tmp_path}/a'"):
+        store.put("a", b"third")
+    assert (store.get("a"), list(tmp_path.iterdir())) == (b"first", [tmp_path / "a"])
 
 
 def test_text_that_is_not_valid_unicode_survives(store):

@@ -120,6 +120,19 @@ def test_a_finished_job_outlives_its_runner(site, lease, job):
     assert times_started(home, job) == 1
 
 
+def test_damaged_weights_are_named_and_trained_again(site, lease, job):
+    with lease() as runner:
+        training = train(runner, job)
+        # As if another runner had trained it.
+        train(runner, uuid.uuid4().hex)
+        weights = site[0].path / "jobs" / job / "model.safetensors"
+        weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+        with pytest.raises(PodLost, match=f"{weights} is damaged"):
+            sample(runner, job)
+        assert train(runner, job) == training
+        assert sample(runner, job)
+
+
 def test_a_runner_that_cannot_start_shows_why(site):
     home, compute = site
     with pytest.raises(PodDidNotStart, match="cuda:99"):

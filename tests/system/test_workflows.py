@@ -18,10 +18,12 @@ from tests.support.waiting import eventually
 from trainsmith.compute import delete_pod
 from trainsmith.compute.local import LocalCompute
 from trainsmith.config_loading import resolve
+from trainsmith.errors import RequestRefused
 from trainsmith.exams import exam_for
 from trainsmith.records import Score
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.runs import open_run
+from trainsmith_cli.main import main
 from workers.queues import WORKFLOW_RUNNER, WORKFLOWS, controller_workers, model_workers
 
 SEED = 918_273_645_546
@@ -165,33 +167,72 @@ async def test_a_job_whose_pod_dies_is_trained_on_another(scripted, home):
     assert len(list(home.path.glob("logs/pod-*"))) == 2
 
 
-async def test_a_step_where_all_fail_stops_the_run_and_a_tied_one_changes_nothing(scripted, client):
-    async with scripted([[OSError("no sampler")]] * 2) as (handle, policy, _):
-        with pytest.raises(WorkflowFailureError) as failure:
-            await handle.result()
-        assert failure.value.cause.message == "2 of the 2 episodes of step 0 failed: no sampler"
-        assert (open_run("a").state, open_run("a").episodes()) == ("failed", [])
-        policy._replies.clear()
-        await client.execute_workflow("OuterLoop", id="a", task_queue=WORKFLOW_QUEUE)
-    run = open_run("a")
-    assert (run.state, [result.outcome for result in run.episodes()]) == (
-        "finished",
-        ["no_submission"] * 2,
-    )
-    assert (run.checkpoint(1), policy.batches) == (run.checkpoint(0), [])
-
-
-async def test_an_episode_that_gets_no_pod_stops_the_run_and_is_kept(scripted, client, home):
+def give_baselines(home):
     config = resolve({"seed": SEED, "eval.items": 20})
     for model in config.job.base_models:
         baseline = exam_for(config, "calc_chain", 0).baseline(home.store, model)
         baseline.write(Score(score=0.4, items=20))
+
+
+async def resume(client, **settings):
+    return await client.execute_workflow("OuterLoop", settings, id="a", task_queue=WORKFLOW_QUEUE)
+
+
+def status(capsys):
+    assert main(["status", "a"]) == 0
+    return capsys.readouterr().out
+
+
+async def test_too_many_failures_halt_the_step_and_pause_the_run(scripted, client, home, capsys):
+    give_baselines(home)
+    scripts = [[RequestRefused("no sampler")] * 9] * 2 + [[call("list_files")] * 200] * 2
+    settings = {"breaker.failed_share": 0.25, "agent.max_turns": 200}
+    async with scripted(scripts, **settings) as (handle, policy, _):
+        assert (await handle.result())["state"] == "paused"
+        assert open_run("a").episodes() == [], "no failure is recorded, and the rest were halted"
+        said = status(capsys)
+        assert "2 of the 4 episodes of step 0 failed (over breaker.failed_share, 0.25): no" in said
+        assert "go on with: trainsmith resume a" in said
+        sampled = len(policy.prompts) - 2
+        # Replies that soon fill the context.
+        policy._replies = dict.fromkeys(policy._replies, "so " * 3000)
+        assert (await resume(client))["state"] == "finished"
+    results = open_run("a").episodes()
+    assert [result.outcome for result in results] == ["no_submission"] * 4
+    assert len(policy.prompts) - 2 == sum(result.turns for result in results) >= sampled + 4
+
+
+async def test_tied_steps_change_nothing_and_pause_the_run_once(scripted, client, home, capsys):
+    give_baselines(home)
+    settings = {"steps": 4, "breaker.tied_steps": 2, "tasks.families": ["calc_chain"]}
+    async with scripted([[], []], **settings, **{"agent.max_turns": 1}) as (handle, policy, _):
+        paused = await handle.result()
+        assert (paused["state"], paused["steps_done"]) == ("paused", 2)
+        assert "2 of the 2 groups of steps 0 to 1 gave no gradient" in status(capsys)
+        assert (await resume(client))["state"] == "finished"
+    run = open_run("a")
+    assert (run.checkpoint(4), policy.batches) == (run.checkpoint(0), [])
+
+
+async def test_a_damaged_record_stops_the_run_by_name_and_costs_no_episode(scripted, client, home):
+    give_baselines(home)
+    home.store.put(key := "runs/a/steps/000/s000-g00-e00/turn-000-sampled.json", b'{"format_ver')
+    async with scripted([[], [], []], **{"agent.max_turns": 1}) as (handle, _, _):
+        with pytest.raises(WorkflowFailureError) as failure:
+            await handle.result()
+        assert f"{home.store.url(key)} is damaged" in failure.value.cause.message
+        home.store.delete(key)
+        await resume(client)
+    assert [result.outcome for result in open_run("a").episodes()] == ["no_submission"] * 3
+
+
+async def test_an_episode_that_gets_no_pod_stops_the_run_and_is_kept(scripted, client, home):
+    give_baselines(home)
     async with scripted([[SOUND], [], []], **{"compute.boot_seconds": 0.01}) as (handle, _, _):
         with pytest.raises(WorkflowFailureError) as failure:
             await handle.result()
         assert "1 of the 3 episodes of step 0 failed: no pod" in failure.value.cause.message
-        mended = {"compute.boot_seconds": 300}
-        await client.execute_workflow("OuterLoop", mended, id="a", task_queue=WORKFLOW_QUEUE)
+        await resume(client, **{"compute.boot_seconds": 300})
     assert open_run("a").episodes()[0].outcome == "trained"
 
 

@@ -66,7 +66,10 @@ class TorchEngine(ABC):
         except JobFault as fault:
             return latest.model_copy(update={"fault": Problem.of(fault)})
         safetensors.torch.save_model(model, str(weights))
-        return latest
+        changed = _differs(model, self._untrained(job.base_model))
+        return latest.model_copy(
+            update={"weights_changed": changed, "prompts": list(environment.prompts)}
+        )
 
     def generate(
         self, request: GenerateRequest, weights: Path | None, interrupt: Interrupt
@@ -104,6 +107,18 @@ class TorchEngine(ABC):
         interrupt: Interrupt,
     ) -> Any:
         """The trained model, with any adapter merged. Leaves nothing behind in `scratch`."""
+
+
+@torch.no_grad()
+def _differs(model: Any, base: Any) -> bool:
+    """Beyond rounding, since prime-rl saves in bfloat16."""
+    trained = dict(model.named_parameters())
+    for name, before in base.named_parameters():
+        after = trained[name].cpu()
+        forms = (before.to(kind).float() for kind in (torch.float32, torch.bfloat16))
+        if not any(torch.allclose(after, form, rtol=0, atol=1e-20) for form in forms):
+            return True
+    return False
 
 
 def _in_parts_that_fit(decoder: Decoder, prompts: Sequence[Prompt]) -> list[Completion]:

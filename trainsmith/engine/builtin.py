@@ -31,7 +31,9 @@ class BuiltinEngine(TorchEngine):
         if job.lora_rank:
             model = _with_lora(model, job)
         chat, rng = load_chat(job.base_model), random.Random(request.seed)
-        player = Player(environment, chat, job, Tally(request.limits), rng)
+        player = Player(
+            environment, chat, job, Tally(request.limits, environment.load_seconds), rng
+        )
         try:
             grpo.train(model, player, report, interrupt)
         except torch.OutOfMemoryError:

@@ -20,6 +20,8 @@ class Tally:
     """Its methods raise JobFault once a limit is passed."""
 
     limits: JobLimits
+    # Counted, or a job could do its work while it loads and seem to be fast.
+    load_seconds: float = 0.0
     sampled_tokens: int = 0
     overlong_prompts: int = 0
     reward_errors: int = 0
@@ -77,7 +79,9 @@ class Tally:
     @property
     def _seconds(self) -> float:
         """Not counted without a limit, so that the records of a local run repeat exactly."""
-        return time.monotonic() - self.began if self.began and self.limits.max_seconds else 0.0
+        if not (self.began and self.limits.max_seconds):
+            return 0.0
+        return self.load_seconds + time.monotonic() - self.began
 
 
 def tied(steps: int) -> str:

@@ -9,6 +9,8 @@ READ_ONLY = (
     "the sandbox can only read the job's files; keep data in memory, as Dataset.from_list does.",
 )
 PROTOCOL = ("protocol", "the code interfered with the sandbox's channel.")
+# In place of an exit code: SIGKILL that came neither from us nor from the CPU limit.
+SHOT = -1000
 
 
 def cpu_limit(rules: Confinement) -> tuple[str, str]:

@@ -9,16 +9,22 @@ from datasets import Dataset
 from trainsmith.guest.batch import Json
 
 
-def dataset_complaint(dataset: Any) -> str | None:
+def dataset_complaint(dataset: Any, max_rows: int) -> str | None:
     if dataset is None or callable(dataset):
         return None
     if not isinstance(dataset, Dataset):
         return f"the dataset is a {type(dataset).__name__}; use datasets.Dataset.from_list(rows)."
     if len(dataset) == 0:
         return "the dataset has no rows."
+    if len(dataset) > max_rows:
+        return size_complaint(len(dataset), max_rows)
     if not {"question", "prompt"} & set(dataset.column_names):
         return "rows need a question or a prompt column."
     return None
+
+
+def size_complaint(rows: int, max_rows: int) -> str:
+    return f"the dataset has {rows} rows; it needs 1 to {max_rows}."
 
 
 def rows_complaint(rows: Sequence[Json]) -> str | None:

@@ -84,8 +84,7 @@ class _Guest:
         return {**reply, "findings": self._watchers.take_findings()}
 
     def load(self, build: Callable[[], Any], max_rows: int) -> None:
-        self._environment = Environment(build, self._locator, self._watchers)
-        self._environment.load_rows(max_rows)
+        self._environment = Environment(build, self._locator, self._watchers, max_rows)
 
     async def _advance(self, request: Json) -> Json:
         self._batch.answer(request["replies"])

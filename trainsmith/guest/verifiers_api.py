@@ -15,7 +15,7 @@ from verifiers.types import CustomBaseModel, Response, ResponseMessage, ToolCall
 from trainsmith.errors import JobFault
 from trainsmith.guest.batch import Batch, Json
 from trainsmith.guest.faults import Locator, Place
-from trainsmith.guest.rows import dataset_complaint, rows_complaint
+from trainsmith.guest.rows import dataset_complaint, rows_complaint, size_complaint
 from trainsmith.guest.watchers import Watchers, current_rollout
 from trainsmith.toml_text import suggestion
 
@@ -25,10 +25,12 @@ _MODEL = "policy"
 class Environment:
     """A job's environment, loaded and watched."""
 
-    def __init__(self, build: Callable[[], Any], locator: Locator, watchers: Watchers) -> None:
+    def __init__(
+        self, build: Callable[[], Any], locator: Locator, watchers: Watchers, max_rows: int
+    ) -> None:
         # Swallowed errors reach the host as findings, and must not count as the job's printing.
         logging.getLogger("verifiers").handlers = [logging.NullHandler()]
-        self._locator, self._watchers = locator, watchers
+        self._locator, self._watchers, self._max_rows = locator, watchers, max_rows
         self._place: Place = locator.definition(build)
         try:
             with self._checked_constructor():
@@ -41,13 +43,14 @@ class Environment:
             raise JobFault("no_environment", message, *self._place)
         self._members = list(dict.fromkeys(_leaf_environments(self._env)))
         self._watch()
+        self._load_rows()
 
-    def load_rows(self, limit: int) -> None:
+    def _load_rows(self) -> None:
         if self._env.build_dataset() is None:
             raise JobFault("bad_dataset", "there is no training dataset.", *self._place)
         dataset = self._env.get_dataset()
-        if not 0 < len(dataset) <= limit:
-            message = f"the dataset has {len(dataset)} rows; it needs 1 to {limit}."
+        if not 0 < len(dataset) <= self._max_rows:
+            message = size_complaint(len(dataset), self._max_rows)
             raise JobFault("bad_dataset", message, *self._place)
         self._rows: list[Json] = dataset.to_list()
         if complaint := rows_complaint(self._rows):
@@ -124,7 +127,8 @@ class Environment:
             for name in sorted(keywords.keys() - known.keys()):
                 raise JobFault("unknown_argument", _unknown_argument(env, name), *self._place)
             dataset = positional[0] if positional else keywords.get("dataset")
-            if complaint := dataset_complaint(dataset):
+            # Before verifiers formats every row, which would take longer than the probe may.
+            if complaint := dataset_complaint(dataset, self._max_rows):
                 raise JobFault("bad_dataset", complaint, *self._place)
             original(env, *positional, **keywords)
 

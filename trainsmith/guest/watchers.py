@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from trainsmith.errors import JobFault
 from trainsmith.guest.faults import Locator, Place
+from trainsmith.tool_calls import MAX_RESULT_LENGTH, RESULT_TOO_LONG
 
 current_rollout: ContextVar[int | None] = ContextVar("current_rollout", default=None)
 
@@ -74,7 +75,7 @@ class Watchers:
     ) -> Callable[..., Awaitable[Any]]:
         async def watched(tool_name: str, tool_args: Any, *rest: Any, **options: Any) -> Any:
             try:
-                return await call_tool(tool_name, tool_args, *rest, **options)
+                message = await call_tool(tool_name, tool_args, *rest, **options)
             except MemoryError as error:
                 self._stop(error)
             except (NameError, ImportError, PermissionError) as error:
@@ -90,6 +91,12 @@ class Watchers:
                 if tool_name in tools:
                     self._check_signature(tool_name, tools[tool_name], tool_args)
                 raise
+            if len(str(getattr(message, "content", ""))) > MAX_RESULT_LENGTH:
+                place = self._locator.definition(tools.get(tool_name))
+                self.note(JobFault("tool_output_limit", f"{tool_name}: {RESULT_TOO_LONG}.", *place))
+                # In training the model's own arguments may be the cause, so it is only told.
+                raise ValueError(RESULT_TOO_LONG)
+            return message
 
         return watched
 

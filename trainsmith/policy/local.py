@@ -57,8 +57,8 @@ class LocalPolicy:
 
     def copy(self, source: Checkpoint, optimizer: bool, interrupt: Interrupt) -> Checkpoint:
         with self._lock:
-            self._load(source)
-            return self._save(self._tensors(f"{source.state}/{OPTIMIZER}") if optimizer else {})
+            moments = self._load(source)
+            return self._save(moments if optimizer else {})
 
     def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
         with self._lock:
@@ -85,8 +85,7 @@ class LocalPolicy:
         self, parent: Checkpoint, batch: Sequence[Trajectory], interrupt: Interrupt
     ) -> Update:
         with self._lock:
-            self._load(parent)
-            optimizer = self._optimizer(parent)
+            optimizer = self._optimizer(self._load(parent))
             optimizer.zero_grad()
             agreement = Agreement()
             for part in score(self._model, batch, self._config.temperature):
@@ -111,13 +110,13 @@ class LocalPolicy:
             self._store.delete(key)
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
-        for name in (ADAPTER, ADAPTER_CONFIG):
-            (folder / name).write_bytes(self._read(f"{checkpoint.sampler}/{name}"))
+        (folder / ADAPTER).write_bytes(self._checked(checkpoint)[0])
+        (folder / ADAPTER_CONFIG).write_bytes(self._read(f"{checkpoint.sampler}/{ADAPTER_CONFIG}"))
 
     def _trained(self) -> dict[str, torch.nn.Parameter]:
         return {name: p for name, p in self._model.named_parameters() if p.requires_grad}
 
-    def _optimizer(self, parent: Checkpoint) -> torch.optim.Optimizer:
+    def _optimizer(self, moments: dict[str, torch.Tensor]) -> torch.optim.Optimizer:
         trained = self._trained()
         output = {id(weight) for weight in self._model.get_output_embeddings().parameters()}
         groups = [
@@ -125,27 +124,32 @@ class LocalPolicy:
             for is_output, lr in ((False, self._config.lr), (True, self._config.output_lr))
         ]
         optimizer = torch.optim.Adam(groups, betas=ADAM_BETAS, eps=ADAM_EPSILON)
-        for key, value in self._tensors(f"{parent.state}/{OPTIMIZER}").items():
+        for key, value in moments.items():
             name, _, kind = key.rpartition("/")
             device = "cpu" if kind == "step" else trained[name].device
             optimizer.state[trained[name]][kind] = value.to(device, copy=True)
         return optimizer
 
-    def _load(self, checkpoint: Checkpoint) -> None:
+    def _load(self, checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+        """Puts its adapter into the model, and returns its optimizer's moments."""
         torch.set_num_threads(self._config.threads)
-        set_peft_model_state_dict(self._model, self._tensors(f"{checkpoint.sampler}/{ADAPTER}"))
+        adapter, moments = map(safetensors.torch.load, self._checked(checkpoint))
+        set_peft_model_state_dict(self._model, adapter)
+        return moments
+
+    def _checked(self, checkpoint: Checkpoint) -> tuple[bytes, bytes]:
+        folder = checkpoint.state
+        adapter, moments = (self._read(f"{folder}/{name}") for name in (ADAPTER, OPTIMIZER))
+        if _content_name(adapter, moments) != folder.rpartition("/")[2]:
+            why = f"{ADAPTER} and {OPTIMIZER} do not have the hash that names it"
+            raise StoreError(f"{self._store.url(folder)} is damaged: {why}")
+        return adapter, moments
 
     def _read(self, key: str) -> bytes:
         data = self._store.get(key)
         if data is None:
             raise StoreError(f"{self._store.url(key)} is missing")
         return data
-
-    def _tensors(self, key: str) -> dict[str, torch.Tensor]:
-        try:
-            return safetensors.torch.load(self._read(key))
-        except safetensors.SafetensorError as error:
-            raise StoreError(f"{self._store.url(key)} is damaged: {error}") from error
 
     def _save(self, moments: dict[str, torch.Tensor]) -> Checkpoint:
         adapter = get_peft_model_state_dict(self._model, save_embedding_layers=False)
@@ -156,11 +160,14 @@ class LocalPolicy:
             OPTIMIZER: safetensors.torch.save(moments, {"format_version": str(FORMAT_VERSION)}),
             ADAPTER_CONFIG: json.dumps(settings, indent=2, default=sorted).encode(),
         }
-        name = hashlib.sha256(files[ADAPTER] + files[OPTIMIZER]).hexdigest()[:16]
-        folder = f"{self._folder}/{name}"
+        folder = f"{self._folder}/{_content_name(files[ADAPTER], files[OPTIMIZER])}"
         for file, data in files.items():
             self._store.put(f"{folder}/{file}", data)
         return Checkpoint(state=folder, sampler=folder)
+
+
+def _content_name(adapter: bytes, moments: bytes) -> str:
+    return hashlib.sha256(adapter + moments).hexdigest()[:16]
 
 
 def _with_adapter(model: Any, config: AgentConfig) -> Any:

@@ -25,7 +25,8 @@ from trainsmith.runner import LEASE_HEADER, MAX_WAIT_SECONDS, OWN_HEADER, JobSta
 from trainsmith.sequences import Completion
 
 _TIMEOUT = httpx.Timeout(2 * MAX_WAIT_SECONDS, connect=10)
-_LOCAL_PATIENCE_SECONDS = 1
+# On this machine no network can be to blame, so a runner that hangs is soon given up.
+_LOCAL_PATIENCE_SECONDS, _LOCAL_WAIT_SECONDS, _LOCAL_TIMEOUT_SECONDS = 1, 5, 15
 _PART_BYTES = 32 * 2**20
 _COMPLETIONS = TypeAdapter(list[Completion])
 
@@ -47,7 +48,7 @@ class RunnerClient:
                 "User-Agent": "trainsmith",
                 LEASE_HEADER: str(lease),
             },
-            timeout=_TIMEOUT,
+            timeout=_TIMEOUT if pod.rented_for else _LOCAL_TIMEOUT_SECONDS,
             verify=certificates(),
             # A proxy from the environment could not reach loopback, and would see the token.
             trust_env=pod.url.startswith("https:"),
@@ -94,7 +95,8 @@ class RunnerClient:
         return status.training
 
     def generate(self, request: GenerateRequest) -> list[Completion]:
-        options = {"content": request.model_dump_json(), "params": {"wait": MAX_WAIT_SECONDS}}
+        wait = MAX_WAIT_SECONDS if self._pod.rented_for else _LOCAL_WAIT_SECONDS
+        options = {"content": request.model_dump_json(), "params": {"wait": wait}}
         while (reply := self._call("POST", "/generate", **options)).status_code == 202:
             self._check()
         return _COMPLETIONS.validate_json(reply.content)

@@ -1,8 +1,6 @@
 """The runner's work: one thing at a time, for the holder of the latest lease."""
 
 import asyncio
-import shutil
-import tempfile
 import threading
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +10,12 @@ from pathlib import Path
 
 import structlog
 
-from trainsmith.engine import WEIGHTS_FILE, Engine, GenerateRequest, TrainRequest
+from trainsmith.engine import Engine, GenerateRequest, TrainRequest
 from trainsmith.errors import Cancelled, PodLost
 from trainsmith.records import Training
 from trainsmith.runner import MAX_WAIT_SECONDS, JobStatus
+from trainsmith.runner.shelf import Shelf
 from trainsmith.sequences import Completion
-from trainsmith.store import Slot
-from trainsmith.store.folder import FolderStore
 
 log = structlog.get_logger()
 
@@ -46,7 +43,7 @@ class Jobs:
     def __init__(
         self, engine: Engine, finished: Path, drafts: Path, models: Collection[str] | None = None
     ) -> None:
-        self._engine, self._finished, self._drafts, self._models = engine, finished, drafts, models
+        self._engine, self._shelf, self._models = engine, Shelf(finished, drafts), models
         self._samples: tuple[GenerateRequest, asyncio.Future[list[Completion]]] | None = None
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="engine")
         self._lease = 0
@@ -94,13 +91,10 @@ class Jobs:
             with suppress(TimeoutError):
                 await asyncio.wait_for(job.ended.wait(), MAX_WAIT_SECONDS)
         self._samples = None
-        shutil.rmtree(self._finished / job_id, ignore_errors=True)
+        self._shelf.remove(job_id)
 
     def weights(self, job_id: str) -> Path:
-        path = self._finished / job_id / WEIGHTS_FILE
-        if not path.is_file():
-            raise FileNotFoundError(f"this pod has no weights of the job {job_id}")
-        return path
+        return self._shelf.weights(job_id)
 
     async def generate(
         self, request: GenerateRequest, wait_seconds: float | None
@@ -108,11 +102,8 @@ class Jobs:
         """None if it takes longer. It goes on then, and the same request attaches to it."""
         self._check_models([request.base_model])
         if self._samples is None or self._samples[0] != request:
-            weights = self.weights(request.job) if request.job else None
             # On the engine's one thread, so never while a job's process is alive.
-            work = self._thread.submit(
-                self._engine.generate, request, weights, self._sampling.check
-            )
+            work = self._thread.submit(self._generate, request, self._sampling)
             self._samples = request, asyncio.wrap_future(work)
         sampling = self._samples[1]
         if not (await asyncio.wait([sampling], timeout=wait_seconds))[0]:
@@ -121,14 +112,22 @@ class Jobs:
             self._samples = None
         return sampling.result()
 
+    def _generate(self, request: GenerateRequest, stop: _Stop) -> list[Completion]:
+        weights = self._shelf.checked_weights(request.job) if request.job else None
+        return self._engine.generate(request, weights, stop.check)
+
     def _check_models(self, names: Collection[str]) -> None:
         if self._models is not None and not set(names) <= set(self._models):
             raise ValueError(f"this pod loads only {', '.join(self._models)}")
 
     def _status(self, job_id: str) -> JobStatus | None:
-        if training := _outcome(self._finished / job_id).find():
+        if training := self._shelf.training(job_id):
             return JobStatus(state="done", training=training)
-        return self._current.status if self._current and self._current.id == job_id else None
+        job = self._current
+        if job is None or job.id != job_id:
+            return None
+        # One that ended well and is not on the shelf was dropped from it.
+        return None if job.ended.is_set() and job.status.state == "running" else job.status
 
     def _train(self, job: _Job, request: TrainRequest) -> None:
         def report(training: Training) -> None:
@@ -136,29 +135,14 @@ class Jobs:
 
         log.info("training_started", job=job.id)
         try:
-            for left_over in self._finished.iterdir() if self._models else ():
-                shutil.rmtree(left_over)
-            with tempfile.TemporaryDirectory(dir=self._drafts) as parent:
-                (draft := Path(parent, job.id)).mkdir()
-                training = self._engine.train(request, draft / WEIGHTS_FILE, report, job.stop.check)
-                _outcome(draft).write(training)
-                _publish(draft, self._finished / job.id)
+            if self._models:
+                self._shelf.clear()
+            self._shelf.add(
+                job.id, lambda weights: self._engine.train(request, weights, report, job.stop.check)
+            )
             log.info("training_finished", job=job.id)
         except Cancelled:
             log.info("training_cancelled", job=job.id)
         except Exception as error:
             log.exception("training_broke", job=job.id)
             job.status = JobStatus(state="broken", error=f"{type(error).__name__}: {error}")
-
-
-def _outcome(folder: Path) -> Slot[Training]:
-    return Slot(FolderStore(folder), "training.json", Training)
-
-
-def _publish(draft: Path, place: Path) -> None:
-    """One rename, so that a job's folder is whole or absent."""
-    try:
-        draft.rename(place)
-    except OSError:
-        if not _outcome(place).find():
-            raise

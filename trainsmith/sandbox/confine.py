@@ -39,6 +39,8 @@ def confine(rules: Confinement) -> None:
     os.chdir(rules.folder)
     os.environ.clear()
     _limit_resources(rules)
+    # A shutdown sends these to every process, and the job would be blamed for its own end.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
 
     def apply(layer: str, restrict: Callable[[], None]) -> None:
         if layer not in rules.without:

@@ -20,6 +20,7 @@ from trainsmith.processes import Child, python_module, start_child, stop_child
 from trainsmith.records import JobFiles
 from trainsmith.sandbox.allow_list import library_folders, readable_paths
 from trainsmith.sandbox.confine import Confinement
+from trainsmith.sandbox.folders import job_folder, sweep_job_folders
 from trainsmith.sandbox.session import Session
 
 _ENVIRONMENT = {
@@ -59,6 +60,7 @@ class Sandbox:
         with self._lock:
             if self._zygote is None or self._zygote[0].poll() is not None:
                 self.close()
+                sweep_job_folders()
                 self._zygote = _start_zygote(self._purpose)
             return self._zygote[1]
 
@@ -80,8 +82,7 @@ class Sandbox:
         """A confined process that can read `files`. It is dead once the block ends."""
         if self._purpose == "jobs":
             self_test(config)
-        with tempfile.TemporaryDirectory(prefix="trainsmith-job-") as temporary:
-            folder = Path(temporary).resolve()
+        with job_folder() as folder:
             write_job(files, folder)
             for path in (folder, *folder.rglob("*")):
                 path.chmod(0o755)
@@ -118,9 +119,11 @@ class Sandbox:
         output, guest_output = socket.socketpair()
         with guest_channel, guest_output:
             pid = self._ask(control, b"fork", [guest_channel.fileno(), guest_output.fileno()])
-        return Session(
-            channel, output, rules, lambda: self._ask(control, b"%d" % pid, []), interrupt
-        )
+
+        def reap(dying: bool) -> int:
+            return self._ask(control, b"%d %d" % (pid, rules.cpu_seconds if dying else 0), [])
+
+        return Session(channel, output, rules, reap, interrupt)
 
     def _ask(self, control: socket.socket, request: bytes, descriptors: list[int]) -> int:
         with self._lock, suppress(ValueError, OSError):
@@ -145,7 +148,7 @@ def _unavailable(layer: str, reason: str) -> SandboxUnavailable:
     return SandboxUnavailable(
         f"The sandbox's {layer} layer does not work on this host: {reason}. Run trainsmith on "
         "Linux 5.13 or later, for example in the python:3.11 container image, or accept the risk "
-        f"with --set sandbox.without={layer}. See docs/sandbox.md."
+        f"with --set sandbox.without={layer}. See docs/security.md."
     )
 
 

@@ -7,6 +7,7 @@ import ctypes
 import errno
 import os
 import platform
+import signal
 import socket
 import struct
 
@@ -64,9 +65,10 @@ def _conditional_calls() -> dict[str, Program]:
         "socketpair": _when(1, [socket.SOCK_STREAM], mask=0xF),
         "ioctl": _when(1, [_FIONREAD, _FIONBIO, _FIONCLEX, _FIOCLEX]),
         "fcntl": _when(1, _DESCRIPTOR_FCNTLS),
-        "kill": _when(0, [os.getpid()]),
-        "tgkill": _when(0, [os.getpid()]),
-        "prlimit64": _when(0, [0]),
+        # A job that could bring SIGKILL on itself could pass its failure off as the host's.
+        "kill": _refuse_if(1, signal.SIGKILL) + _when(0, [os.getpid()]),
+        "tgkill": _refuse_if(2, signal.SIGKILL) + _when(0, [os.getpid()]),
+        "prlimit64": _refuse_unless_null(2) + _when(0, [0]),
         "prctl": _when(0, [libc.SET_NAME]),
     }
 
@@ -82,6 +84,17 @@ def _when(
     tests = [_op(_JUMP_IF_EQUAL, value, len(values) - at) for at, value in enumerate(values)]
     load = [_op(_LOAD, _ARGUMENTS_AT + 8 * argument), _op(_AND, mask)]
     return [*load, *tests, _op(_RETURN, otherwise), _op(_RETURN, then)]
+
+
+def _refuse_if(argument: int, value: int) -> Program:
+    load = _op(_LOAD, _ARGUMENTS_AT + 8 * argument)
+    return [load, _op(_JUMP_IF_EQUAL, value, if_false=1), _op(_RETURN, _REFUSE)]
+
+
+def _refuse_unless_null(argument: int) -> Program:
+    test = [_op(_JUMP_IF_EQUAL, 0, if_true=1), _op(_RETURN, _REFUSE)]
+    low, high = (_op(_LOAD, _ARGUMENTS_AT + 8 * argument + offset) for offset in (0, 4))
+    return [low, *test, high, *test]
 
 
 def _op(code: int, operand: int, if_true: int = 0, if_false: int = 0) -> bytes:

@@ -4,7 +4,6 @@ import json
 import selectors
 import signal
 import socket
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from trainsmith.errors import Interrupt, JobFault
 from trainsmith.guest import causes
 from trainsmith.job import ENVIRONMENT
 from trainsmith.sandbox.confine import Confinement
+from trainsmith.stopwatch import Stopwatch
 
 MAX_MESSAGE_BYTES = 16_000_000
 # The guest's own alarm goes first, because it can name the line.
@@ -26,7 +26,7 @@ class Session:
         channel: socket.socket,
         output: socket.socket,
         rules: Confinement,
-        reap: Callable[[], int],
+        reap: Callable[[bool], int],
         interrupt: Interrupt,
     ) -> None:
         self._channel, self._output, self._rules, self._reap = channel, output, rules, reap
@@ -37,7 +37,11 @@ class Session:
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         """One request and its reply. Raises JobFault if the guest breaks a limit or ends."""
-        line = self._exchange(json.dumps(request).encode() + b"\n")
+        waiting = Stopwatch(_STALL_GRACE_SECONDS)
+        line = self._exchange(json.dumps(request).encode() + b"\n", waiting)
+        # The guest's alarm counts the time in which a paused machine or container stood still.
+        if waiting.asleep and line.startswith(b'{"fault": {"cause": "stalled"'):
+            raise OSError(f"this machine stood still for {waiting.asleep:.0f} s during the job")
         with suppress(ValueError, RecursionError):
             if isinstance(reply := json.loads(line), dict):
                 return reply
@@ -50,14 +54,14 @@ class Session:
             self._channel.close()
             self._output.close()
 
-    def _end(self) -> int:
+    def _end(self, dying: bool = False) -> int:
         if self._exit_code is None:
-            self._exit_code = self._reap()
+            self._exit_code = self._reap(dying)
         return self._exit_code
 
-    def _exchange(self, request: bytes) -> bytes:
+    def _exchange(self, request: bytes, waiting: Stopwatch) -> bytes:
         unsent, reply = memoryview(request), bytearray()
-        deadline = time.monotonic() + self._rules.stall_seconds + _STALL_GRACE_SECONDS
+        limit = self._rules.stall_seconds + _STALL_GRACE_SECONDS
         self._channel.setblocking(False)
         with selectors.DefaultSelector() as selector:
             selector.register(self._channel, selectors.EVENT_READ | selectors.EVENT_WRITE)
@@ -65,7 +69,7 @@ class Session:
             while not reply.endswith(b"\n"):
                 self._interrupt()
                 ready = selector.select(_SECONDS_BETWEEN_INTERRUPTS)
-                if time.monotonic() > deadline and (reply or not ready):
+                if waiting.seconds() > limit and (reply or not ready):
                     raise JobFault(*causes.stalled(self._rules), ENVIRONMENT)
                 for key, events in ready:
                     if key.fileobj is self._output:
@@ -100,8 +104,10 @@ class Session:
             raise JobFault(*causes.output_limit(self._rules), ENVIRONMENT)
         return bool(chunk)
 
-    def _cause_of_death(self) -> JobFault:
-        code = self._end()
+    def _cause_of_death(self) -> Exception:
+        code = self._end(dying=True)
+        if code == causes.SHOT:
+            return OSError("the job's process was killed from outside, perhaps for lack of memory")
         if code == -signal.SIGSYS:
             return JobFault(*causes.NETWORK, ENVIRONMENT)
         if code == -signal.SIGXCPU:

@@ -9,15 +9,19 @@ import os
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from trainsmith.guest.causes import SHOT
 from trainsmith.processes import starting_up
 from trainsmith.sandbox.confine import Confinement, LayerMissing, confine
 
 Guest = Callable[[socket.socket, Confinement], None]
+
+_DYING_SECONDS = 0.5
 
 
 def main(control_descriptor: int, purpose: str) -> None:
@@ -29,7 +33,7 @@ def main(control_descriptor: int, purpose: str) -> None:
         request, descriptors, _, _ = socket.recv_fds(control, 64, 2)
         if not request:
             return
-        reply = _fork(guest, *descriptors) if descriptors else _reap(int(request))
+        reply = _fork(guest, *descriptors) if descriptors else _reap(*map(int, request.split()))
         control.sendall(str(reply).encode())
 
 
@@ -77,12 +81,22 @@ def _become_guest(guest: Guest, channel_descriptor: int, output: int) -> NoRetur
     leave(1)
 
 
-def _reap(pid: int) -> int:
-    """Kill the child and all of its group, and return how it ended."""
-    for kill in (os.killpg, os.kill):
+def _reap(pid: int, cpu_seconds: int = 0) -> int:
+    """Kill the child and all of its group, and return how it ended.
+
+    Given its limit of `cpu_seconds`, it seems to be dying, and first has a moment to do so alone.
+    """
+    ended, give_up = 0, time.monotonic() + _DYING_SECONDS
+    while cpu_seconds and not ended and time.monotonic() < give_up:
+        time.sleep(0.002)
+        ended, status, usage = os.wait4(pid, os.WNOHANG)
+    for kill in (os.killpg,) if ended else (os.killpg, os.kill):
         with suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    code = os.waitstatus_to_exitcode(status if ended else os.waitpid(pid, 0)[1])
+    if ended and code == -signal.SIGKILL and usage.ru_utime + usage.ru_stime < cpu_seconds / 2:
+        return SHOT
+    return code
 
 
 if __name__ == "__main__":

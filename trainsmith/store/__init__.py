@@ -2,6 +2,7 @@
 
 import json
 import uuid
+import zlib
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -9,6 +10,8 @@ from trainsmith.errors import StoreError
 from trainsmith.records import FORMAT_VERSION, Record
 
 R = TypeVar("R", bound=Record)
+
+_CHECKSUM = b', "checksum": "'
 
 
 class Store(Protocol):
@@ -65,8 +68,11 @@ class Slot(Generic[R]):
             document = json.loads(data)
             if document["format_version"] > FORMAT_VERSION:
                 raise StoreError(f"{self._url} was written by a newer trainsmith; upgrade")
+            # Not every writer adds one, and a person who mends a record takes it out.
+            if "checksum" in document and data != _sealed(data.rpartition(_CHECKSUM)[0]):
+                raise ValueError("it does not match its checksum")
             return self.kind.model_validate(document)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise StoreError(f"{self._url} is damaged: {error}") from error
 
     def read(self) -> R:
@@ -96,4 +102,9 @@ class Slot(Generic[R]):
 
 def _encode(record: Record) -> bytes:
     # Through `json`, which escapes the lone surrogates that pydantic's writer refuses.
-    return json.dumps(record.model_dump(), allow_nan=False).encode()
+    return _sealed(json.dumps(record.model_dump(), allow_nan=False).encode().removesuffix(b"}"))
+
+
+def _sealed(fields: bytes) -> bytes:
+    """Closes a JSON object with a last field: the CRC-32 of every byte before it."""
+    return b'%s%s%08x"}' % (fields, _CHECKSUM, zlib.crc32(fields))

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainsmith.store import check_key
@@ -14,19 +14,18 @@ class FolderStore:
         self._root = root.absolute()
 
     def get(self, key: str) -> bytes | None:
-        try:
-            return self._path(key).read_bytes()
-        except FileNotFoundError:
-            return None
+        with _named(path := self._path(key)), suppress(FileNotFoundError):
+            return path.read_bytes()
+        return None
 
     def put(self, key: str, value: bytes) -> None:
         path = self._path(key)
-        with _staged(path.parent, value) as draft:
+        with _named(path), _staged(path.parent, value) as draft:
             draft.replace(path)
 
     def put_if_absent(self, key: str, value: bytes) -> bool:
         path = self._path(key)
-        with _staged(path.parent, value) as draft:
+        with _named(path), _staged(path.parent, value) as draft:
             try:
                 # Unlike a rename, a link fails if the name is taken.
                 os.link(draft, path)
@@ -41,19 +40,37 @@ class FolderStore:
         skip = len(str(self._root)) + 1
         return sorted(
             f"{parent[skip:]}/{name}"
-            for parent, _, names in os.walk(self._path(folder))
+            for parent, _, names in self._walk(folder)
             for name in names
             if not name.startswith(".")
         )
 
     def children(self, folder: str) -> list[str]:
-        return sorted(path.name for path in self._path(folder).glob("[!.]*"))
+        _, folders, names = next(self._walk(folder), ("", [], []))
+        return sorted(name for name in (*folders, *names) if not name.startswith("."))
 
     def url(self, key: str) -> str:
         return str(self._path(key))
 
     def _path(self, key: str) -> Path:
         return self._root / check_key(key)
+
+    def _walk(self, folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
+        def fail(error: OSError) -> None:
+            # Left to itself, `walk` would pass a folder that it cannot read off as empty.
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise error
+
+        return os.walk(self._path(folder), onerror=fail)
+
+
+@contextmanager
+def _named(path: Path) -> Iterator[None]:
+    """A full or failing disk does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 @contextmanager

@@ -61,7 +61,7 @@ class PrimeRlEngine(TorchEngine):
         interrupt: Interrupt,
     ) -> Any:
         self._await_free_gpus()
-        tally = Tally(request.limits)
+        tally = Tally(request.limits, environment.load_seconds)
         with (
             TemporaryDirectory(dir=scratch) as work,
             # Apart, because a socket's path must be short.

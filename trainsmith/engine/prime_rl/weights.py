@@ -32,6 +32,8 @@ def _tensors(folder: Path) -> dict[str, torch.Tensor]:
     files = sorted(folder.glob("*.safetensors"))
     if not files:
         raise OSError(f"prime-rl left no safetensors in {folder.name}")
+    for link in (path for path in (folder, *files) if path.is_symlink()):
+        raise OSError(f"{link.name} among prime-rl's weights is a link")
     return {name: t for file in files for name, t in safetensors.torch.load_file(file).items()}
 
 

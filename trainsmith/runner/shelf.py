@@ -1,0 +1,89 @@
+"""Finished jobs, each in a folder that is whole or absent, until they have been scored."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import structlog
+
+from trainsmith.engine import WEIGHTS_FILE
+from trainsmith.errors import StoreError
+from trainsmith.records import Training
+from trainsmith.store import Slot
+from trainsmith.store.folder import FolderStore
+
+log = structlog.get_logger()
+
+_DIGEST_FILE = "weights.sha256"
+
+
+class Shelf:
+    """Runners that share `folder` find each other's work. A damaged job is dropped and logged."""
+
+    def __init__(self, folder: Path, drafts: Path) -> None:
+        self._folder, self._drafts = folder, drafts
+        self._checked: str | None = None
+
+    def add(self, job: str, train: Callable[[Path], Training]) -> None:
+        """`train` is told where to write the weights."""
+        with TemporaryDirectory(dir=self._drafts) as parent:
+            (draft := Path(parent, job)).mkdir()
+            training = train(weights := draft / WEIGHTS_FILE)
+            if training.fault is None:
+                FolderStore(draft).put(_DIGEST_FILE, _digest(weights))
+            _outcome(draft).write(training)
+            try:
+                draft.rename(self._folder / job)
+                self._checked = job
+            except OSError:
+                if not self.training(job):
+                    # Weights with no record are in the way of the next try.
+                    self.remove(job)
+                    raise
+
+    def training(self, job: str) -> Training | None:
+        try:
+            return _outcome(self._folder / job).find()
+        except StoreError as error:
+            self._drop_damaged(job, str(error))
+            return None
+
+    def weights(self, job: str) -> Path:
+        path = self._folder / job / WEIGHTS_FILE
+        if not path.is_file():
+            # Its record alone would pass for a finished job for ever.
+            self.remove(job)
+            raise FileNotFoundError(f"this pod has no weights of the job {job}")
+        return path
+
+    def checked_weights(self, job: str) -> Path:
+        """Slow, the first time, for another runner's job: a power cut may have left a part."""
+        path = self.weights(job)
+        if job != self._checked:
+            if FolderStore(path.parent).get(_DIGEST_FILE) not in {None, _digest(path)}:
+                self._drop_damaged(job, why := f"{path} is damaged: it does not match its SHA-256")
+                raise FileNotFoundError(why)
+            self._checked = job
+        return path
+
+    def remove(self, job: str) -> None:
+        shutil.rmtree(self._folder / job, ignore_errors=True)
+
+    def clear(self) -> None:
+        for left_over in self._folder.iterdir():
+            shutil.rmtree(left_over)
+
+    def _drop_damaged(self, job: str, why: str) -> None:
+        log.warning("job_damaged", job=job, cause=why)
+        self.remove(job)
+
+
+def _outcome(folder: Path) -> Slot[Training]:
+    return Slot(FolderStore(folder), "training.json", Training)
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest().encode()

@@ -1,0 +1,72 @@
+"""A store that waits out a full disk or an outage, so that work in hand is not thrown away."""
+
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TypeVar
+
+import structlog
+
+from trainsmith.errors import Interrupt, ProviderDown, never_interrupt
+from trainsmith.store import Store
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+# That of the work on this thread, which ends the wait if the work is no longer wanted.
+current_interrupt: ContextVar[Interrupt] = ContextVar("interrupt", default=never_interrupt)
+
+_LONGEST_PAUSE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class PatientStore:
+    """Failing the activity instead would sample a paid turn again, and use up its attempts."""
+
+    store: Store
+    patience_seconds: float = 1800
+
+    def get(self, key: str) -> bytes | None:
+        return self._until_it_works(lambda: self.store.get(key))
+
+    def put(self, key: str, value: bytes) -> None:
+        self._until_it_works(lambda: self.store.put(key, value))
+
+    def put_if_absent(self, key: str, value: bytes) -> bool:
+        try:
+            return self.store.put_if_absent(key, value)
+        except OSError:
+            # What is in the way now may be the very write that seemed to fail.
+            return self._until_it_works(
+                lambda: self.store.put_if_absent(key, value) or self.store.get(key) == value
+            )
+
+    def delete(self, key: str) -> None:
+        self._until_it_works(lambda: self.store.delete(key))
+
+    def keys(self, folder: str) -> list[str]:
+        return self._until_it_works(lambda: self.store.keys(folder))
+
+    def children(self, folder: str) -> list[str]:
+        return self._until_it_works(lambda: self.store.children(folder))
+
+    def url(self, key: str) -> str:
+        return self.store.url(key)
+
+    def _until_it_works(self, attempt: Callable[[], T]) -> T:
+        waited, pause = 0.0, 0.1
+        while True:
+            try:
+                return attempt()
+            except OSError as error:
+                if waited >= self.patience_seconds:
+                    raise ProviderDown(
+                        f"the store has failed for {waited:.0f} s: {error}"
+                    ) from None
+                if not waited:
+                    log.warning("store_failing", cause=str(error))
+            current_interrupt.get()()
+            time.sleep(pause)
+            waited, pause = waited + pause, min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,39 @@
+"""The owner's handle on the model worker, which shows that it is alive by writing to a pipe."""
+
+import os
+
+from trainsmith.home import Home
+from trainsmith.processes import python_module, repeatable_environment, start_child, stop_child
+from trainsmith.stopwatch import Stopwatch
+from workers.server import HUNG_SECONDS, LONGEST_GAP_SECONDS
+
+# Its imports come before its first beat, and a cold disk makes them slow.
+_START_SECONDS = 600
+
+
+class ModelProcess:
+    def __init__(self, home: Home, address: str) -> None:
+        pulse, beats = os.pipe()
+        for end in (pulse, beats):
+            os.set_blocking(end, False)
+        self._pulse = os.fdopen(pulse, "rb", buffering=0)
+        command = python_module("workers.models", str(home.path), address, str(beats))
+        # glibc would give a hosted agent's threads a heap each, and none reuses another's memory.
+        environment = {"MALLOC_ARENA_MAX": "2", **repeatable_environment()}
+        try:
+            self._child = start_child(
+                command, home.log("models"), env=environment, pass_fds=[beats]
+            )
+        finally:
+            os.close(beats)
+        self._silence, self._patience = Stopwatch(LONGEST_GAP_SECONDS), _START_SECONDS
+
+    def works(self) -> bool:
+        """Ask every second or so."""
+        if self._pulse.read(1 << 16):
+            self._silence, self._patience = Stopwatch(LONGEST_GAP_SECONDS), HUNG_SECONDS
+        return self._child.poll() is None and self._silence.seconds() < self._patience
+
+    def stop(self) -> None:
+        stop_child(self._child)
+        self._pulse.close()
