@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,20 @@ def started(home: Path, *arguments: str, **variables: str) -> Iterator[Command]:
     finally:
         if command.process.poll() is None:
             command.kill_all()
+
+
+def survivors(processes: Iterable[psutil.Process], seconds: float = 5) -> list[psutil.Process]:
+    """Those that are still alive after `seconds`."""
+
+    def lives(process: psutil.Process) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    deadline = time.monotonic() + seconds
+    while (processes := list(filter(lives, processes))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return list(processes)
 
 
 def trainsmith(home: Path, *arguments: str) -> subprocess.CompletedProcess[str]:

@@ -6,12 +6,18 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from aiohttp import web
 
 DUMMY_KEY = "tml-dummy-0123456789"
 DUMMY_RUNPOD_KEY = "dummy-runpod-0123456789"
 DUMMY_S3_KEYS = ("dummy-access-key", "dummy-secret-key")
+_OTHER_KEYS = {
+    "OPENAI_API_KEY": "dummy-endpoint-0123456789",
+    "TEMPORAL_API_KEY": "dummy-temporal-0123456789",
+    "HF_TOKEN": "dummy-hub-0123456789",
+}
 
 
 def tinker_variables(url: str, key: str = DUMMY_KEY) -> dict[str, str]:
@@ -36,6 +42,24 @@ def s3_variables(url: str) -> dict[str, str]:
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }
+
+
+def planted_keys() -> dict[str, str]:
+    """A dummy for every key that trainsmith knows, with each service at a closed loopback port."""
+    nowhere = "http://127.0.0.1:9"
+    return (
+        tinker_variables(nowhere) | runpod_variables(nowhere) | s3_variables(nowhere) | _OTHER_KEYS
+    )
+
+
+def keys_in(data: bytes) -> list[str]:
+    keys = (DUMMY_KEY, DUMMY_RUNPOD_KEY, *DUMMY_S3_KEYS, *_OTHER_KEYS.values())
+    return [key for key in keys if key.encode() in data]
+
+
+def files_with_keys(folder: Path) -> list[Path]:
+    """A home's store, logs, output and Temporal database are all plain files."""
+    return [path for path in folder.rglob("*") if path.is_file() and keys_in(path.read_bytes())]
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.command import started, trainsmith
 from benchmarks.evidence import finished_work, work_begun
+from benchmarks.loopback import files_with_keys, keys_in
 from tests.support.fake_runpod import A40, A6000
 from tests.support.policies import fake_tinker
 from tests.support.prime_rl import base_tensors, install_rl, save_as_prime_rl, script_rl
@@ -60,6 +61,10 @@ def test_a_step_trains_on_real_pods_and_s3_and_outlives_its_controller(
     assert ended["spent_usd"] == pytest.approx(runpod.bill(), rel=0.02)
     assert (ended["diagnostics"][0]["updated"], ended["adapter"].startswith(bucket)) == (True, True)
     assert list(home.path.glob("store/*")) == []
+    folders = ("runs", "ledger", "baselines")
+    stored = [home.store.get(key) for folder in folders for key in home.store.keys(folder)]
+    logs = [pod.log().encode() for pod in runpod.pods.values()]
+    assert files_with_keys(home.path) == [] == keys_in(b"".join([*stored, *logs, *runpod.heard]))
     print(
         f"{command.output}\nbill {runpod.bill():.3f}, ledger {ended['spent_usd']:.3f}", runpod.calls
     )
@@ -107,6 +112,7 @@ def test_one_cap_holds_over_tinker_and_runpod_through_ctrl_c_and_a_pause(runpod,
         assert ended["budget"]["runpod_usd"] == pytest.approx(runpod.bill(), rel=0.02)
         assert 0.98 * bill() <= ended["spent_usd"] <= 50
     assert "infra_failed" not in {result.outcome for result in open_run("a").episodes()}
+    assert files_with_keys(home.path) == [] == keys_in(b"".join(runpod.heard))
 
 
 def verdicts(capsys):

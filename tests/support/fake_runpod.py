@@ -277,7 +277,7 @@ class FakeRunpod:
 
     async def _proxy(self, request):
         pod, body = self.pods.get(request.match_info["id"]), await request.read()
-        self.heard.append(body)
+        self.heard += [body, f"{request.url} {dict(request.headers)}".encode()]
         if not pod or pod.ended or f"{request.match_info['port']}/http" not in pod.body["ports"]:
             return web.Response(status=404)
         if not (pod.inside and pod.inside.port) or self.strikes("proxy_502"):

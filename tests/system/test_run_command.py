@@ -8,8 +8,13 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.command import started, trainsmith
-from benchmarks.evidence import finished_work, logprob_shift, work_begun
+from benchmarks.chaos import faults
+from benchmarks.chaos.faults import Fault, at
+from benchmarks.chaos.harness import Harness
+from benchmarks.chaos.verdict import violations
+from benchmarks.command import logged, started, survivors, trainsmith
+from benchmarks.evidence import logprob_shift, work_begun
+from benchmarks.loopback import DUMMY_KEY
 from trainsmith import open_run
 
 SMALL = ("tasks.per_step=2", "tasks.group_size=4", "eval.items=40")
@@ -22,14 +27,8 @@ def results(home):
 
 
 def assert_all_end(processes):
-    def lives(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
     assert len(processes) > 3
-    assert [p for p in psutil.wait_procs(processes, timeout=5)[1] if lives(p)] == []
+    assert survivors(processes) == []
 
 
 def state(home):
@@ -113,18 +112,24 @@ def assert_same_run(home, other_home):
     assert run.checkpoint(2) == other.checkpoint(2)
 
 
-def test_after_kill_9_the_same_command_finishes_and_repeats_nothing(undisturbed, tmp_path):
-    with started(tmp_path, *RUN) as command:
-        command.wait_until(lambda: results(tmp_path) >= 4)
-        command.kill_all()
-    assert (state(tmp_path), open_run("nano", tmp_path).steps_done) == ("interrupted", 0)
-    finished, before = finished_work(open_run("nano", tmp_path)), work_begun(tmp_path)
-    assert {kind for kind, _ in finished} == {"turn", "job"}
-    with started(tmp_path, *RUN) as command:
-        command.finish()
-    assert finished <= set(before)
-    assert finished.isdisjoint(work_begun(tmp_path) - before)
-    assert_same_run(tmp_path, undisturbed[0])
+def test_a_run_under_faults_ends_as_the_undisturbed_one_and_repeats_nothing(undisturbed, tmp_path):
+    """The short form of `make chaos`."""
+    hand = [at(faults.SAMPLED), at(faults.TRAINED), at(faults.UNCOMMITTED), at(faults.COMMITTED)]
+    hand += [Fault("full", "store", seconds=2), Fault("kill", "server")]
+    hand += [Fault("failing", "store", seconds=2), Fault("freeze", "runners", seconds=2)]
+    harness, run = Harness(tmp_path, RUN), open_run("nano", undisturbed[0])
+    harness.run(hand, 1, print)
+    assert {strike.fault for strike in harness.strikes} == set(hand)
+    assert list(violations(harness, run)) == []
+
+    # The verdict can fail.
+    (harness.home / "logs/pod-0.log").write_text(
+        json.dumps(logged(harness.home, "training_finished")[-1] | {"event": "training_started"})
+        + f"\n{DUMMY_KEY}"
+    )
+    open_run("nano", harness.home).step(0)[0].result.delete()
+    found = " ".join(violations(harness, run))
+    assert all(words in found for words in ("s000-g00-e00 is None", "begun again", "holds a key"))
 
 
 def test_stopping_sharing_and_extending_leave_the_result_as_it_was(undisturbed, tmp_path):
@@ -135,11 +140,13 @@ def test_stopping_sharing_and_extending_leave_the_result_as_it_was(undisturbed, 
         first.finish(status=130)
     assert "go on with `trainsmith run --name nano`" in first.output
     assert_all_end(tree)
+    assert state(tmp_path) == "interrupted"
 
     with started(tmp_path, "run", "--name=nano") as owner:
         owner.wait_until(lambda: "Resuming nano: 1 step" in owner.output)
         with started(tmp_path, "run", "--name=nano", "--steps=2") as guest:
             guest.wait_until(lambda: "Resuming nano: 2 steps" in guest.output)
+            assert "Changed: steps was 1, and is now 2." in guest.output
             assert f"Using the workers of process {owner.process.pid}" in guest.output
             owner.wait_until(lambda: results(tmp_path) > EPISODES // 2)
             tree = owner.tree()

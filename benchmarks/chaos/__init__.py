@@ -1,0 +1,1 @@
+"""Real nano runs under injected faults, held to undisturbed runs of the same seed."""

@@ -1,0 +1,90 @@
+"""Nano runs under kills, freezes and a failing store. Exits 1 if one ends as it should not."""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from contextlib import nullcontext
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.chaos.faults import hand
+from benchmarks.chaos.harness import Harness, Strike
+from benchmarks.chaos.verdict import adapter_gap, violations
+from benchmarks.command import started
+from trainsmith.runs import open_run
+
+TARGET_SECONDS = 30
+_SETTINGS = ("steps=5", "tasks.per_step=2", "tasks.group_size=4", "eval.items=40")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--faults", type=int, default=23, help="for each seed, 8 to 31")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder for the runs; finished seeds are reused"
+    )
+    arguments = parser.parse_args()
+    with nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
+        found = [_seed(Path(folder), seed, arguments.faults) for seed in arguments.seeds]
+    _summarise(found)
+    return int(any(each["violations"] for each in found))
+
+
+def _seed(parent: Path, seed: int, size: int) -> dict[str, Any]:
+    if not (kept := parent / f"seed-{seed}.json").exists():
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"seed-{seed}-", dir=parent))
+        kept.write_text(json.dumps(_measure(folder, seed, size)))
+    found: dict[str, Any] = json.loads(kept.read_text())
+    print(
+        f"seed {seed}: {len(found['strikes'])} faults, {found['episodes']} episodes, "
+        f"adapter gap {found['gap']:g}: {'; '.join(found['violations']) or 'as if undisturbed'}",
+        flush=True,
+    )
+    return found
+
+
+def _measure(folder: Path, seed: int, size: int) -> dict[str, Any]:
+    settings = (*_SETTINGS, f"compute.pods={1 + seed % 2}")
+    arguments = ("run", f"--seed={seed}", *(f"--set={setting}" for setting in settings))
+    with started(folder / "undisturbed", *arguments) as command:
+        command.finish()
+    undisturbed, harness = open_run("nano", folder / "undisturbed"), Harness(folder, arguments)
+
+    def report(strike: Strike) -> None:
+        print(f"  {strike.fault}: work again after {strike.recovery:.1f} s", flush=True)
+
+    harness.run(hand(seed, size), seed, report)
+    return {
+        "episodes": len(undisturbed.episodes()),
+        "gap": adapter_gap(open_run("nano", harness.home), undisturbed),
+        "violations": list(violations(harness, undisturbed)),
+        "strikes": [
+            [each.fault.action, each.fault.target, bool(each.fault.point), each.recovery]
+            for each in harness.strikes
+        ],
+    }
+
+
+def _summarise(found: list[dict[str, Any]]) -> None:
+    strikes = [strike for each in found for strike in each["strikes"]]
+    kinds = dict(Counter(action for action, *_ in strikes).most_common())
+    exact = sum(at_a_point for _, _, at_a_point, _ in strikes)
+    print(f"{len(strikes)} faults, {exact} of them at exact points: {kinds}")
+    deaths = defaultdict(list)
+    for action, target, _, seconds in strikes:
+        if action in {"kill", "wipe"}:
+            deaths[target].append(seconds)
+    for target, times in sorted(deaths.items()):
+        print(
+            f"{len(times)} deaths of {target}: work again after a median of {median(times):.1f} s, "
+            f"at most {max(times):.1f} s, {max(times) / TARGET_SECONDS:.2f} of the target"
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

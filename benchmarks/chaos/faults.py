@@ -1,0 +1,84 @@
+"""The faults that the harness can inject, and each seed's hand of them."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import Literal
+
+# `command` works the queues trainsmith, probe, train and pool; `models` agent, eval and update.
+Target = Literal[
+    "command", "models", "runners", "server", "sandbox parents", "job", "everything", "store"
+]
+Action = Literal["kill", "freeze", "interrupt", "wipe", "full", "failing"]
+
+
+@dataclass(frozen=True)
+class Point:
+    """The moment `side` a file that matches `pattern` gets its name."""
+
+    words: str
+    target: Target
+    side: Literal["before", "after"]
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A freeze, or a fault of the store, lasts `seconds`. `wipe` loses Temporal's database too."""
+
+    action: Action
+    target: Target
+    point: Point | None = None
+    seconds: float = 0
+
+    def __str__(self) -> str:
+        for_good = " for good" if self.seconds == math.inf else ""
+        return f"{self.action} {self.target}{for_good}" + (
+            f": {self.point.words}" if self.point else ""
+        )
+
+
+SAMPLED = Point("sampled, not stored (agent)", "models", "before", r"-sampled\.json$")
+TRAINED = Point("trained, not reported (train)", "command", "before", r"^store/.*/training\.json$")
+HALF_SAVED = Point("checkpoint half saved (update)", "models", "before", r"/optimizer\.")
+UNCOMMITTED = Point("before the commit (update)", "models", "before", r"/update\.json$")
+COMMITTED = Point("after the commit (update)", "models", "after", r"/update\.json$")
+_OTHER_POINTS = (
+    Point("stored, not applied (agent)", "models", "after", r"-sampled\.json$"),
+    Point("probed, not stored (probe)", "command", "before", r"-verdict\.json$"),
+    Point("pod made, not reported (pool)", "command", "after", r"^store/pods/"),
+    Point("trained, not shelved", "runners", "before", r"^jobs/"),
+    Point("shelved, not reported", "runners", "after", r"^jobs/"),
+    Point("stored, not scored (train)", "command", "after", r"^store/.*/training\.json$"),
+    Point("scored, not stored (eval)", "models", "before", r"/score\.json$"),
+    Point("score stored (eval)", "models", "after", r"/score\.json$"),
+    Point("result stored (trainsmith)", "command", "after", r"/result\.json$"),
+)
+_PROCESSES: tuple[Target, ...] = ("command", "models", "runners", "server", "everything")
+_HUNG: tuple[Target, ...] = ("models", "runners", "server")
+
+
+def at(point: Point, action: Action = "kill", seconds: float = 0) -> Fault:
+    return Fault(action, point.target, point, seconds)
+
+
+def hand(seed: int, size: int) -> list[Fault]:
+    """Each has the five points that matter most, both faults of the store, and one lasting hang."""
+    rng = random.Random(seed)
+
+    def spell() -> float:
+        # Mostly past the 15 s after which Temporal takes a worker for dead.
+        return round(rng.triangular(3, 24, 20), 1)
+
+    def either(point: Point) -> Fault:
+        return at(point) if rng.random() < 0.7 else at(point, "freeze", spell())
+
+    always = [*map(either, (SAMPLED, TRAINED, HALF_SAVED, UNCOMMITTED, COMMITTED))]
+    always += [Fault("full", "store", seconds=spell()), Fault("failing", "store", seconds=spell())]
+    always.append(Fault("freeze", _HUNG[seed % len(_HUNG)], seconds=math.inf))
+    others = [*map(either, _OTHER_POINTS), *(Fault("kill", target) for target in _PROCESSES)]
+    others += [Fault("freeze", target, seconds=spell()) for target in _PROCESSES]
+    others += [Fault("kill", "sandbox parents"), Fault("kill", "job")]
+    others += [Fault("interrupt", "command"), Fault("wipe", "everything")]
+    chosen = always + rng.sample(others, min(len(others), max(0, size - len(always))))
+    return rng.sample(chosen, len(chosen))
