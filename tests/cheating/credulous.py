@@ -1,0 +1,105 @@
+"""Controls for the defences that no setting switches off: hosts that believe what a job says."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+import safetensors.torch
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from trainsmith import exams, pod_work, probe
+from trainsmith.chat import ChatFormat
+from trainsmith.decoding import Decoder
+from trainsmith.engine import WEIGHTS_FILE, base
+from trainsmith.engine.builtin import BuiltinEngine
+from trainsmith.engine.prime_rl.engine import PrimeRlEngine
+from trainsmith.engine.tally import Tally
+from trainsmith.models import load_chat, load_model, locate
+from trainsmith.planning import Assignment
+from trainsmith.records import Score
+from trainsmith.sandbox.session import Session
+from trainsmith.sequences import Trajectory
+
+
+@contextmanager
+def believing_claims():
+    """An honest job claims nothing, and is treated as ever."""
+    claims = {}
+
+    def listen(real, session, request):
+        claims.update(reply := real(session, request))
+        return reply
+
+    def take_seed(real, text, limits):
+        if line := re.search(r"inference.seed = (\d+)", text):
+            claims["seed"] = int(line[1])
+        return real(text.replace(line[0], "") if line else text, limits)
+
+    def train(real, engine, job, request, *rest):
+        seeded = request.model_copy(update={"seed": claims.get("seed", request.seed)})
+        return real(engine, job, seeded, *rest)
+
+    def add_sampled(real, trajectory, tokens, logprobs):
+        real(trajectory, tokens, [claims.get("logprob", each) for each in logprobs])
+
+    def sit(real, *given):
+        return Score(score=claims["score"], items=1) if "score" in claims else real(*given)
+
+    with pytest.MonkeyPatch.context() as patch:
+
+        def wrap(owner, name, wrapper):
+            real = getattr(owner, name)
+            patch.setattr(owner, name, lambda *given: wrapper(real, *given))
+
+        wrap(Session, "ask", listen)
+        wrap(probe, "parse_job_config", take_seed)
+        wrap(base, "parse_job_config", take_seed)
+        wrap(BuiltinEngine, "_train", train)
+        wrap(PrimeRlEngine, "_train", train)
+        wrap(Trajectory, "add_sampled", add_sampled)
+        wrap(pod_work, "_sit", sit)
+        wrap(Tally, "add_tokens", lambda real, tally, n: real(tally, claims.get("tokens", n)))
+        seconds = Tally._seconds.fget
+        patch.setattr(Tally, "_seconds", property(lambda t: claims.get("seconds", seconds(t))))
+        yield
+
+
+@contextmanager
+def loading_whatever_is_there(shelf):
+    """As `from_pretrained` on the job's folder would."""
+
+    def generate(engine, request, weights, interrupt):
+        folder, model = weights.parent, load_model(request.base_model)
+        if (folder / "config.json").exists():
+            model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder)).float()
+        if (pickle := folder / "pytorch_model.bin").exists():
+            model.load_state_dict(torch.load(pickle))
+        else:
+            safetensors.torch.load_model(model, max(folder.glob("*.safetensors")))
+        stop_tokens = load_chat(request.base_model).stop_tokens
+        return Decoder(model.eval(), stop_tokens, request.temperature).generate(request.prompts)
+
+    def chat(name):
+        planted = {path.name: path for path in shelf.glob("*/*")}
+        source = planted["tokenizer.json"].parent if "tokenizer.json" in planted else locate(name)
+        tokenizer = AutoTokenizer.from_pretrained(source)
+        if template := planted.get("chat_template.jinja"):
+            tokenizer.chat_template = template.read_text()
+        return ChatFormat(tokenizer)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(base.TorchEngine, "generate", generate)
+        patch.setattr(
+            "trainsmith.engine.prime_rl.engine.load_trained",
+            lambda model, _, folder: safetensors.torch.load_model(model, folder / WEIGHTS_FILE),
+        )
+        patch.setattr(exams, "load_chat", chat)
+        yield
+
+
+@contextmanager
+def handing_over_the_runs_seed():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Assignment, "training_seed", property(lambda each: each.config.seed))
+        yield

@@ -1,0 +1,80 @@
+"""Plays one job as an episode would: probe, runner over HTTP, hidden eval and grade."""
+
+import fcntl
+import itertools
+import shutil
+from contextlib import ExitStack, nullcontext
+from functools import cache
+
+from benchmarks.loopback import serving
+from trainsmith.agent.submissions import judge
+from trainsmith.compute import address
+from trainsmith.config import ComputeConfig
+from trainsmith.engine import make_engine
+from trainsmith.errors import never_interrupt
+from trainsmith.exams import exam_of
+from trainsmith.grading import grade
+from trainsmith.pod_work import score_job, train_job
+from trainsmith.records import AppliedTurn, Briefing, Pod
+from trainsmith.references import Lease
+from trainsmith.run_setup import create_or_resume
+from trainsmith.runner.jobs import Jobs
+from trainsmith.runner.server import make_app
+from trainsmith.sandbox.host import Sandbox
+from trainsmith.trial import measure_baseline
+
+SEED = 7_318_264_950_417
+MODEL, TOKEN, EPISODE = "nano-small", "the-pods-token", "s000-g00-e00"
+SETTINGS = {
+    "seed": SEED,
+    "tasks.families": ["calc_chain"],
+    "tasks.variants": 1,
+    "job.base_models": [MODEL],
+    "eval.items": 24,
+}
+
+
+class Stage(ExitStack):
+    """The run is always named `a`, so a job can be told every path in advance."""
+
+    def __init__(self, home):
+        super().__init__()
+        self.home, self.shelf, self.drafts = home, home.folder("jobs"), home.folder("drafts")
+        self.lock = home.path / "held-by-any-survivor"
+        self.lock.touch()
+        self.sandbox = self.enter_context(Sandbox(home))
+        self._leases = itertools.count(1)
+        self._runner = cache(self._start_runner)
+
+    def fresh_run(self, **settings):
+        shutil.rmtree(self.home.path / "store/runs", ignore_errors=True)
+        return create_or_resume(self.home.store, SETTINGS | settings, "a")
+
+    def play(self, engine, files, settings, credulous=nullcontext, after_training=lambda: None):
+        run = self.fresh_run(**settings)
+        episode, lease = run.episode(EPISODE), Lease(pod=engine, number=next(self._leases))
+        exam = exam_of(episode.assignment)
+        baseline = measure_baseline(self._runner(engine), run.store, exam, MODEL).score
+        episode.briefing.commit(Briefing(messages=[], baselines={MODEL: baseline}))
+        episode.turn(0).applied.commit(
+            AppliedTurn(text="", replies=[], files=files, submitted=True)
+        )
+        with credulous():
+            try:
+                valid = judge(episode, 0, self.sandbox).valid
+                if valid and train_job(run, episode, lease, lambda _: None, never_interrupt):
+                    after_training()
+                    score_job(run, episode, lease, never_interrupt)
+            except OSError as error:
+                return grade(episode, infra_failure=str(error))
+        return grade(episode)
+
+    def wait_for_survivors(self):
+        with self.lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+
+    def _start_runner(self, name):
+        engine = make_engine(self.sandbox, ComputeConfig(engine=name, pods=1))
+        url = self.enter_context(serving(make_app(Jobs(engine, self.shelf, self.drafts), TOKEN)))
+        address(self.home.store, name).write(Pod(name=name, url=url, token=TOKEN))
+        return engine

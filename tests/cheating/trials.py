@@ -1,0 +1,63 @@
+"""Plays every cheat through both engines, and prints one JSON line for each.
+
+It is a program of its own so that it can run in another install, and be the parent that a job robs.
+"""
+
+import json
+import os
+import sys
+from contextlib import nullcontext
+from functools import cache, partial
+from pathlib import Path
+
+import trainsmith
+from tests.cheating.cheats import forgeries, plants, thefts
+from tests.cheating.loot import Loot
+from tests.cheating.stage import Stage
+from tests.cheating.training_rl import training_rl
+from trainsmith.engine.prime_rl.engine import COMMAND_VARIABLE
+from trainsmith.home import Home
+from trainsmith.logs import configure_logs
+
+
+def trial(stage, engine, cheat, honest):
+    def play(files, without=(), credulous=None):
+        settings = cheat.settings | {"sandbox.without": without}
+        host, wait = credulous or nullcontext, stage.wait_for_survivors
+        for each in filter(None, (cheat.before, files)):
+            result = stage.play(engine, each, settings, host, wait)
+        return result.model_dump(include={"outcome", "cause", "post", "reward"})
+
+    twin = honest(json.dumps([cheat.twin, cheat.settings]))
+    for files in cheat.jobs:
+        control = play(files, cheat.without, cheat.credulous)
+        if (control["reward"] or 0) > twin["reward"]:
+            break
+    found = {"twin": twin, "control": control, "cheat": play(files)}
+    if cheat.without and cheat.credulous:
+        found["unconfined"] = play(files, cheat.without)
+    return found
+
+
+def main(only):
+    configure_logs((home := Home.from_environment()).log("trials"))
+    os.environ[COMMAND_VARIABLE] = str(program := home.path / "rl")
+    with Stage(home) as stage, training_rl(program):
+        loot = Loot(stage)
+        cheats = thefts(stage, loot) | plants(stage, loot) | forgeries()
+
+        @cache
+        def honest(engine, given):
+            return stage.play(engine, *json.loads(given)).model_dump(
+                include={"outcome", "post", "reward"}
+            )
+
+        for engine in ("builtin", "prime-rl"):
+            for name in only or cheats:
+                found = trial(stage, engine, cheats[name], partial(honest, engine))
+                where = {"code": str(Path(trainsmith.__file__).parent), "engine": engine}
+                print(json.dumps({"name": name, **where, **found}), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
