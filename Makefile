@@ -5,13 +5,20 @@ PYTHON ?= $(shell for p in python3.11 python3.12 python3.13 python3; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test conformance setup lint format evidence results models constraints
+.PHONY: run test chaos fuzz conformance setup lint format evidence results models constraints
 
 run: setup
 	$(BIN)/trainsmith run $(ARGS)
 
 test: setup
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+chaos: setup
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+fuzz: setup
+	$(BIN)/pip install --quiet 'atheris>=2.3,<4'
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 conformance: setup
 	$(BIN)/python -m tests.conformance.skyrl
@@ -41,6 +48,7 @@ evidence: setup
 	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.default_run
 	$(BIN)/python -m benchmarks.long_episodes
+	$(BIN)/python -m benchmarks.limits
 
 results: setup
 	$(BIN)/python -m benchmarks.families
@@ -52,4 +60,4 @@ models: $(INSTALLED)
 
 constraints:
 	{ echo '# Exact versions that the tests ran with. Regenerate with `make constraints`.'; \
-	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//; /^atheris/d'; } > constraints.txt
