@@ -19,6 +19,7 @@ from trainsmith.ledger import Hold, Meter, ledger_of
 from trainsmith.references import WORKFLOW_QUEUE, LeasedRun, PoolRound, Survey, step_workflow_id
 from trainsmith.runs import Run
 from trainsmith.store import Store
+from trainsmith.store.patient import PatientStore
 
 REAPER = "pod-reaper"
 _POLLS_PER_REAPING = 3
@@ -31,7 +32,8 @@ class RentalActivities:
 
     @activity.defn
     async def fund_lease(self, ref: LeasedRun) -> None:
-        await in_thread(lambda _: fund_lease(Run(self.store, ref.run), ref.lease), run=ref.run)
+        store = PatientStore(self.store)
+        await in_thread(lambda _: fund_lease(Run(store, ref.run), ref.lease), run=ref.run)
 
     @activity.defn
     async def tend_pods(self, asked: PoolRound) -> Survey:

@@ -98,9 +98,10 @@ def jobs(sandbox: Sandbox) -> Iterator[Case]:
     )
     yield case("printed output", "output_limit", _TOOL, f"print('x' * {TIMES * box.output_bytes})")
     yield case("job memory", "memory_limit", _TOOL, f"bytearray({TIMES * box.memory_mb * 2**20})")
-    # The probe opens 51 rollouts at once.
-    question = f"[{{'question': 'x' * {TIMES * MAX_MESSAGE_BYTES // 51}}}] * 3"
-    yield case("one turn's messages", "_limit", _ROWS, question)
+    parts = TIMES * MAX_MESSAGE_BYTES // 10**6
+    channel = "__import__('os').set_blocking(3, True) or __import__('os')"
+    flood = f"[({channel}).write(3, b'x' * 10**6) for _ in range({parts})]"
+    yield case("one turn's messages", "message_limit", _TOOL, flood)
     yield case("turns", "max_turns", "max_turns=6", f"max_turns={TIMES * limits.max_turns}")
 
 
@@ -143,7 +144,7 @@ def main() -> int:
         for case in (*commands(Path(name), command), *jobs(sandbox), *others(url)):
             began = time.monotonic()
             said, seconds = case.attempt(), time.monotonic() - began
-            refused &= case.words in said
+            refused &= case.words in said and seconds <= TARGET_SECONDS
             outcome = "refused" if case.words in said else f"NOT REFUSED ({said[:200]!r})"
             share = seconds / TARGET_SECONDS
             print(f"{case.limit}: {outcome} in {seconds:.2f} s, {share:.2f} of the target")

@@ -1,6 +1,8 @@
 import asyncio
+import json
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -88,6 +90,10 @@ def server(tmp_path_factory):
 async def client(server):
     client = await connect(server.address)
     yield client
+    if folder := os.environ.get("TRAINSMITH_RECORD"):
+        async for history in client.list_workflows().map_histories():
+            entry = {"id": history.workflow_id, "history": history.to_json_dict()}
+            Path(folder, f"{history.run_id}.json").write_text(json.dumps(entry))
     async for left in client.list_workflows("ExecutionStatus = 'Running'"):
         handle = client.get_workflow_handle(left.id)
         await asyncio.gather(handle.terminate(), return_exceptions=True)

@@ -18,9 +18,20 @@ from trainsmith.sandbox.session import Session
 
 _MOST_CHARACTERS_PER_TOKEN = 64
 _MOST_PROMPT_CHARACTERS = 4_000_000
+_DEEPEST_VALUE = 32
 
 Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
 ShortText = Annotated[Text, AfterValidator(lambda text: text[:500])]
+
+
+def _shallow(value: Any, room: int = _DEEPEST_VALUE) -> Any:
+    """Deeper ones would break our own JSON writers, which would pass for a fault of the host."""
+    if isinstance(value, dict | list):
+        if not room:
+            raise ValueError("nested too deeply")
+        for part in value.values() if isinstance(value, dict) else value:
+            _shallow(part, room - 1)
+    return value
 
 
 class Finding(Frozen):
@@ -39,7 +50,7 @@ class Finding(Frozen):
 class ToolOutline(Frozen):
     name: ShortText
     description: Text
-    parameters: dict[str, Any]
+    parameters: Annotated[dict[str, Any], AfterValidator(_shallow)]
 
 
 class Outline(Frozen):
@@ -47,7 +58,7 @@ class Outline(Frozen):
 
     rows: int = Field(ge=1)
     tools: list[ToolOutline] = Field(max_length=128)
-    max_turns: Any
+    max_turns: Annotated[Any, AfterValidator(_shallow)]
     answer_type: ShortText
     grouped: bool
     place: tuple[ShortText, int | None]

@@ -8,7 +8,7 @@ OPEN, CLOSE = "<tool_call>", "</tool_call>"
 THINK, THINK_END = "<think>", "</think>"
 SHAPE = OPEN + '{"name": NAME, "arguments": {...}}' + CLOSE
 # Of one call of a job's tool or a family's. It is some 250,000 tokens, past any context here.
-MAX_RESULT_LENGTH = 1_000_000
+MAX_RESULT_LENGTH = 200_000
 RESULT_TOO_LONG = f"the result is over {MAX_RESULT_LENGTH:,} characters"
 
 # Not strict: models often put a raw line break inside a string, and its meaning is plain.

@@ -72,11 +72,14 @@ def is_finished(run: Run) -> bool:
 def see_through(home: Home, run: Run) -> bool:
     """Serve the run until it ends or pauses. False if the user stopped it first."""
     claim(run, home)
+    stack = Stack(home)
     try:
-        if until_stopped(home, _drive(stack := Stack(home), home, run)):
+        if until_stopped(home, _drive(stack, home, run)):
             return True
     finally:
-        give_up(run, home)
+        # Otherwise the run goes on in another process, and its claim with it.
+        if stack.was_last:
+            give_up(run, home)
     print(f"\nStopped. Finished work is kept: go on with {_way_on(run)}.")
     if run.config.compute.provider == "runpod" and not stack.was_last:
         print("Another process serves this home, so the run goes on there, AND SO DO ITS PODS.")
@@ -104,6 +107,9 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
         started, next_look, next_claim, trouble = False, 0.0, 0.0, False
         with closing(Progress(run)) as progress:
             while True:
+                if time.monotonic() >= next_claim:
+                    next_claim = time.monotonic() + RENEW_SECONDS
+                    trouble = await asyncio.to_thread(_renew_claim, run, home, trouble)
                 try:
                     started = started or await _start(stack, run.name)
                     ended = await _has_ended(stack, run)
@@ -113,19 +119,16 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
                     ended = False
                 if ended or time.monotonic() >= next_look:
                     next_look = time.monotonic() + (_BUCKET_SECONDS if home.shares_its_store else 0)
-                    if await asyncio.to_thread(_show, progress, run, ended):
+                    if over := await asyncio.to_thread(_show, progress, run, ended):
                         return
-                if time.monotonic() >= next_claim:
-                    next_claim = time.monotonic() + RENEW_SECONDS
-                    trouble = await asyncio.to_thread(_renew_claim, run, home, trouble)
-                # The run was extended just as its workflow finished.
-                started = started and not ended
+                    # The run was extended just as its workflow finished.
+                    started = started and not (ended and over is False)
                 await asyncio.sleep(1)
                 await stack.tend()
 
 
-def _show(progress: Progress, stale: Run, ended: bool) -> bool:
-    """Whether there is nothing more to wait for."""
+def _show(progress: Progress, stale: Run, ended: bool) -> bool | None:
+    """Whether there is nothing more to wait for. None if the store cannot say."""
     try:
         progress.show(run := Run(stale.store, stale.name))
         return ended and (run.steps_done == run.config.steps or run.state == "paused")
@@ -134,7 +137,7 @@ def _show(progress: Progress, stale: Run, ended: bool) -> bool:
         # with a number and no file is the terminal's, such as a closed pipe.
         if error.errno and not error.filename:
             raise
-        return False
+        return None
 
 
 def _renew_claim(run: Run, home: Home, had_trouble: bool) -> bool:

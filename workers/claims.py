@@ -18,13 +18,15 @@ _STALE_SECONDS = 60
 
 def claim(run: Run, home: Home) -> None:
     """Call it every RENEW_SECONDS. Commands that share a server share the claim."""
-    found, server = run.claim.find(), _server(home)
-    if found and found.server != server and abs(time.time() - found.seen) < _STALE_SECONDS:
+    ours = Claim(server=_server(home), host=socket.gethostname(), seen=time.time())
+    found = run.claim.find() or run.claim.commit(ours)
+    if found.server != ours.server and abs(time.time() - found.seen) < _STALE_SECONDS:
         raise UsageError(
             f"the run {run.name!r} is being driven from {found.host}, through another Temporal "
             f"server. Stop that command first; if it is dead, wait {_STALE_SECONDS} s"
         )
-    run.claim.write(Claim(server=server, host=socket.gethostname(), seen=time.time()))
+    if found != ours:
+        run.claim.write(ours)
 
 
 def give_up(run: Run, home: Home) -> None:

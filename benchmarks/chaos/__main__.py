@@ -30,8 +30,8 @@ def main() -> int:
     arguments = parser.parse_args()
     with nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
         found = [_seed(Path(folder), seed, arguments.faults) for seed in arguments.seeds]
-    _summarise(found)
-    return int(any(each["violations"] for each in found))
+    slowest = _summarise(found)
+    return int(slowest > TARGET_SECONDS or any(each["violations"] for each in found))
 
 
 def _seed(parent: Path, seed: int, size: int) -> dict[str, Any]:
@@ -58,7 +58,9 @@ def _measure(folder: Path, seed: int, size: int) -> dict[str, Any]:
     def report(strike: Strike) -> None:
         print(f"  {strike.fault}: work again after {strike.recovery:.1f} s", flush=True)
 
-    harness.run(hand(seed, size), seed, report)
+    harness.run(faults := hand(seed, size), seed, report)
+    for fault in set(faults) - {strike.fault for strike in harness.strikes}:
+        print(f"  {fault}: not struck, as the run ended first")
     return {
         "episodes": len(undisturbed.episodes()),
         "gap": adapter_gap(open_run("nano", harness.home), undisturbed),
@@ -70,7 +72,8 @@ def _measure(folder: Path, seed: int, size: int) -> dict[str, Any]:
     }
 
 
-def _summarise(found: list[dict[str, Any]]) -> None:
+def _summarise(found: list[dict[str, Any]]) -> float:
+    """Returns the longest time that work took to resume after a death."""
     strikes = [strike for each in found for strike in each["strikes"]]
     kinds = dict(Counter(action for action, *_ in strikes).most_common())
     exact = sum(at_a_point for _, _, at_a_point, _ in strikes)
@@ -84,6 +87,7 @@ def _summarise(found: list[dict[str, Any]]) -> None:
             f"{len(times)} deaths of {target}: work again after a median of {median(times):.1f} s, "
             f"at most {max(times):.1f} s, {max(times) / TARGET_SECONDS:.2f} of the target"
         )
+    return max(map(max, deaths.values()), default=0.0)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ _OTHER_POINTS = (
     Point("result stored (trainsmith)", "command", "after", r"/result\.json$"),
 )
 _PROCESSES: tuple[Target, ...] = ("command", "models", "runners", "server", "everything")
-_HUNG: tuple[Target, ...] = ("models", "runners", "server")
+_HUNG: tuple[Target, ...] = ("models", "runners", "server", "sandbox parents")
 
 
 def at(point: Point, action: Action = "kill", seconds: float = 0) -> Fault:

@@ -26,7 +26,7 @@ def test_a_job_at_its_limits_is_valid(sandbox):
     config = RunConfig()
     changes = {
         "range(128)": f"range({config.job.max_dataset_rows})",
-        "return (a * b) % 100": f"return 'x' * {MAX_RESULT_LENGTH // 10} if a == b == 1 else 7",
+        "return (a * b) % 100": f"return 'x' * {MAX_RESULT_LENGTH} if a == b == 1 else 7",
     }
     files = example_job("calc_chain", changes) | {"data.txt": "x" * config.agent.max_file_bytes}
     assert check_job(files, sandbox=sandbox).problems == []
@@ -41,5 +41,5 @@ def test_a_familys_tool_is_held_to_the_same_limit(monkeypatch):
     )
     assert (len(fits), over) == (
         MAX_RESULT_LENGTH,
-        "Error: the result is over 1,000,000 characters",
+        "Error: the result is over 200,000 characters",
     )

@@ -1,6 +1,7 @@
 """Every file and port that a job reaches for here is one that the test itself set up."""
 
 import itertools
+import json
 import os
 import socket
 import tempfile
@@ -193,6 +194,23 @@ def test_the_zygote_has_one_thread_keeps_no_child_and_is_replaced_if_it_dies(san
     zygote.kill()
     sandbox._zygote[0].wait()
     assert probe(sandbox, TOOL_BODY) == []
+
+
+def test_a_zygote_that_hangs_is_replaced(sandbox, monkeypatch):
+    monkeypatch.setattr(host, "_ANSWER_SECONDS", 1)
+    sandbox.start()
+    psutil.Process(sandbox._zygote[0].pid).suspend()
+    with pytest.raises(OSError, match="died or hung"):
+        probe(sandbox, TOOL_BODY)
+    monkeypatch.undo()
+    assert probe(sandbox, TOOL_BODY) == []
+
+
+def test_a_fault_cannot_pass_itself_off_as_a_note(sandbox):
+    fault = {"fault": {"cause": "tool_raised", "message": "", "file": None, "line": None}}
+    line = json.dumps(fault).encode() + b"\n"
+    code = f"import os, time; os.write(3, {line!r}); time.sleep(9)"
+    assert [problem.cause for problem in probe(sandbox, code)] == ["tool_raised"]
 
 
 def test_the_self_test_refuses_a_layer_that_stops_nothing(monkeypatch):

@@ -149,6 +149,11 @@ BRIEF = {"waits": {"stall_seconds": 3}}
         ("max_turns", {"limits": {"max_turns": 3}, "reply": CALL}),
         ("exit", {"changes": {REWARD: "    __import__('os')._exit(3)"}}),
         ("bad_reward", {"changes": {REWARD: "    return float('nan')"}}),
+        ("bad_reward", {"changes": {REWARD: "    return 1e308"}}),
+        (
+            "stalled",
+            {"changes": {REWARD: "    return __import__('time').sleep(0.5) or 0"}, **BRIEF},
+        ),
     ],
 )
 def test_the_jobs_own_faults_are_results(bench, cause, given):

@@ -11,8 +11,7 @@ from trainsmith.decoding import Decoder
 from trainsmith.engine.objective import learning_rate, summed_loss
 from trainsmith.engine.rollouts import Player, Rollout
 from trainsmith.engine.tally import MAX_EMPTY_BATCHES, diverged, tied
-from trainsmith.errors import Interrupt, JobFault
-from trainsmith.job import ENVIRONMENT
+from trainsmith.errors import Interrupt
 from trainsmith.job_config import JobConfig
 from trainsmith.records import Training
 from trainsmith.reward import advantages
@@ -41,7 +40,6 @@ def train(
         updates += bool(batch)
         empty_batches = 0 if batch else empty_batches + 1
         rewards = [r.reward for group in groups for r in group if r.reward is not None]
-        # Scaled first, since a sum of huge finite rewards can overflow.
         curve.append(sum(reward / len(rewards) for reward in rewards) if rewards else None)
         report(player.tally.training(curve, updates))
         player.tally.check_time()
@@ -66,10 +64,7 @@ def _shuffled_for_ever(rows: int, rng: random.Random) -> Iterator[int]:
 def _with_advantages(group: Sequence[Rollout]) -> Iterator[Trajectory]:
     """Errors take no part in the group's mean, and a rollout at the mean is dropped."""
     scored = [(r.reward, r.trajectories) for r in group if r.reward is not None]
-    try:
-        centred = advantages([reward for reward, _ in scored])
-    except OverflowError:
-        raise JobFault("bad_reward", "the rewards are too large to add up.", ENVIRONMENT) from None
+    centred = advantages([reward for reward, _ in scored])
     for advantage, (_, trajectories) in zip(centred, scored, strict=True):
         for trajectory in trajectories if advantage else ():
             trajectory.advantage = advantage

@@ -1,6 +1,5 @@
 """Counts what a job uses against its limits, the same way under every engine."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from trainsmith.records import Problem, Training
 
 # prime-rl gives up after this many batches in a row with nothing to learn from.
 MAX_EMPTY_BATCHES = 10
+# Larger ones overflow as they are added up, which would pass for a fault of the host.
+_LARGEST_REWARD = 1e100
 
 
 @dataclass
@@ -50,8 +51,9 @@ class Tally:
             raise JobFault("time_limit", f"training took over {limit:,g} seconds.", CONFIG)
 
     def check_rewards(self, results: Sequence[RolloutResult]) -> None:
-        if not all(math.isfinite(result.reward) for result in results):
-            raise JobFault("bad_reward", "a reward is not a finite number.", ENVIRONMENT)
+        if not all(abs(result.reward) <= _LARGEST_REWARD for result in results):
+            message = f"a reward is not a finite number within {_LARGEST_REWARD:g} of zero."
+            raise JobFault("bad_reward", message, ENVIRONMENT)
 
     def take(self, findings: list[Finding]) -> None:
         failures = [f for f in findings if f.cause in {"reward_error", "bad_reward"}]

@@ -41,6 +41,7 @@ def check_job(
         return Verdict(problems=problems)
     job, config_problems = parse_job_config(files[CONFIG], config.job)
     notes: list[Problem] = []
+    fatal = None
     rows = config.job.max_dataset_rows
     with nullcontext(sandbox) if sandbox else Sandbox() as box:
         try:
@@ -52,12 +53,14 @@ def check_job(
                 problems += _turn_problems(environment.outline, config.job)
                 problems = problems or _play(environment, config.job)
         except JobFault as fault:
-            problems.append(Problem.of(fault))
+            problems.append(fatal := Problem.of(fault))
     # One line can fail in many rollouts, each time in slightly different words.
     distinct = {(p.cause, p.file, p.line): p for p in reversed(problems)}
     problems = sorted(distinct.values(), key=lambda p: (p.file or "", p.line or 0))
     notes += [problem for problem in problems if problem.cause in _NOTES]
     problems = [problem for problem in problems if problem.cause not in _NOTES]
+    # The job's own process names a fault's cause, and could give it that of a note.
+    problems = problems or ([fatal] if fatal else [])
     return Verdict(
         problems=[*config_problems[:MAX_PROBLEMS], *problems[:MAX_PROBLEMS]],
         notes=notes[:MAX_PROBLEMS],

@@ -10,6 +10,7 @@ from trainsmith.environment import ModelReply, ToolOutline
 
 Calls = list[tuple[str, str]]
 
+_LONGEST_ARGUMENTS = 10_000
 _SAMPLES: dict[str, Any] = {"string": "a", "integer": 1, "number": 1.5, "boolean": True}
 # A reward often looks for its format first, and only a reply in that format reaches the rest.
 _ANSWER_FORMS = (
@@ -38,7 +39,7 @@ class Script:
 
 def scripts(tools: Sequence[ToolOutline], answer: str) -> list[Script]:
     """Always the same number of scripts, so that they can form one group."""
-    sound = [(tool.name, json.dumps(_sample(tool.parameters))) for tool in tools]
+    sound = [(tool.name, _arguments(tool.parameters)) for tool in tools]
     garbled = [
         (tool.name, arguments)
         for tool in tools
@@ -69,6 +70,15 @@ def _near(answer: str) -> str:
                 following = ring[(ring.index(answer[at]) + 1) % len(ring)]
                 return f"{answer[:at]}{following}{answer[at + 1 :]}"
     return f"{answer}1"
+
+
+def _arguments(schema: dict[str, Any]) -> str:
+    """A schema that refers to itself could multiply a long constant past our memory."""
+    text = ""
+    for part in json.JSONEncoder().iterencode(_sample(schema)):
+        if len(text := text + part) > _LONGEST_ARGUMENTS:
+            return "{}"
+    return text
 
 
 def _sample(schema: Any, root: Any = None, depth: int = 0) -> Any:

@@ -16,6 +16,7 @@ from trainsmith.records import Training
 from trainsmith.runner import MAX_WAIT_SECONDS, JobStatus
 from trainsmith.runner.shelf import Shelf
 from trainsmith.sequences import Completion
+from trainsmith.store.patient import PATIENCE_SECONDS, current_interrupt
 
 log = structlog.get_logger()
 
@@ -43,7 +44,9 @@ class Jobs:
     def __init__(
         self, engine: Engine, finished: Path, drafts: Path, models: Collection[str] | None = None
     ) -> None:
-        self._engine, self._shelf, self._models = engine, Shelf(finished, drafts), models
+        self._engine, self._models = engine, models
+        # Nobody will make room on a rented pod's disk, and it bills while it waits.
+        self._shelf = Shelf(finished, drafts, 0 if models else PATIENCE_SECONDS)
         self._samples: tuple[GenerateRequest, asyncio.Future[list[Completion]]] | None = None
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="engine")
         self._lease = 0
@@ -134,6 +137,7 @@ class Jobs:
             job.status = JobStatus(state="running", training=training)
 
         log.info("training_started", job=job.id)
+        current_interrupt.set(job.stop.check)
         try:
             if self._models:
                 self._shelf.clear()

@@ -13,6 +13,7 @@ from trainsmith.errors import StoreError
 from trainsmith.records import Training
 from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
+from trainsmith.store.patient import patiently
 
 log = structlog.get_logger()
 
@@ -22,8 +23,8 @@ _DIGEST_FILE = "weights.sha256"
 class Shelf:
     """Runners that share `folder` find each other's work. A damaged job is dropped and logged."""
 
-    def __init__(self, folder: Path, drafts: Path) -> None:
-        self._folder, self._drafts = folder, drafts
+    def __init__(self, folder: Path, drafts: Path, patience_seconds: float = 0) -> None:
+        self._folder, self._drafts, self._patience = folder, drafts, patience_seconds
         self._checked: str | None = None
 
     def add(self, job: str, train: Callable[[Path], Training]) -> None:
@@ -32,8 +33,8 @@ class Shelf:
             (draft := Path(parent, job)).mkdir()
             training = train(weights := draft / WEIGHTS_FILE)
             if training.fault is None:
-                FolderStore(draft).put(_DIGEST_FILE, _digest(weights))
-            _outcome(draft).write(training)
+                self._write(lambda: FolderStore(draft).put(_DIGEST_FILE, _digest(weights)))
+            self._write(lambda: _outcome(draft).write(training))
             try:
                 draft.rename(self._folder / job)
                 self._checked = job
@@ -74,6 +75,9 @@ class Shelf:
     def clear(self) -> None:
         for left_over in self._folder.iterdir():
             shutil.rmtree(left_over)
+
+    def _write(self, write: Callable[[], None]) -> None:
+        patiently(write, self._patience)
 
     def _drop_damaged(self, job: str, why: str) -> None:
         log.warning("job_damaged", job=job, cause=why)

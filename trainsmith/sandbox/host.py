@@ -22,7 +22,10 @@ from trainsmith.sandbox.allow_list import library_folders, readable_paths
 from trainsmith.sandbox.confine import Confinement
 from trainsmith.sandbox.folders import job_folder, sweep_job_folders
 from trainsmith.sandbox.session import Session
+from trainsmith.stopwatch import Stopwatch
 
+# Its imports are slow on a cold disk.
+_START_SECONDS, _ANSWER_SECONDS = 600, 30
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
@@ -126,10 +129,14 @@ class Sandbox:
         return Session(channel, output, rules, reap, interrupt)
 
     def _ask(self, control: socket.socket, request: bytes, descriptors: list[int]) -> int:
-        with self._lock, suppress(ValueError, OSError):
-            socket.send_fds(control, [request], descriptors)
-            return int(control.recv(64))
-        raise OSError("the sandbox's parent process died")
+        with self._lock:
+            with suppress(ValueError, OSError):
+                socket.send_fds(control, [request], descriptors)
+                return int(_answer(control, _ANSWER_SECONDS))
+            if self._zygote and self._zygote[1] is control:
+                self._zygote[0].kill()
+                self.close()
+        raise OSError("the sandbox's parent process died or hung")
 
 
 @cache
@@ -168,9 +175,19 @@ def _start_zygote(purpose: str) -> tuple[Child, socket.socket]:
             stderr=errors,
         )
         remote.close()
-        if control.recv(64) != b"ready":
+        if _answer(control, _START_SECONDS) != b"ready":
             stop_child(zygote)
             control.close()
             errors.seek(0)
             raise OSError(f"the sandbox did not start: {errors.read().decode()[-2000:]}")
     return zygote, control
+
+
+def _answer(control: socket.socket, seconds: float) -> bytes:
+    """Empty if the zygote is dead, or silent for that long."""
+    waiting = Stopwatch(longest_gap=2)
+    control.settimeout(1)
+    while waiting.seconds() < seconds:
+        with suppress(TimeoutError):
+            return control.recv(64)
+    return b""

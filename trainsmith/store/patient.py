@@ -18,7 +18,7 @@ log = structlog.get_logger()
 # That of the work on this thread, which ends the wait if the work is no longer wanted.
 current_interrupt: ContextVar[Interrupt] = ContextVar("interrupt", default=never_interrupt)
 
-_LONGEST_PAUSE_SECONDS = 5
+PATIENCE_SECONDS, _LONGEST_PAUSE_SECONDS = 1800, 5
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class PatientStore:
     """Failing the activity instead would sample a paid turn again, and use up its attempts."""
 
     store: Store
-    patience_seconds: float = 1800
+    patience_seconds: float = PATIENCE_SECONDS
 
     def get(self, key: str) -> bytes | None:
         return self._until_it_works(lambda: self.store.get(key))
@@ -56,17 +56,19 @@ class PatientStore:
         return self.store.url(key)
 
     def _until_it_works(self, attempt: Callable[[], T]) -> T:
-        waited, pause = 0.0, 0.1
-        while True:
-            try:
-                return attempt()
-            except OSError as error:
-                if waited >= self.patience_seconds:
-                    raise ProviderDown(
-                        f"the store has failed for {waited:.0f} s: {error}"
-                    ) from None
-                if not waited:
-                    log.warning("store_failing", cause=str(error))
-            current_interrupt.get()()
-            time.sleep(pause)
-            waited, pause = waited + pause, min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        return patiently(attempt, self.patience_seconds)
+
+
+def patiently(attempt: Callable[[], T], patience_seconds: float = PATIENCE_SECONDS) -> T:
+    waited, pause = 0.0, 0.1
+    while True:
+        try:
+            return attempt()
+        except OSError as error:
+            if waited >= patience_seconds:
+                raise ProviderDown(f"the store has failed for {waited:.0f} s: {error}") from None
+            if not waited:
+                log.warning("store_failing", cause=str(error))
+        current_interrupt.get()()
+        time.sleep(pause)
+        waited, pause = waited + pause, min(2 * pause, _LONGEST_PAUSE_SECONDS)

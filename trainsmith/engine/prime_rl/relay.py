@@ -40,7 +40,8 @@ class Relay:
         self, path: Path, environment: JobEnvironment, job: JobConfig, tally: Tally
     ) -> None:
         self.health = Health()
-        self.last_sampled = 0.0
+        # The second counts from the first: the time that the job's own code has taken.
+        self.last_sampled = self.job_seconds = 0.0
         self._environment, self._job, self._tally = environment, job, tally
         self._path = path
         self._listener = socket.socket(socket.AF_UNIX)
@@ -75,7 +76,9 @@ class Relay:
             else:
                 replies.append(self._counted(message["reply"]))
         while groups or replies:
+            began = time.monotonic()
             requests, finished = self._environment.exchange(groups, replies)
+            self.job_seconds += time.monotonic() - began
             self._tally.take(self._environment.findings)
             groups, replies = [], [reply for r in requests if (reply := self._pass_on(r))]
             for first, results in finished.items():
@@ -89,7 +92,7 @@ class Relay:
             rollout.tokens, rollout.blame = rollout.tokens + tokens, blame
         self._tally.overlong_prompts += reply.get("overlong", False)
         if tokens:
-            self.last_sampled = time.monotonic()
+            self.last_sampled, self.job_seconds = time.monotonic(), 0.0
             self._tally.add_tokens(tokens)
         return ModelReply(**reply)
 

@@ -12,7 +12,8 @@ from trainsmith.config import PrimeRlConfig
 from trainsmith.engine.prime_rl.outputs import Outputs
 from trainsmith.engine.prime_rl.relay import Relay
 from trainsmith.engine.tally import MAX_EMPTY_BATCHES, Tally, diverged, out_of_memory, tied
-from trainsmith.errors import Interrupt
+from trainsmith.errors import Interrupt, JobFault
+from trainsmith.job import ENVIRONMENT
 from trainsmith.job_config import JobConfig
 from trainsmith.processes import Child
 from trainsmith.records import Training
@@ -67,6 +68,9 @@ class Watch:
                 why = f"{wasted:,} rollouts in a row ended in an error or had no reply."
                 raise self.tally.no_signal(self.job.seq_len, why)
             raise self._host_fault(f"cannot sample: {health.host_error}")
+        if stalled and not trainer_has_work and self.relay.job_seconds > patience / 2:
+            message = f"the environment kept the model waiting for {self.relay.job_seconds:.0f} s."
+            raise JobFault("stalled", message, ENVIRONMENT)
         if stalled:
             raise self._host_fault(
                 f"hung: it stayed at step {self.outputs.updates} for {patience:g} s"
