@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
+from activities.episodes import open_episode
 from activities.policies import Policies
 from activities.running import Work, in_thread
 from trainsmith.agent.turns import take_turn
-from trainsmith.references import TurnEnd, TurnRef
-from trainsmith.runs import Run
+from trainsmith.references import TurnEnd, TurnRef, TurnReport
 from trainsmith.store import Store
 
 
@@ -18,10 +18,13 @@ class AgentActivities:
     policies: Policies
 
     @activity.defn
-    async def agent_turn(self, ref: TurnRef) -> TurnEnd:
-        def turn(work: Work) -> TurnEnd:
-            run = Run(self.store, ref.run)
-            voice = self.policies.voice_of(run)
-            return take_turn(run, run.episode(ref.episode), ref.turn, voice, work.interrupt)
+    async def agent_turn(self, ref: TurnRef) -> TurnReport | TurnEnd:
+        """Only the end, if there were no calls to report."""
 
-        return await in_thread(turn, run=ref.run, episode=ref.episode)
+        def turn(work: Work) -> TurnReport | TurnEnd:
+            run, episode = open_episode(self.store, ref)
+            end = take_turn(run, episode, ref.turn, self.policies.voice_of(run), work.interrupt)
+            applied = episode.turn(ref.turn).applied.find()
+            return TurnReport(end=end, calls=applied.calls) if applied and applied.calls else end
+
+        return await in_thread(turn)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from temporalio import activity
 from temporalio.service import RPCError
 
+from activities import attributes
+from activities.episodes import open_episode
 from activities.running import Work, in_thread
 from trainsmith.baselines import missing_baselines
 from trainsmith.breaker import too_many_ties
@@ -13,6 +15,7 @@ from trainsmith.budget import open_account
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import UsageError
 from trainsmith.grading import grade
+from trainsmith.pool_use import take_reading
 from trainsmith.records import Calibration, RunStatus, Trip
 from trainsmith.references import (
     EpisodeFailure,
@@ -48,8 +51,9 @@ class Bookkeeping:
             run.status.write(RunStatus(state="running"))
             run.waits.clear()
             open_account(run)
-            return _plan(run)
+            return plan_of(run, indexed)
 
+        indexed = await attributes.register(activity.client())
         return await in_thread(open_)
 
     @activity.defn
@@ -66,13 +70,11 @@ class Bookkeeping:
                 name=run.name, steps_done=run.steps_done, adapter=run.adapter, state=ending.state
             )
 
-        return await in_thread(end, run=ending.run)
+        return await in_thread(end)
 
     @activity.defn
     async def open_step(self, ref: StepRef) -> StepWork:
-        return await in_thread(
-            lambda _: _work_left(Run(self.store, ref.run), ref.step), run=ref.run
-        )
+        return await in_thread(lambda _: _work_left(Run(self.store, ref.run), ref.step))
 
     @activity.defn
     async def count_work(self, ref: StepRef) -> int:
@@ -82,16 +84,30 @@ class Bookkeeping:
             folders = (Run(self.store, ref.run).step_folder(ref.step), "baselines")
             return sum(len(self.store.keys(folder)) for folder in folders)
 
-        return await in_thread(count, run=ref.run)
+        return await in_thread(count)
 
     @activity.defn
     async def grade_episode(self, ref: EpisodeRef) -> EpisodeSummary:
         def finish(_: Work) -> EpisodeSummary:
-            episode = Run(self.store, ref.run).episode(ref.episode)
+            episode = open_episode(self.store, ref)[1]
             result = episode.result.commit(grade(episode))
-            return EpisodeSummary(outcome=result.outcome, reward=result.reward)
+            return EpisodeSummary(**result.model_dump(include=set(EpisodeSummary.model_fields)))
 
-        return await in_thread(finish, run=ref.run, episode=ref.episode)
+        return await in_thread(finish)
+
+    @activity.defn
+    async def fail_revision(self, failure: EpisodeFailure) -> None:
+        """A revision has no step to record its failure. For any other episode this does nothing."""
+
+        def record(_: Work) -> None:
+            if failure.rerun and (episode := open_episode(self.store, failure)[1]).revision:
+                episode.result.commit(grade(episode, infra_failure=failure.cause))
+
+        await in_thread(record)
+
+    @activity.defn
+    async def note_calls(self, _: None = None) -> None:
+        """Leaves a line in the history. A turn's own is written before its calls are known."""
 
     @activity.defn
     async def record_failure(self, failure: EpisodeFailure) -> None:
@@ -108,10 +124,10 @@ class Bookkeeping:
                 self.store.put(episode.history_key, history.to_json().encode())
             episode.result.commit(grade(episode, infra_failure=failure.cause))
 
-        await in_thread(record, run=failure.run, episode=failure.episode)
+        await in_thread(record)
 
 
-def _plan(run: Run) -> RunPlan:
+def plan_of(run: Run, indexed: bool = False) -> RunPlan:
     config = run.config
     rented = config.compute.provider == "runpod"
     # A rented pod is admitted for these too.
@@ -133,16 +149,19 @@ def _plan(run: Run) -> RunPlan:
         held_out_left=run.held_out_left,
         failed_share=config.breaker.failed_share,
         tripped=too_many_ties(run),
+        indexed=indexed,
     )
 
 
 def _work_left(run: Run, step: int) -> StepWork:
     episodes, held_out = run.to_play(step), len(run.held_out(step))
     left = [episode.assignment for episode in episodes if episode.result.find() is None]
+    take_reading(run, step, "opened")
     return StepWork(
         baselines=missing_baselines(run, left),
         episodes=[assignment.id for assignment in left],
         size=len(episodes) - held_out,
         held_out=held_out,
         update=step < run.config.steps,
+        families={assignment.id: assignment.family for assignment in left},
     )

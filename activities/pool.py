@@ -9,7 +9,9 @@ from activities.running import Work, in_thread
 from trainsmith.compute import Compute, boot_pod, delete_pod
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.provider import RunpodCompute
+from trainsmith.compute.standing import StandingRunners
 from trainsmith.references import WORKFLOW_QUEUE, PodRef, PoolCall, PoolState
+from trainsmith.revisions import ask_for_pods
 from trainsmith.runs import Run
 from trainsmith.store import Store
 from trainsmith.store.patient import PatientStore
@@ -17,14 +19,17 @@ from trainsmith.store.patient import PatientStore
 
 @dataclass(frozen=True)
 class PoolActivities:
-    """`compute` makes the pods that are not rented."""
+    """`compute` makes the pods that are not rented, unless there are standing `runners`."""
 
     store: Store
     compute: Compute
+    runners: StandingRunners | None = None
 
     @activity.defn
     async def request_lease(self, call: PoolCall) -> None:
         """An activity, because a workflow cannot signal-with-start."""
+        if call.rerun and call.plan.runpod:
+            await in_thread(lambda _: ask_for_pods(Run(self.store, call.plan.name)))
         await activity.client().start_workflow(
             "PodPool",
             PoolState(compute=call.plan.compute, retry=call.plan.retry, runpod=call.plan.runpod),
@@ -37,28 +42,32 @@ class PoolActivities:
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:
         def boot(work: Work) -> None:
-            boot_pod(self.compute, PatientStore(self.store), pod.name, pod.compute, work.interrupt)
+            store, pool = PatientStore(self.store), activity.info().workflow_run_id or ""
+            if self.runners:
+                self.runners.boot(store, pod.name, pod.compute, pool, work.interrupt)
+            else:
+                boot_pod(self.compute, store, pod.name, pod.compute, work.interrupt)
 
         if pod.compute.provider == "runpod":
             await self._rent(pod)
         else:
-            await in_thread(boot, pod=pod.name)
+            await in_thread(boot)
 
     @activity.defn
     async def delete_pod(self, pod: PodRef) -> None:
         def delete(_: Work) -> None:
             if pod.compute.provider == "runpod":
                 Fleet(self.store).delete(pod.name)
+            elif self.runners:
+                self.runners.delete(self.store, pod.name)
             else:
                 delete_pod(self.compute, self.store, pod.name)
 
-        await in_thread(delete, pod=pod.name)
+        await in_thread(delete)
 
     async def _rent(self, pod: PodRef) -> None:
         payer = await in_thread(lambda _: Run(self.store, pod.payer))
         pool = f"{activity.info().workflow_id}{await server_suffix(activity.client())}"
         await schedule_reaper(payer.config.runpod)
         # By the run's settings and not the pool's, so that a resume's lower limit holds at once.
-        await in_thread(
-            lambda work: RunpodCompute(payer, pool, work.interrupt).boot(pod.name), pod=pod.name
-        )
+        await in_thread(lambda work: RunpodCompute(payer, pool, work.interrupt).boot(pod.name))

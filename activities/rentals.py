@@ -10,6 +10,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.service import RPCError, RPCStatusCode
 
+from activities.episodes import own
 from activities.running import Work, in_thread
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.rentals import fund_lease, rentals
@@ -33,7 +34,7 @@ class RentalActivities:
     @activity.defn
     async def fund_lease(self, ref: LeasedRun) -> None:
         store = PatientStore(self.store)
-        await in_thread(lambda _: fund_lease(Run(store, ref.run), ref.lease), run=ref.run)
+        await in_thread(lambda _: fund_lease(Run(store, ref.run), own(ref.lease)))
 
     @activity.defn
     async def tend_pods(self, asked: PoolRound) -> Survey:
@@ -51,7 +52,7 @@ class RentalActivities:
             for name, cause in fleet.delete_all(fleet.paid_by(run)).items():
                 raise OSError(f"{name} is not deleted yet: {cause}")
 
-        await in_thread(release, run=run)
+        await in_thread(release)
 
     @activity.defn
     async def reap_pods(self, _: None = None) -> list[str]:
@@ -67,7 +68,7 @@ class RentalActivities:
                 return False
             run = Run(self.store, hold.run)
             return (
-                run.state != "running"
+                not run.may_rent
                 or status(meter.pool.removesuffix(suffix)) not in _ALIVE
                 or status(step_workflow_id(run.name, run.steps_done)) == Status.TERMINATED
             )

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TypeVar
 
-import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
@@ -33,12 +32,11 @@ class Work:
             raise self.stop_with
 
 
-async def in_thread(function: Callable[[Work], T], **log_context: object) -> T:
+async def in_thread(function: Callable[[Work], T]) -> T:
     """Our own errors, but for one, name a cause that a retry would meet again."""
     work, timeout = Work(), activity.info().heartbeat_timeout
     pause = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else None
-    with structlog.contextvars.bound_contextvars(**log_context):
-        context = contextvars.copy_context()
+    context = contextvars.copy_context()
     context.run(current_interrupt.set, work.interrupt)
     future = asyncio.wrap_future(_THREADS.submit(context.run, function, work))
     try:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
+from activities.episodes import open_episode, own
 from activities.running import Work, in_thread
 from trainsmith.pod_work import train_job
+from trainsmith.pool_use import spell
 from trainsmith.records import Training
 from trainsmith.references import LeasedEpisode
-from trainsmith.runs import Run
 from trainsmith.store import Store
 
 
@@ -24,7 +25,8 @@ class TrainActivities:
             def report(training: Training) -> None:
                 work.progress = {"steps": len(training.curve), "rewards": training.curve[-10:]}
 
-            run = Run(self.store, ref.run)
-            return train_job(run, run.episode(ref.episode), ref.lease, report, work.interrupt)
+            run, episode = open_episode(self.store, ref)
+            with spell(run, episode.assignment.step, ref.lease.pod):
+                return train_job(run, episode, own(ref.lease), report, work.interrupt)
 
-        return await in_thread(train, run=ref.run, episode=ref.episode)
+        return await in_thread(train)

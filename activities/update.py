@@ -7,6 +7,7 @@ from temporalio import activity
 from activities.policies import Policies
 from activities.running import Work, in_thread
 from trainsmith.checkpoints import retain
+from trainsmith.pool_use import take_reading
 from trainsmith.records import Checkpoint
 from trainsmith.references import StepRef, StepSummary
 from trainsmith.runs import Run
@@ -34,7 +35,7 @@ class UpdateActivities:
             start_agent(run, policy, work.interrupt)
             retain(run, policy, work.interrupt)
 
-        await in_thread(initialise, run=name)
+        await in_thread(initialise)
 
     @activity.defn
     async def update_agent(self, ref: StepRef) -> StepSummary:
@@ -42,6 +43,7 @@ class UpdateActivities:
             run = Run(self.store, ref.run)
             policy = self.policies.of(run) if run.config.agent.train else None
             record = update_agent(run, ref.step, policy, work.interrupt)
+            take_reading(run, ref.step, "closed")
             if policy:
                 retain(run, policy, work.interrupt)
             rewards = [r.reward for r in run.results(ref.step) if r.reward is not None]
@@ -51,4 +53,4 @@ class UpdateActivities:
                 updated=record.updated,
             )
 
-        return await in_thread(update, run=ref.run, step=ref.step)
+        return await in_thread(update)

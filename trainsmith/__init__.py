@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from trainsmith.own_family.checker import check_family
     from trainsmith.probe import check_job
     from trainsmith.records import EpisodeResult, Problem, Verdict
+    from trainsmith.report import write_report
     from trainsmith.reward import episode_reward
     from trainsmith.runs import Run, open_run
     from trainsmith.tasks import CallTool, Family, Item, Level, Task, ToolSpec, load_family
@@ -44,6 +45,7 @@ __all__ = [
     "load_family",
     "open_run",
     "read_job",
+    "write_report",
 ]
 
 _MODULES = {
@@ -55,6 +57,7 @@ _MODULES = {
     "own_family.checker": ("check_family",),
     "probe": ("check_job",),
     "records": ("EpisodeResult", "Problem", "Verdict"),
+    "report": ("write_report",),
     "reward": ("episode_reward",),
     "runs": ("Run", "open_run"),
     "tasks": ("CallTool", "Family", "Item", "Level", "Task", "ToolSpec", "load_family"),

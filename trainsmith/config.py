@@ -318,6 +318,13 @@ class BreakerConfig(Section):
     tied_steps: Count = 3
 
 
+class TrackingConfig(Section):
+    """A Weights & Biases project, as PROJECT or ENTITY/PROJECT, and a folder for TensorBoard."""
+
+    wandb: str = Field("", pattern=r"^(([A-Za-z0-9_.-]{1,100}/)?[A-Za-z0-9_. -]{1,128})?$")
+    tensorboard: str = Field("", max_length=1000, pattern=r"^[^\x00]*$")
+
+
 class RunConfig(Section):
     preset: str = "nano"
     name: str | None = Field(None, pattern=RUN_NAME_PATTERN)
@@ -342,6 +349,7 @@ class RunConfig(Section):
     budget: BudgetConfig = BudgetConfig()
     retry: RetryConfig = RetryConfig()
     breaker: BreakerConfig = BreakerConfig()
+    tracking: TrackingConfig = TrackingConfig()
 
     @model_validator(mode="after")
     def _time_has_a_limit(self) -> Self:

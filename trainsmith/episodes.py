@@ -1,9 +1,10 @@
 """One episode's records in the store, and what can be read from them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from trainsmith.config import RunConfig
 from trainsmith.errors import StoreError
 from trainsmith.planning import Assignment
 from trainsmith.records import (
@@ -52,10 +53,11 @@ class Usage:
 class StoredEpisode:
     """Every key follows from the episode's id, so a retry finds what an earlier try stored."""
 
-    def __init__(self, store: Store, step_folder: str, assignment: Assignment) -> None:
-        self.assignment = assignment
+    def __init__(
+        self, store: Store, folder: str, assignment: Assignment, revision: int = 0
+    ) -> None:
+        self.assignment, self.folder, self.revision = assignment, folder, revision
         self._store = store
-        self.folder = folder = f"{step_folder}/{assignment.id}"
         self.briefing = Slot(store, f"{folder}/briefing.json", Briefing)
         self.training_began = Slot(store, f"{folder}/training-began.json", Marker)
         self.training = Slot(store, f"{folder}/training.json", Training)
@@ -63,6 +65,10 @@ class StoredEpisode:
         self.pupil = Slot(store, f"{folder}/pupil.json", Pupil)
         self.result = Slot(store, f"{folder}/result.json", EpisodeResult)
         self.history_key = f"{folder}/history.json"
+
+    def under(self, config: RunConfig) -> "StoredEpisode":
+        assignment = replace(self.assignment, config=config)
+        return StoredEpisode(self._store, self.folder, assignment, self.revision)
 
     def turn(self, number: int) -> TurnSlots:
         stem = f"{self.folder}/turn-{number:03}"

@@ -49,6 +49,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
         post=post,
         entrant=assignment.entrant,
         integrity=notes,
+        revision=episode.revision,
         **asdict(terms),
     )
 

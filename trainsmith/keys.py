@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 _KEY_VARIABLE = re.compile(
     r"_API_KEY$|^TINKER_CREDENTIAL_CMD$|_CLIENT_SECRET$|^AWS_.*(_KEY|_KEY_ID|_TOKEN)$"
+    r"|^TRAINSMITH_RUNNER_TOKEN$"
 )
 # Tinker's, Runpod's and the Hub's keys, and tokens made from them, may also come from a file.
 _KEY_SHAPE = re.compile(

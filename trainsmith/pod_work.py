@@ -69,7 +69,7 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
     with connect(run.store, lease, interrupt) as runner:
         score = _sit(exam_of(assignment), runner, base_model, job, interrupt)
         # Before the score is stored, since no retry comes back for the weights after that.
-        if run.config.study.kind == "teach" and could_win(run, score):
+        if run.config.study.kind == "teach" and not episode.revision and could_win(run, score):
             fresh = exam_for(run.config, assignment.family, assignment.variant, FRESH)
             before = fresh.baselines(run.store)
             after = _sit(fresh, runner, base_model, job, interrupt)

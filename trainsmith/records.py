@@ -55,11 +55,12 @@ class Verdict(Record):
 
 
 class RunStatus(Record):
-    """A run that is paused, and not by its `breaker`, has reached its cap."""
+    """A run that is paused neither by its `breaker` nor `by_user` has reached its cap."""
 
     state: RunState
     error: str | None = None
     breaker: bool = False
+    by_user: bool = False
 
 
 class Trip(Record):
@@ -74,6 +75,34 @@ class Claim(Record):
     server: str
     host: str
     seen: float
+
+
+class Revision(Record):
+    """The workflow execution that plays an episode again."""
+
+    execution: str
+
+
+class Demand(Record):
+    """Until when a rerun may need a pod, whatever the state of its run."""
+
+    until: float
+
+
+class Spell(Record):
+    """A pod's time on one piece of work, in seconds since the epoch."""
+
+    pod: str
+    began: float
+    ended: float
+
+
+class Reading(Record):
+    """The clock, the size of the pool, and what the run had paid for pods so far."""
+
+    time: float
+    pods: int
+    runpod_usd: float
 
 
 class Checkpoint(Record):
@@ -173,6 +202,7 @@ class AppliedTurn(Record):
     replies: list[dict[str, str]]
     files: JobFiles
     submitted: bool
+    calls: str = ""
 
 
 class Briefing(Record):
@@ -244,13 +274,15 @@ class FamilyCopy(Record):
 class Pod(Record):
     """How to reach a runner. It stays in the store, so that the token enters no history.
 
-    `rented_for` is how long a rented pod goes on without word from us.
+    `rented_for` is how long a rented pod goes on without word from us. A `remote` one is a runner
+    of the user's own.
     """
 
     name: str
     url: str
     token: str
     rented_for: float | None = None
+    remote: bool = False
 
 
 class BootFailure(Record):
@@ -279,6 +311,7 @@ class EpisodeResult(Record):
     reward: float | None = None
     entrant: str | None = None
     integrity: list[Problem] = []
+    revision: int = 0
 
 
 class Diagnostics(Frozen):

@@ -14,6 +14,10 @@ def step_workflow_id(run: str, step: int) -> str:
     return f"{run}/s{step:03}"
 
 
+def episode_workflow_id(run: str, episode: str) -> str:
+    return f"{run}/{episode}"
+
+
 class RunOpening(Frozen):
     """`settings` is whatever the user started the workflow with."""
 
@@ -25,6 +29,7 @@ class RunPlan(Frozen):
     """The part of a run's config that steers its workflows. The seed is not part of it.
 
     `runpod` is there only if pods are rented. `tripped` is the breaker's reason to play no step.
+    `indexed` says that the server knows our search attributes.
     """
 
     name: str
@@ -41,6 +46,7 @@ class RunPlan(Frozen):
     held_out_left: bool = False
     failed_share: float = 0.5
     tripped: str | None = None
+    indexed: bool = False
 
 
 class RunEnding(Frozen):
@@ -48,6 +54,7 @@ class RunEnding(Frozen):
     state: RunState
     error: str | None = None
     breaker: bool = False
+    by_user: bool = False
 
 
 class RunSummary(Frozen):
@@ -86,22 +93,28 @@ class StepWork(Frozen):
     size: int
     update: bool = True
     held_out: int = 0
+    families: dict[str, str] = {}
 
 
 class StepSummary(Frozen):
     episodes: int
     mean_reward: float | None
     updated: bool
+    halted: bool = False
 
 
 class EpisodeRef(Frozen):
+    """A `rerun` is a workflow that was reset, or that `retry` started."""
+
     run: str
     episode: str
+    rerun: bool = False
 
 
 class EpisodeInput(Frozen):
     plan: RunPlan
     episode: str
+    retry: bool = False
 
 
 class EpisodeFailure(EpisodeRef):
@@ -112,6 +125,8 @@ class EpisodeFailure(EpisodeRef):
 class EpisodeSummary(Frozen):
     outcome: Outcome
     reward: float | None
+    base_model: str | None = None
+    revision: int = 0
 
 
 class TurnRef(EpisodeRef):
@@ -121,11 +136,22 @@ class TurnRef(EpisodeRef):
 TurnEnd = Literal["continued", "submitted", "out_of_context"]
 
 
+class TurnReport(Frozen):
+    """`calls` is one short line, with no words of the agent's but plain file names."""
+
+    end: TurnEnd
+    calls: str
+
+
 class Lease(Frozen):
-    """A runner refuses a `number` below the highest that it has seen."""
+    """A runner refuses a `number` below the highest that it has seen.
+
+    `holder` is the id of the workflow execution that it was granted to.
+    """
 
     pod: str
     number: int
+    holder: str = ""
 
 
 class LeasedEpisode(EpisodeRef):
@@ -168,6 +194,7 @@ class LeaseReturn(Frozen):
 class PoolCall(Frozen):
     plan: RunPlan
     request: LeaseRequest
+    rerun: bool = False
 
 
 class PodRef(Frozen):

@@ -1,6 +1,7 @@
 """A run as it lies in the store. Reading one needs no server."""
 
 import re
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from trainsmith.records import (
     Calibration,
     Checkpoint,
     Claim,
+    Demand,
     EpisodeResult,
     RunRecord,
     RunState,
@@ -45,6 +47,7 @@ class Run:
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
         self.trip = Slot(store, f"{self.folder}/trip.json", Trip)
         self.claim = Slot(store, f"{self.folder}/claim.json", Claim)
+        self.demand = Slot(store, f"{self.folder}/demand.json", Demand)
         self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
         self.calibration = Slot(store, f"{self.folder}/calibration.json", Calibration)
         self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)
@@ -53,6 +56,11 @@ class Run:
     def state(self) -> RunState:
         status = self.status.find()
         return status.state if status else "running"
+
+    @property
+    def may_rent(self) -> bool:
+        demand = self.demand.find()
+        return self.state == "running" or bool(demand and time.time() < demand.until)
 
     @property
     def steps_done(self) -> int:
@@ -127,7 +135,8 @@ class Run:
         return f"{self.folder}/steps/{step:03}"
 
     def _stored(self, assignment: Assignment) -> StoredEpisode:
-        return StoredEpisode(self.store, self.step_folder(assignment.step), assignment)
+        folder = f"{self.step_folder(assignment.step)}/{assignment.id}"
+        return StoredEpisode(self.store, folder, assignment)
 
 
 def open_run(name: str, home: str | Path | None = None) -> Run:

@@ -11,6 +11,7 @@ from trainsmith.errors import never_interrupt
 from trainsmith.exams import Exam, exam_for
 from trainsmith.grading import job_reward
 from trainsmith.integrity import integrity_notes, with_overlap
+from trainsmith.planning import Assignment
 from trainsmith.records import JobFiles, Problem, Score, Training
 from trainsmith.reward import RewardTerms
 from trainsmith.seeds import derive_seed
@@ -36,12 +37,13 @@ def run_trial(
     family: str,
     variant: int,
     report: Callable[[Training], None] = lambda _: None,
+    like: Assignment | None = None,
 ) -> Trial:
-    """`files` must have passed the probe. `store` caches the baselines."""
-    exam = exam_for(config, family, variant)
+    """`files` must have passed the probe. `store` caches the baselines. `like` gives the seeds."""
+    exam = exam_for(config, family, variant, like.edition if like else 0)
     for model in config.job.base_models:
         measure_baseline(engine, store, exam, model)
-    seed = derive_seed(config.chosen_seed, "training")
+    seed = like.training_seed if like else derive_seed(config.chosen_seed, "training")
     request = TrainRequest.of(config, files, seed)
     with tempfile.TemporaryDirectory(prefix="trainsmith-weights-") as folder:
         weights = Path(folder, WEIGHTS_FILE)

@@ -36,7 +36,7 @@ def main(arguments: Namespace) -> int:
     if config.compute.provider == "local":
         _measure_here(home, config.with_seed(), arguments.json)
         return 0
-    status = studies.carry_out(home, run := study.open(own), arguments.json)
+    status = studies.carry_out(home, run := study.open(own), arguments)
     if arguments.json and not status:
         studies.print_json(run)
     return status

@@ -39,7 +39,7 @@ def main(arguments: Namespace) -> int:
             "tasks.group_size": len(typed),
         }
     )
-    status = studies.carry_out(home, run, arguments.json)
+    status = studies.carry_out(home, run, arguments)
     if arguments.json and not status:
         studies.print_json(run)
     return status

@@ -1,17 +1,16 @@
-"""Parses the command line. Each command's module loads only when it is chosen."""
+"""Runs a command, and turns its errors into words. Its module loads only when it is chosen."""
 
-import argparse
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
 from trainsmith.errors import TrainsmithError, UsageError
+from trainsmith_cli.parser import build_parser as build_parser
 from trainsmith_cli.text import plain
 
 PAUSED, INTERRUPTED = 3, 130
-_FAMILY_HELP = "a name such as calc_chain, or a .py or .toml file of your own"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,175 +38,3 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"trainsmith: {plain(place)}", file=sys.stderr)
         return 2
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="trainsmith",
-        description="Train an agent that trains models.",
-        epilog="State lives in $TRAINSMITH_HOME (default ./.trainsmith).",
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, purpose: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-
-    run = command("run", "Start a run, or resume the one of that name, with live progress.")
-    run.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
-    run.add_argument("--name", help="default: the config file's name, or else the preset's")
-    run.add_argument("--steps", type=int, help="outer steps in all; raise it to extend a run")
-    run.add_argument(
-        "--from",
-        dest="source",
-        metavar="RUN[@CHECKPOINT]",
-        help="start from an earlier run's agent: its head, or @best, or @N after N steps",
-    )
-    _add_settings(run)
-
-    resume = command("resume", "Go on with a run that is paused or stopped, with live progress.")
-    resume.add_argument("name", metavar="NAME")
-    resume.add_argument("--steps", type=int, help="outer steps in all")
-    _add_overrides(resume)
-
-    plan = command("plan", "Forecast a run's cost and time. It spends nothing.")
-    plan.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
-    plan.add_argument("--steps", type=int, help="outer steps in all")
-    plan.add_argument("--assume", action="append", default=[], metavar="KEY=VALUE")
-    plan.add_argument("--gpu-price", type=float, metavar="USD", help="an hour; default: Runpod's")
-    plan.add_argument("--json", action="store_true", help="one JSON object")
-    _add_settings(plan)
-
-    doctor = command("doctor", "Check that a run's settings can work here. Exits 1 if not.")
-    doctor.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
-    doctor.add_argument(
-        "--live", action="store_true", help="also try each paid service, for a few dollars at most"
-    )
-    _add_settings(doctor)
-    for each in (run, resume, plan):
-        each.add_argument(
-            "--cap", type=float, metavar="USD", help="the most that the run may spend"
-        )
-    doctor.add_argument(
-        "--live-cap", type=float, default=10, metavar="USD", help="for its episode (default: 10)"
-    )
-
-    pods = command("pods", "List the rented pods, and what they cost. It needs no server.")
-    pods.add_argument("--reap", action="store_true", help="delete those that no run is using")
-    pods.add_argument("--all", action="store_true", help="with --reap: those in use too")
-    pods.add_argument("--json", action="store_true", help="one JSON object a line")
-
-    command("up", "Start the server and the workers, for runs started with Temporal's own CLI.")
-
-    status = command("status", "Show a run's state and its results by step; or list the runs.")
-    status.add_argument("name", nargs="?", metavar="NAME")
-    status.add_argument("--json", action="store_true", help="one JSON object for each run")
-
-    episodes = command("episodes", "List a run's finished episodes.")
-    episodes.add_argument("name", metavar="NAME")
-    episodes.add_argument("--held-out", action="store_true", help="its held-out ones instead")
-    episodes.add_argument("--json", action="store_true", help="one JSON object a line")
-
-    show = command("show", "Show one episode: its transcript, its job and its reward.")
-    show.add_argument("name", metavar="NAME")
-    show.add_argument("episode", metavar="ID", help="such as s000-g00-e00")
-
-    checkpoints = command("checkpoints", "List a run's checkpoints, and which are kept.")
-    checkpoints.add_argument("name", metavar="NAME")
-    checkpoints.add_argument("--json", action="store_true", help="one JSON object a line")
-
-    export = command("export", "Write a run's adapter as a PEFT folder with a model card.")
-    export.add_argument("name", metavar="NAME")
-    export.add_argument("folder", nargs="?", metavar="FOLDER", help="default: NAME-CHECKPOINT")
-    export.add_argument("--checkpoint", default="head", help="head (default), best or a number")
-    export.add_argument("--push", metavar="REPO", help="also push it to the Hugging Face Hub")
-    export.add_argument("--public", action="store_true", help="let anybody read that repository")
-
-    task = command("task", "Print a task spec, as the agent sees it.")
-    _add_task(task, required=True)
-    task.add_argument("--job", metavar="FOLDER", help="also write the fixed sound job for it there")
-    task.add_argument("--model", help="that job's base model (default: the last one listed)")
-
-    check = command("check", "Probe a job. Exits 0 if it is valid and 1 if it is not.")
-    train = command("train", "Probe, train and score one job. Exits 1 if the job is at fault.")
-    render = command("render", "Print the whole prime-rl config that a job is trained with.")
-    for each in (check, train, render):
-        each.add_argument("job", metavar="JOB", help="a folder with environment.py and config.toml")
-    render.add_argument("--config", metavar="CONFIG", help="a TOML file of a run's settings")
-    _add_settings(render)
-    for each in (check, train):
-        _add_task(each, required=each is train)
-        each.add_argument("--json", action="store_true", help="one JSON object")
-    _add_studies(command)
-    _add_family(command("family", "List the task families, or make and check one of your own."))
-    return parser
-
-
-def _add_studies(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
-    baseline = command("baseline", "Score the untrained base models on each family.")
-    compare = command("eval", "Compare agents and fixed jobs on the same tasks and seeds.")
-    teach = command("teach", "Have an agent train several small models, and keep the best.")
-    agent = "RUN[@CHECKPOINT]"
-    baseline.add_argument("--family", action="append", help="repeat for more (default: all)")
-    baseline.add_argument("--variants", type=int, help="tasks of each (default: tasks.variants)")
-    compare.add_argument("agents", nargs="*", metavar=agent, help="the first gives the settings")
-    compare.add_argument("--family", action="append", help="default: the held-out ones")
-    compare.add_argument("--tasks", type=int, default=30, help="played by each (default: 30)")
-    compare.add_argument(
-        "--against",
-        default="untrained,sound,unchanged",
-        metavar="LIST",
-        help="any of untrained, sound and unchanged (default: all three)",
-    )
-    teach.add_argument("agent", metavar=agent, help="or untrained")
-    teach.add_argument("--family", required=True, help=_FAMILY_HELP)
-    teach.add_argument("--variant", type=int, default=0, help="which of its tasks (default: 0)")
-    teach.add_argument("--attempts", type=int, default=8, help="default: 8")
-    teach.add_argument("--out", metavar="FOLDER", help="new or empty (default: the study's name)")
-    for each in (baseline, compare, teach):
-        each.add_argument("--name", help="the same name again resumes it")
-        each.add_argument("--config", metavar="CONFIG", help="a TOML file of a run's settings")
-        each.add_argument("--cap", type=float, metavar="USD", help="the most that it may spend")
-        each.add_argument("--json", action="store_true", help="one JSON object")
-        _add_settings(each)
-
-
-def _add_family(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-
-    def action(name: str, purpose: str) -> argparse.ArgumentParser:
-        return actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-
-    action("list", "List the installed families, and the copies of your own in the store.")
-    new = action("new", "Write NAME.py to start from; or, for a file of questions, NAME.toml.")
-    new.add_argument("name", metavar="NAME")
-    new.add_argument("--questions", metavar="FILE", help="CSV or JSONL: question, answer")
-    new.add_argument("--description", metavar="TEXT", help="what the agent is asked to teach")
-    check = action("check", "Check that a family can be trusted as an eval. Exits 1 if not.")
-    check.add_argument("family", metavar="FAMILY", help=_FAMILY_HELP)
-    check.add_argument("--level", choices=("small", "full"), action="append", help="default: both")
-    check.add_argument("--variants", type=int, default=8, help="tasks of each level (default: 8)")
-    check.add_argument(
-        "--max-guess", type=float, default=0.15, help="what guessing may score (default: 0.15)"
-    )
-    check.add_argument("--json", action="store_true", help="one JSON object a line")
-    add = action("add", "Store a family's file, and print the name that a workflow's input takes.")
-    add.add_argument("family", metavar="FILE")
-
-
-def _add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--preset", help="nano (default), smol or cloud")
-    parser.add_argument("--seed", type=int, help="default: random")
-    _add_overrides(parser)
-
-
-def _add_overrides(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="see docs/config.md"
-    )
-
-
-def _add_task(parser: argparse.ArgumentParser, required: bool) -> None:
-    parser.add_argument("--family", required=required, help=_FAMILY_HELP)
-    parser.add_argument("--variant", type=int, default=0, help="which of its tasks (default: 0)")
-    parser.add_argument("--config", metavar="CONFIG", help="a TOML file of a run's settings")
-    _add_settings(parser)

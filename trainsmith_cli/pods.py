@@ -53,7 +53,7 @@ def _reap(home: Home, everything: bool) -> dict[str, str]:
     unattended = not home.shares_its_store and not has_workers(home)
 
     def is_gone(run: str, pooled: bool) -> bool:
-        return everything or (pooled and unattended) or Run(store, run).state != "running"
+        return everything or (pooled and unattended) or not Run(store, run).may_rent
 
     doomed = abandoned(store, lambda hold, meter: is_gone(hold.run, meter.pool is not None))
     deleted, left = reap(store, doomed)

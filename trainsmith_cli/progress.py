@@ -87,6 +87,8 @@ class Progress:
         )
         if wait := waiting(run):
             left = plain(f" | {waiting_line(wait)}")
+        if (status := run.status.find()) and status.by_user:
+            line, left = f"paused: `trainsmith resume {run.name}` goes on, and Ctrl-C leaves", ""
         if cap := run.config.budget.usd:
             spent = spend(run)
             pods = f" | {count(spent.pods, 'pod')}" if spent.pods else ""

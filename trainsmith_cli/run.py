@@ -16,18 +16,20 @@ from trainsmith.checkpoints import head_will_expire
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
+from trainsmith.logs import configure_logs
 from trainsmith.records import RunStatus
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import Run, record_slot, run_names
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.progress import Progress
-from trainsmith_cli.serving import announce, until_stopped
+from trainsmith_cli.serving import Host, announce, host_for, until_stopped
 from trainsmith_cli.settings import chosen_settings
 from trainsmith_cli.status import describe
+from trainsmith_cli.steering import running_loop
 from trainsmith_cli.text import count, duration, gpus_of, plain, usd
+from trainsmith_cli.watching import Watcher
 from workers.claims import RENEW_SECONDS, claim, give_up
-from workers.stack import Stack
 from workflows.calls import root_cause
 from workflows.outer_loop import OuterLoop
 
@@ -55,7 +57,7 @@ def main(arguments: Namespace) -> int:
         )
         return 0
     began = time.monotonic()
-    if not see_through(home, run):
+    if not see_through(home, run, arguments.no_workers):
         return INTERRUPTED
     print(f"\n{describe(run := Run(home.store, run.name), home)}")
     if run.state == "paused":
@@ -69,17 +71,23 @@ def is_finished(run: Run) -> bool:
     return run.state == "finished" and played and not head_will_expire(run)
 
 
-def see_through(home: Home, run: Run) -> bool:
+def see_through(home: Home, run: Run, no_workers: bool = False) -> bool:
     """Serve the run until it ends or pauses. False if the user stopped it first."""
+    configure_logs(home.log("controller"))
+    stack = host_for(home, no_workers)
     claim(run, home)
-    stack = Stack(home)
     try:
-        if until_stopped(home, _drive(stack, home, run)):
-            return True
+        with Watcher(home, run) as watcher:
+            print(plain(f"Report: {watcher.path}"), flush=True)
+            if until_stopped(home, _drive(stack, home, run)):
+                return True
     finally:
         # Otherwise the run goes on in another process, and its claim with it.
         if stack.was_last:
             give_up(run, home)
+    if no_workers:
+        print(f"\nThe run goes on, AND SO DOES ITS SPENDING, until `trainsmith pause {run.name}`.")
+        return False
     print(f"\nStopped. Finished work is kept: go on with {_way_on(run)}.")
     if run.config.compute.provider == "runpod" and not stack.was_last:
         print("Another process serves this home, so the run goes on there, AND SO DO ITS PODS.")
@@ -100,11 +108,11 @@ def _default_name(config: str | None, settings: dict[str, object]) -> str:
     return as_run_name(Path(config).stem if config else str(settings.get("preset", "nano")))
 
 
-async def _drive(stack: Stack, home: Home, run: Run) -> None:
+async def _drive(stack: Host, home: Home, run: Run) -> None:
     async with stack:
         announce(stack, home)
         _introduce(run, stack.owner)
-        started, next_look, next_claim, trouble = False, 0.0, 0.0, False
+        started, next_look, next_claim, trouble = "", 0.0, 0.0, False
         with closing(Progress(run)) as progress:
             while True:
                 if time.monotonic() >= next_claim:
@@ -112,7 +120,7 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
                     trouble = await asyncio.to_thread(_renew_claim, run, home, trouble)
                 try:
                     started = started or await _start(stack, run.name)
-                    ended = await _has_ended(stack, run)
+                    ended = await _has_ended(stack, run, started)
                 except RPCError as error:
                     if error.status not in _PASSING_TROUBLE:
                         raise TrainsmithError(f"Temporal refused the run: {error}") from None
@@ -122,7 +130,7 @@ async def _drive(stack: Stack, home: Home, run: Run) -> None:
                     if over := await asyncio.to_thread(_show, progress, run, ended):
                         return
                     # The run was extended just as its workflow finished.
-                    started = started and not (ended and over is False)
+                    started = "" if ended and over is False else started
                 await asyncio.sleep(1)
                 await stack.tend()
 
@@ -179,29 +187,36 @@ def _introduce(run: Run, owner: bool) -> None:
                 print(f"The unfinished run {name} goes on too, on the same workers.", flush=True)
 
 
-async def _start(stack: Stack, name: str) -> bool:
+async def _start(stack: Host, name: str) -> str:
+    """The id of the run's workflow, which goes on if it was paused."""
+    if (loop := await running_loop(stack.client, name)) and loop.id != name:
+        await loop.signal("resume")
+        return loop.id
     await stack.client.start_workflow(
         OuterLoop.run,
         {"name": name},
         id=name,
         task_queue=WORKFLOW_QUEUE,
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        start_signal="resume",
+        static_summary=f"the run {name}",
         rpc_timeout=_CALL_TIMEOUT,
     )
-    return True
+    return name
 
 
-async def _has_ended(stack: Stack, run: Run) -> bool:
+async def _has_ended(stack: Host, run: Run, workflow_id: str) -> bool:
     """Raises if it ended in any way but success."""
-    handle = stack.client.get_workflow_handle(run.name)
+    handle = stack.client.get_workflow_handle(workflow_id)
     status = (await handle.describe(rpc_timeout=_CALL_TIMEOUT)).status
     if status in {WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW}:
         return False
     try:
-        await handle.result(rpc_timeout=_CALL_TIMEOUT)
+        if (await handle.result(rpc_timeout=_CALL_TIMEOUT))["state"] != "cancelled":
+            return True
+        cause = "it was cancelled"
     except WorkflowFailureError as error:
-        raise TrainsmithError(
-            f"the run stopped: {root_cause(error)}\n"
-            f"Finished work is kept: {_way_on(run)} goes on from it."
-        ) from None
-    return True
+        cause = root_cause(error)
+    raise TrainsmithError(
+        f"the run stopped: {cause}\nFinished work is kept: {_way_on(run)} goes on from it."
+    )

@@ -10,6 +10,13 @@ from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith_cli.text import plain
 from workers.stack import Stack
+from workers.visiting import Guest
+
+Host = Stack | Guest
+
+
+def host_for(home: Home, no_workers: bool) -> Host:
+    return Guest(home) if no_workers else Stack(home)
 
 
 def until_stopped(home: Home, work: Coroutine[Any, Any, None]) -> bool:
@@ -35,9 +42,11 @@ def until_stopped(home: Home, work: Coroutine[Any, Any, None]) -> bool:
     return asyncio.run(guarded())
 
 
-def announce(stack: Stack, home: Home) -> None:
+def announce(stack: Host, home: Home) -> None:
     where = stack.where
     lines = [f"Temporal: {where.address}" + (f", web UI at {where.ui}" if where.ui else "")]
-    if not stack.owner:
+    if isinstance(stack, Guest):
+        lines.append("The workers run elsewhere: see `trainsmith status --queues`.")
+    elif not stack.owner:
         lines.append(f"Using the workers of process {where.pid}, which serves this home.")
     print(plain("\n".join([*lines, f"State and logs: {home.path}"])), flush=True)

@@ -8,36 +8,44 @@ from typing import Any
 from trainsmith.budget import spend
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.home import Home
+from trainsmith.records import RunStatus
 from trainsmith.runs import Run, run_names
 from trainsmith.study.findings import findings
 from trainsmith_cli.findings import findings_text
 from trainsmith_cli.health import diagnostics_table, step_diagnostics, waiting, waiting_line
 from trainsmith_cli.progress import step_line
+from trainsmith_cli.queues import Queues, find_queues, print_queues, queues_text
 from trainsmith_cli.text import count, plain, table, usd
 from workers.whereabouts import has_workers
 
 
 def main(arguments: Namespace) -> int:
     home = Home.from_environment()
+    if arguments.queues:
+        return print_queues(home, arguments.json)
     names = run_names(home.store) if arguments.name is None else [arguments.name]
-    runs = [Run(home.store, name) for name in names]
+    runs, queues = [Run(home.store, name) for name in names], find_queues(home)
     if arguments.json:
         for run in runs:
-            print(json.dumps(_fields(run, home)))
-    elif arguments.name is not None:
-        print(describe(runs[0], home))
+            print(json.dumps(_fields(run, home, queues)))
+        return 0
+    if arguments.name is not None:
+        print(describe(runs[0], home, queues))
     elif runs:
         rows = (
-            [run.name, _state(run, home), f"{run.steps_done}/{run.config.steps}"] for run in runs
+            [run.name, _state(run, home, queues), f"{run.steps_done}/{run.config.steps}"]
+            for run in runs
         )
         print(table(("name", "state", "steps"), rows))
     else:
         print(f"There is no run in {plain(str(home.path))}. Start one with `trainsmith run`.")
+    if queues:
+        print(f"\n{queues_text(queues)}")
     return 0
 
 
-def describe(run: Run, home: Home) -> str:
-    fields = _fields(run, home)
+def describe(run: Run, home: Home, queues: Queues | None = None) -> str:
+    fields = _fields(run, home, queues)
     steps_done = fields["steps_done"]
     lines = [f"{run.name}: {fields['state']}, {steps_done} of {run.config.steps} steps done"]
     if fields["error"]:
@@ -75,23 +83,31 @@ def _hosted_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
     if budget["pods"]:
         yield f"It has {count(budget['pods'], 'rented pod')}: see `trainsmith pods`."
     way = f"trainsmith resume {run.name}" if config.study.kind == "train" else "the same command"
+    if fields["paused_by"] == "user":
+        yield f"Nothing is lost. Go on with: {way}"
     if fields["paused_by"] == "cap":
         yield f"Nothing is lost. Go on with a higher cap: {way} --cap USD"
     if fields["paused_by"] == "breaker":
         yield f"Nothing is lost. Mend the cause or raise that setting, and go on with: {way}"
 
 
-def _state(run: Run, home: Home) -> str:
+def _state(run: Run, home: Home, queues: Queues | None) -> str:
     # A killed process cannot record that it stopped.
-    return "interrupted" if run.state == "running" and not has_workers(home) else run.state
+    served = has_workers(home) or any(each["pollers"] for each in queues or ())
+    return "interrupted" if run.state == "running" and not served else run.state
 
 
-def _fields(run: Run, home: Home) -> dict[str, Any]:
+def _paused_by(status: RunStatus | None) -> str | None:
+    if status is None or status.state != "paused":
+        return None
+    return "user" if status.by_user else "breaker" if status.breaker else "cap"
+
+
+def _fields(run: Run, home: Home, queues: Queues | None) -> dict[str, Any]:
     status, spent, failure = run.status.find(), spend(run), run.boot_failure.find()
-    paused = run.state == "paused"
     return {
         "name": run.name,
-        "state": _state(run, home),
+        "state": _state(run, home, queues),
         "steps_done": run.steps_done,
         "steps": run.config.steps,
         "spent_usd": spent.total,
@@ -106,10 +122,11 @@ def _fields(run: Run, home: Home) -> dict[str, Any]:
         "adapter": run.adapter,
         "seed": run.config.seed,
         "error": status.error if status else None,
-        "paused_by": ("breaker" if status.breaker else "cap") if status and paused else None,
+        "paused_by": _paused_by(status),
         "waiting": waiting(run),
         "lineage": [{"run": origin.run, "steps": origin.steps} for origin in run.lineage],
         "diagnostics": step_diagnostics(run),
         "kind": run.config.study.kind,
         "findings": findings(run),
+        "queues": queues,
     }

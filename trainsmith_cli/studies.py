@@ -99,12 +99,12 @@ def _short_name(text: str) -> str:
     return as_run_name(text if len(text) <= _LONGEST_NAME else f"{text[:90]}-{digest(text)[:8]}")
 
 
-def carry_out(home: Home, run: Run, as_json: bool) -> int:
+def carry_out(home: Home, run: Run, arguments: Namespace) -> int:
     """Progress goes to standard error if the result is wanted as JSON."""
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
         if is_finished(run):
             print(f"{run.name} was finished before. For a new one, give another --name or --seed.")
-        elif not see_through(home, run):
+        elif not see_through(home, run, arguments.no_workers):
             return INTERRUPTED
         print(f"\n{describe(run := Run(home.store, run.name), home)}")
     return PAUSED if run.state == "paused" else 0

@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from trainsmith.config import RewardConfig
 from trainsmith.records import EpisodeResult
-from trainsmith.reward import RewardTerms, unchanged_reward
 from trainsmith.runs import Run
 from trainsmith.scores import chose_best_base, mean, unchanged
 from trainsmith_cli.text import number, table
@@ -40,17 +38,3 @@ def steps_table(run: Run) -> str:
     header: tuple[str, ...] = ("step", "reward", "unchanged", "best_pre", "post", "best_base")
     header += ("resubmitted", "outcomes")
     return f"{table(header, rows)}\n{_LEGEND}" if rows else "No step has finished yet."
-
-
-def reward_sum(config: RewardConfig, terms: RewardTerms | EpisodeResult, best: float | None) -> str:
-    parts = (
-        f"{config.validation_weight:g} x validation {number(terms.validation)} + "
-        f"{config.quality_weight:g} x quality {number(terms.quality)} + "
-        f"{config.speed_weight:g} x speed {number(terms.speed)}"
-    )
-    line = f"Reward {number(terms.reward)}" + (f" = {parts}." if terms.validation else ".")
-    if best is None:
-        return line
-    return (
-        f"{line}\nA job that changes nothing earns up to {number(unchanged_reward(config, best))}."
-    )

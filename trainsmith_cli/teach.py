@@ -34,7 +34,7 @@ def main(arguments: Namespace) -> int:
     if not (there := already_delivered(run, folder)):
         # Before anything is paid for.
         empty_target(folder)
-    if status := studies.carry_out(home, run, arguments.json):
+    if status := studies.carry_out(home, run, arguments):
         return status
     if not there:
         deliver_pupil(run, folder)

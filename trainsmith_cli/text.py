@@ -4,6 +4,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from trainsmith.words import count as count
+from trainsmith.words import number as number
+
 if TYPE_CHECKING:
     # `--help` loads this module, and need not wait for pydantic.
     from trainsmith.config import ComputeConfig
@@ -19,10 +22,6 @@ def plain(text: str) -> str:
     )
 
 
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
-
-
 def usd(amount: float | None) -> str:
     return "unknown" if amount is None else f"${amount:,.2f}"
 
@@ -31,10 +30,6 @@ def gpus_of(compute: "ComputeConfig") -> str:
     if (compute.engine, compute.gpus) == ("prime-rl", 1):
         return "1 GPU (experimental: prime-rl is built for 2)"
     return count(compute.gpus, "GPU")
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

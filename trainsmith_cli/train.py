@@ -7,27 +7,34 @@ from dataclasses import asdict
 from typing import Any
 
 from trainsmith.config import RunConfig
+from trainsmith.config_loading import resolve
 from trainsmith.engine import make_engine
+from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from trainsmith.job import read_job
 from trainsmith.own_family.copies import pin
+from trainsmith.planning import Assignment
 from trainsmith.probe import check_job
 from trainsmith.records import Training
 from trainsmith.reward import episode_reward
+from trainsmith.runs import open_run
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.transcript import reward_sum
 from trainsmith.trial import Trial, run_trial
 from trainsmith_cli.check import describe
-from trainsmith_cli.settings import chosen_config, chosen_task
-from trainsmith_cli.summary import reward_sum
+from trainsmith_cli.settings import chosen_config, chosen_settings, chosen_task
 from trainsmith_cli.text import count, number, plain
 
 
 def main(arguments: Namespace) -> int:
-    config, home = chosen_config(arguments).with_seed(), Home.from_environment()
+    like, home = _episode_to_follow(arguments), Home.from_environment()
+    config = like.config if like else chosen_config(arguments).with_seed()
     task, files = chosen_task(arguments, config), read_job(arguments.job, config.agent)
     home.folder("store")
     with Sandbox(home) as sandbox:
-        verdict = check_job(files, config, task, sandbox=sandbox)
+        verdict = check_job(
+            files, config, task, sandbox=sandbox, seed=like.training_seed if like else 0
+        )
         print(describe(verdict), file=sys.stderr if arguments.json else sys.stdout, flush=True)
         if not verdict.valid or verdict.base_model is None:
             if arguments.json:
@@ -38,13 +45,30 @@ def main(arguments: Namespace) -> int:
             return 1
         engine = make_engine(sandbox, config.compute)
         family, variant, model = pin(arguments.family), arguments.variant, verdict.base_model
-        trial = run_trial(engine, home.store, config, files, model, family, variant, _show_step)
+        trial = run_trial(
+            engine, home.store, config, files, model, family, variant, _show_step, like
+        )
     print(
         json.dumps(_fields(trial, model, config))
         if arguments.json
         else _report(trial, model, config)
     )
     return 1 if trial.training.fault else 0
+
+
+def _episode_to_follow(arguments: Namespace) -> Assignment | None:
+    """Fills in the episode's task. `--set` still applies, to move it to this machine."""
+    if arguments.like is None:
+        if arguments.family is None:
+            raise UsageError("give the task with --family, or an episode's with --like")
+        return None
+    if arguments.family or arguments.variant:
+        raise UsageError("--like gives the task, so leave out --family and --variant")
+    run = open_run(arguments.like[0])
+    config = resolve(chosen_settings(arguments), base=run.config)
+    like = run.episode(arguments.like[1]).under(config).assignment
+    arguments.family, arguments.variant = like.family, like.variant
+    return like
 
 
 def _show_step(training: Training) -> None:

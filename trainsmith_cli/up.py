@@ -1,6 +1,7 @@
 """`trainsmith up`."""
 
 import asyncio
+import json
 import shlex
 from argparse import Namespace
 
@@ -28,9 +29,18 @@ async def _serve(home: Home) -> None:
         print(
             f"Start a run with:\n  {plain(shlex.join(start))}\n"
             "Add --workflow-id NAME to name it, and settings as in --input '{\"steps\": 3}'.\n"
+            "For the bare `temporal workflow start --type OuterLoop`, in this shell alone:\n"
+            f"  {plain(_alias(home, program, stack.where.address))}\n"
             "Ctrl-C stops the workers. Runs go on when they start again.",
             flush=True,
         )
         while True:
             await asyncio.sleep(1)
             await stack.tend()
+
+
+def _alias(home: Home, program: str, address: str) -> str:
+    """Temporal's own file of defaults is left alone, since the user's other projects read it."""
+    defaults = {"env": {"default": {"task-queue": WORKFLOW_QUEUE, "address": address}}}
+    (file := home.folder("temporal") / "cli.yaml").write_text(json.dumps(defaults))
+    return f"alias temporal={shlex.quote(shlex.join([program, '--env-file', str(file)]))}"

@@ -4,7 +4,6 @@ It is apart from the workflow worker, which Temporal deems deadlocked if torch h
 """
 
 import asyncio
-import importlib
 import os
 import signal
 import sys
@@ -13,9 +12,8 @@ from pathlib import Path
 
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
-from trainsmith.processes import starting_up
 from workers.connection import connect
-from workers.queues import model_workers
+from workers.queues import MODEL_QUEUES, import_models, model_workers
 
 
 async def serve(home: Home, address: str, pulse: int | None = None) -> None:
@@ -35,7 +33,5 @@ async def serve(home: Home, address: str, pulse: int | None = None) -> None:
 
 if __name__ == "__main__":
     configure_logs()
-    # Before any task is taken: transformers' lazy imports are not safe to race from threads.
-    with starting_up():
-        importlib.import_module("trainsmith.policy.local")
+    import_models(MODEL_QUEUES)
     asyncio.run(serve(Home(Path(sys.argv[1])), sys.argv[2], *map(int, sys.argv[3:])))

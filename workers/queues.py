@@ -1,105 +1,143 @@
-"""Builds the worker for each queue."""
+"""Builds the worker for each queue. Each imports its own code, so a process loads no other's."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
 from temporalio.client import Client
 from temporalio.worker import Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from activities.agent import AgentActivities
-from activities.bookkeeping import Bookkeeping
-from activities.eval import EvalActivities
-from activities.policies import Policies
-from activities.pool import PoolActivities
-from activities.probe import ProbeActivities
-from activities.rentals import RentalActivities
-from activities.train import TrainActivities
-from activities.update import UpdateActivities
-from trainsmith.compute import Compute
 from trainsmith.config import MAX_EPISODES_PER_STEP
+from trainsmith.processes import starting_up
 from trainsmith.references import WORKFLOW_QUEUE, Queue
-from trainsmith.sandbox.host import Sandbox
 from trainsmith.store import Store
 from trainsmith.store.patient import PatientStore
-from workflows.episode import Episode
-from workflows.outer_loop import OuterLoop
-from workflows.outer_step import OuterStep
-from workflows.pod_pool import PodPool
-from workflows.pod_reaper import PodReaper
+from workers.activity_logs import ActivityLogs
 
-WORKFLOWS = [OuterLoop, OuterStep, Episode, PodPool, PodReaper]
-# Without this, each of a step's workflows would import our other packages afresh.
-WORKFLOW_RUNNER = SandboxedWorkflowRunner(
-    SandboxRestrictions.default.with_passthrough_modules("activities", "trainsmith")
-)
+if TYPE_CHECKING:
+    from activities.policies import Policies
+    from trainsmith.compute import Compute
+    from trainsmith.sandbox.host import Sandbox
 
 # A local agent computes under Python's lock, so a second slot would add nothing. A hosted one only
 # waits, and its stalled update must not hold up another run's. Leases limit the work on pods.
-_SLOTS: dict[Queue, int] = {
+SLOTS: dict[Queue, int] = {
     "trainsmith": 8,
     "agent": 1,
     "agent-hosted": MAX_EPISODES_PER_STEP,
-    "update": 8,
     "probe": 4,
     "train": 256,
     "eval": 256,
+    "update": 8,
     "pool": 512,
 }
+MODEL_QUEUES: tuple[Queue, ...] = ("agent", "agent-hosted", "update", "eval")
+
+
+@dataclass
+class Equipment:
+    """What a process's workers share. The `pool` queue needs `compute`, and `probe` a `sandbox`."""
+
+    store: Store
+    compute: "Compute | None" = None
+    sandbox: "Sandbox | None" = None
+
+    @cached_property
+    def policies(self) -> "Policies":
+        from activities.policies import Policies
+
+        return Policies()
 
 
 def controller_workers(
-    client: Client, store: Store, compute: Compute, sandbox: Sandbox
+    client: Client, store: Store, compute: "Compute", sandbox: "Sandbox"
 ) -> list[Worker]:
     """The queues that need no torch."""
-    # Work on rented pods does not wait for the store, since a pod must be deleted without it.
-    pool, rentals = PoolActivities(store, compute), RentalActivities(store)
-    books = Bookkeeping(store := PatientStore(store))
-    renting = (rentals.fund_lease, rentals.tend_pods, rentals.release_pods, rentals.reap_pods)
-    keeping = (books.open_run, books.end_run, books.open_step, books.grade_episode)
-    return [
-        queue_worker(
-            client,
-            WORKFLOW_QUEUE,
-            [*keeping, books.record_failure, books.count_work],
-            workflows=WORKFLOWS,
-            workflow_runner=WORKFLOW_RUNNER,
-            # Otherwise bad input would leave a workflow running, and retrying for ever.
-            workflow_failure_exception_types=[ValidationError],
-            sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
-        ),
-        queue_worker(client, "probe", [ProbeActivities(store, sandbox).probe_job]),
-        queue_worker(client, "train", [TrainActivities(store).train_job]),
-        queue_worker(
-            client, "pool", [pool.request_lease, pool.boot_pod, pool.delete_pod, *renting]
-        ),
-    ]
+    equipment = Equipment(store, compute, sandbox)
+    return [worker_for(client, queue, equipment) for queue in SLOTS if queue not in MODEL_QUEUES]
 
 
 def model_workers(client: Client, store: Store) -> list[Worker]:
     """The queues that load models or tokenizers."""
-    policies, store = Policies(), PatientStore(store)
-    update, scoring = UpdateActivities(store, policies), EvalActivities(store)
-    agent = AgentActivities(store, policies)
-    return [
-        queue_worker(client, "agent", [agent.agent_turn]),
-        queue_worker(client, "agent-hosted", [agent.agent_turn]),
-        queue_worker(client, "update", [update.initialise_agent, update.update_agent]),
-        queue_worker(client, "eval", [scoring.score_job, scoring.score_baseline]),
-    ]
+    equipment = Equipment(store)
+    return [worker_for(client, queue, equipment) for queue in MODEL_QUEUES]
 
 
-def queue_worker(
-    client: Client, queue: Queue, activities: Iterable[Callable[..., Any]], **options: Any
+def import_models(queues: Iterable[Queue]) -> None:
+    """Before any task is taken: transformers' lazy imports are not safe to race from threads."""
+    with starting_up():
+        for queue in queues:
+            if queue in {"agent", "update"}:
+                import_module("trainsmith.policy.local")
+            elif queue in MODEL_QUEUES:
+                import_module("transformers.models.auto.tokenization_auto")
+
+
+def worker_for(
+    client: Client,
+    queue: Queue,
+    equipment: Equipment,
+    slots: int | None = None,
+    drain_seconds: float = 0,
 ) -> Worker:
+    options = import_module("workers.workflow_setup").OPTIONS if queue == WORKFLOW_QUEUE else {}
     return Worker(
         client,
         task_queue=queue,
-        activities=list(activities),
-        max_concurrent_activities=_SLOTS[queue],
+        activities=_activities(queue, equipment),
+        max_concurrent_activities=slots or SLOTS[queue],
         # Cancellation arrives with a heartbeat's reply, so they must not be held back for long.
         max_heartbeat_throttle_interval=timedelta(seconds=3),
+        graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
+        interceptors=[ActivityLogs()],
         **options,
     )
+
+
+def _activities(queue: Queue, equipment: Equipment) -> list[Callable[..., Any]]:
+    store = PatientStore(equipment.store)
+    match queue:
+        case "trainsmith":
+            from activities.bookkeeping import Bookkeeping
+
+            return _marked(Bookkeeping(store))
+        case "agent" | "agent-hosted":
+            from activities.agent import AgentActivities
+
+            return _marked(AgentActivities(store, equipment.policies))
+        case "probe":
+            from activities.probe import ProbeActivities
+
+            return _marked(ProbeActivities(store, equipment.sandbox))
+        case "train":
+            from activities.train import TrainActivities
+
+            return _marked(TrainActivities(store))
+        case "eval":
+            from activities.eval import EvalActivities
+
+            return _marked(EvalActivities(store))
+        case "update":
+            from activities.update import UpdateActivities
+
+            return _marked(UpdateActivities(store, equipment.policies))
+        case "pool":
+            from activities.pool import PoolActivities
+            from activities.rentals import RentalActivities
+            from trainsmith.compute.standing import StandingRunners
+
+            assert equipment.compute
+            # Work on rented pods does not wait for the store, as a pod must be deleted without it.
+            pool = PoolActivities(
+                equipment.store, equipment.compute, StandingRunners.from_environment()
+            )
+            return _marked(pool) + _marked(RentalActivities(equipment.store))
+
+
+def _marked(holder: object) -> list[Callable[..., Any]]:
+    """Its public methods, all of which are activities."""
+    members = vars(type(holder)).items()
+    return [getattr(holder, name) for name, each in members if callable(each) and name[0] != "_"]

@@ -16,7 +16,6 @@ from filelock import FileLock, Timeout
 from temporalio.client import Client
 
 from activities.rentals import server_suffix
-from trainsmith.compute import delete_pod
 from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import TrainsmithError
@@ -119,7 +118,7 @@ class Stack:
             address, ui = self._server.address, self._server.ui
         self.where = Whereabouts(address=address, ui=ui, pid=os.getpid())
         (compute := LocalCompute(self._home)).sweep()
-        self._parts.callback(self._delete_pods, compute)
+        self._parts.callback(compute.delete_own, self._home.store)
         sandbox = self._parts.enter_context(Sandbox(self._home))
         workers = controller_workers(self.client, self._home.store, compute, sandbox)
         self._workers = [asyncio.create_task(worker.run()) for worker in workers]
@@ -146,10 +145,6 @@ class Stack:
                 f"the {name} process keeps ending. From {path}:\n{log_tail(path)}"
             )
         log.warning("process_restarted", process=name)
-
-    def _delete_pods(self, compute: LocalCompute) -> None:
-        for name in compute.own_names():
-            delete_pod(compute, self._home.store, name)
 
     def _delete_rented_pods(self) -> None:
         """The pool and the reaper stop with this process, so nothing would look after them."""

@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import psutil
 from filelock import FileLock, Timeout
@@ -14,6 +16,8 @@ from trainsmith.records import Record
 from trainsmith.seeds import digest
 from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
+
+_CLOUD = re.compile(r"\.(tmprl\.cloud|api\.temporal\.io):\d+$")
 
 
 class Whereabouts(Record):
@@ -62,6 +66,25 @@ def has_workers(home: Home) -> bool:
     return False
 
 
+def named_server() -> str | None:
+    """What names a server of the user's own, if anything does. It needs no import of the SDK."""
+    return os.environ.get("TEMPORAL_ADDRESS") or os.environ.get("TEMPORAL_PROFILE") or None
+
+
+def served_at(home: Home) -> Whereabouts | None:
+    found = whereabouts(home).find() if has_workers(home) else None
+    return found if found and found.is_live() else None
+
+
+def web_ui(home: Home, given: str | None = None) -> str:
+    """Where this namespace is, or will next be, in Temporal's web UI."""
+    own, found = named_server(), served_at(home)
+    usual = "https://cloud.temporal.io" if _CLOUD.search(own or "") else "http://127.0.0.1:8233"
+    base = given or os.environ.get("TRAINSMITH_TEMPORAL_UI") or (found and found.ui) or usual
+    namespace = (own and os.environ.get("TEMPORAL_NAMESPACE")) or "default"
+    return f"{base.rstrip('/')}/namespaces/{quote(namespace, safe='')}"
+
+
 def _server_name() -> str:
-    address, namespace = os.environ.get("TEMPORAL_ADDRESS"), os.environ.get("TEMPORAL_NAMESPACE")
+    address, namespace = named_server(), os.environ.get("TEMPORAL_NAMESPACE")
     return f"server-{digest(address, namespace)[:8]}" if address else "embedded"

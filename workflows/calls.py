@@ -68,8 +68,12 @@ def root_cause(error: BaseException) -> str:
 
 
 def failed_with(error: BaseException, kind: str) -> bool:
+    return kind_of(error) == kind
+
+
+def kind_of(error: BaseException) -> str | None:
     cause = _innermost(error)
-    return isinstance(cause, ApplicationError) and cause.type == kind
+    return cause.type if isinstance(cause, ApplicationError) else None
 
 
 def _innermost(error: BaseException) -> BaseException:

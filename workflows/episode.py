@@ -1,25 +1,32 @@
 """One episode: the agent writes a job, the job trains a model, and the model is scored."""
 
+from datetime import timedelta
+from typing import Any
+
 from temporalio import workflow
+from temporalio.exceptions import ApplicationError, FailureError, is_cancelled_exception
 
 from activities.agent import AgentActivities
+from activities.attributes import BASE_MODEL, OUTCOME, REWARD
 from activities.bookkeeping import Bookkeeping
 from activities.eval import EvalActivities
 from activities.probe import ProbeActivities
 from activities.train import TrainActivities
 from trainsmith.references import (
+    EpisodeFailure,
     EpisodeInput,
     EpisodeRef,
     EpisodeSummary,
     Lease,
     LeaseAnswer,
     LeasedEpisode,
+    TurnEnd,
     TurnRef,
 )
-from workflows.calls import call
-from workflows.leasing import GRANT_SIGNAL, Halted, Leases
+from workflows.calls import call, kind_of, root_cause
+from workflows.labels import label
+from workflows.leasing import GRANT_SIGNAL, HALT_SIGNAL, OVER_BUDGET, Halted, Leases
 
-HALT_SIGNAL = "halt"
 # Episodes under way go before new ones, so that pods get their first jobs early.
 _FIRST_TURN_PRIORITY, _LATER_TURN_PRIORITY = 4, 2
 
@@ -30,19 +37,33 @@ class Episode:
 
     @workflow.init
     def __init__(self, given: EpisodeInput) -> None:
-        self._plan, self._id = given.plan, given.episode
-        self._leases = Leases(given.plan)
+        self._plan, info = given.plan, workflow.info()
+        # Only to be passed on: a reset replays the old events, so no branch may depend on it.
+        rerun = given.retry or info.run_id != info.first_execution_run_id
+        self._which: dict[str, Any] = {
+            "run": given.plan.name,
+            "episode": given.episode,
+            "rerun": rerun,
+        }
+        self._leases = Leases(given.plan, rerun)
 
     @workflow.run
     async def run(self, given: EpisodeInput) -> EpisodeSummary | None:
         """None if it was halted. The next workflow of this episode goes on from what it stored."""
         try:
-            if await self._write_valid_job():
-                await self._leases.on_a_pod(self._train_and_score)
+            end = await self._play()
         except Halted:
+            workflow.set_current_details("Halted. It goes on when its run is resumed.")
             return None
-        ref = EpisodeRef(run=self._plan.name, episode=self._id)
-        return await call(Bookkeeping.grade_episode, ref, "trainsmith", self._plan.retry)
+        except FailureError as error:
+            if is_cancelled_exception(error):
+                raise
+            raise await self._failure(error) from error
+        label(self._plan, {OUTCOME: end.outcome, BASE_MODEL: end.base_model, REWARD: end.reward})
+        reward = "" if end.reward is None else f", with a reward of {end.reward:.3f}"
+        revision = f" This is revision {end.revision}, in no update." if end.revision else ""
+        workflow.set_current_details(f"Ended as `{end.outcome}`{reward}.{revision}")
+        return end
 
     @workflow.signal(name=GRANT_SIGNAL)
     def lease_answered(self, answer: LeaseAnswer) -> None:
@@ -53,34 +74,69 @@ class Episode:
         """A turn or a job under way is finished, since it is paid for."""
         self._leases.halted = True
 
+    async def _play(self) -> EpisodeSummary:
+        if await self._write_valid_job():
+            workflow.set_current_details("The job is valid, and waits for a pod.")
+            await self._leases.on_a_pod(self._train_and_score)
+        ref, retry = EpisodeRef(**self._which), self._plan.retry
+        return await call(Bookkeeping.grade_episode, ref, "trainsmith", retry, summary="reward")
+
+    async def _failure(self, error: FailureError) -> ApplicationError:
+        """With the cause on top, where the web UI shows it."""
+        cause, kind, workflow_id = root_cause(error), kind_of(error), workflow.info().workflow_id
+        label(self._plan, {OUTCOME: "over_budget" if kind == OVER_BUDGET else "infra_failed"})
+        if workflow.patched("revisions"):
+            failure = EpisodeFailure(**self._which, cause=cause, workflow_id=workflow_id)
+            await call(Bookkeeping.fail_revision, failure, "trainsmith", self._plan.retry)
+        workflow.set_current_details("Failed. A reset, or `trainsmith retry`, goes on from here.")
+        return ApplicationError(cause, type=kind, non_retryable=True)
+
     async def _write_valid_job(self) -> bool:
         plan, attempts = self._plan, 0
         for turn in range(plan.max_turns):
             if self._leases.halted:
                 raise Halted
-            ref = TurnRef(run=plan.name, episode=self._id, turn=turn)
-            end = await call(
-                AgentActivities.agent_turn,
-                ref,
-                plan.agent_queue,
-                plan.retry,
-                summary=f"turn {turn + 1}",
-                priority=_LATER_TURN_PRIORITY if turn else _FIRST_TURN_PRIORITY,
+            workflow.set_current_details(
+                f"Writing the job: turn {turn + 1} of {plan.max_turns}, "
+                f"attempt {attempts + 1} of {plan.max_attempts}."
             )
+            end = await self._take_turn(ref := TurnRef(**self._which, turn=turn))
             if end == "submitted":
                 attempts += 1
-                summary = f"attempt {attempts}"
+                summary = f"attempt {attempts}: check the job"
                 if await call(ProbeActivities.probe_job, ref, "probe", plan.retry, summary=summary):
                     return True
             if end == "out_of_context" or attempts == plan.max_attempts:
                 break
         return False
 
+    async def _take_turn(self, ref: TurnRef) -> TurnEnd:
+        report = await call(
+            AgentActivities.agent_turn,
+            ref,
+            self._plan.agent_queue,
+            self._plan.retry,
+            summary=f"turn {ref.turn + 1}",
+            priority=_LATER_TURN_PRIORITY if ref.turn else _FIRST_TURN_PRIORITY,
+        )
+        if isinstance(report, str):
+            return report
+        await workflow.execute_local_activity_method(
+            Bookkeeping.note_calls,
+            None,
+            start_to_close_timeout=timedelta(minutes=1),
+            summary=f"turn {ref.turn + 1}: {report.calls}",
+        )
+        return report.end
+
     async def _train_and_score(self, lease: Lease) -> None:
         """Under one lease, since the weights stay on the pod."""
-        ref = LeasedEpisode(run=self._plan.name, episode=self._id, lease=lease)
-        retry, pod = self._plan.retry, lease.pod
+        ref, retry = LeasedEpisode(**self._which, lease=lease), self._plan.retry
+        workflow.set_current_details(f"Training on {lease.pod}.")
+        summary = f"train on {lease.pod}"
         if await call(
-            TrainActivities.train_job, ref, "train", retry, summary=pod, await_cancel=True
+            TrainActivities.train_job, ref, "train", retry, summary=summary, await_cancel=True
         ):
-            await call(EvalActivities.score_job, ref, "eval", retry, summary=pod)
+            workflow.set_current_details(f"Scoring the trained model on {lease.pod}.")
+            summary = f"hidden eval on {lease.pod}"
+            await call(EvalActivities.score_job, ref, "eval", retry, summary=summary)

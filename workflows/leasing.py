@@ -20,11 +20,17 @@ from trainsmith.references import (
 )
 from workflows.calls import being_discarded, call, failed_with, root_cause
 
-GRANT_SIGNAL = "lease_answered"
+GRANT_SIGNAL, HALT_SIGNAL = "lease_answered", "halt"
 NO_POD, OVER_BUDGET = "NoPod", "OverBudget"
 # A job that breaks pod after pod is paid for each time.
 _MOST_BROKEN_PODS = 2
 _RENEWALS_PER_LEASE = 3
+
+
+async def halt(workflow_id: str) -> None:
+    # It may have ended meanwhile.
+    with suppress(ApplicationError):
+        await workflow.get_external_workflow_handle(workflow_id).signal(HALT_SIGNAL)
 
 
 class Halted(Exception):
@@ -34,8 +40,8 @@ class Halted(Exception):
 class Leases:
     """Signals, not updates, because Temporal allows only ten updates in flight."""
 
-    def __init__(self, plan: RunPlan) -> None:
-        self._plan = plan
+    def __init__(self, plan: RunPlan, rerun: bool = False) -> None:
+        self._plan, self._rerun = plan, rerun
         self._answers: dict[str, LeaseAnswer] = {}
         self.halted = False
 
@@ -70,14 +76,16 @@ class Leases:
         while ticket not in self._answers and not self.halted:
             await call(
                 PoolActivities.request_lease,
-                PoolCall(plan=plan, request=request),
+                PoolCall(plan=plan, request=request, rerun=self._rerun),
                 "pool",
                 plan.retry,
+                summary="ask for a pod",
             )
             with suppress(TimeoutError):
                 await workflow.wait_condition(
                     lambda: ticket in self._answers or self.halted,
                     timeout=plan.compute.lease_seconds,
+                    timeout_summary="wait for a pod",
                 )
         if self.halted:
             raise Halted
@@ -93,14 +101,21 @@ class Leases:
     ) -> None:
         async def renew() -> None:
             while True:
-                await workflow.sleep(self._plan.compute.lease_seconds / _RENEWALS_PER_LEASE)
+                seconds = self._plan.compute.lease_seconds / _RENEWALS_PER_LEASE
+                await workflow.sleep(seconds, summary="renew the lease")
                 await self._tell_pool("renew", ticket)
 
         renewing = asyncio.create_task(renew())
         try:
             if self._plan.runpod:
                 ref = LeasedRun(run=self._plan.name, lease=lease)
-                await call(RentalActivities.fund_lease, ref, "pool", self._plan.retry)
+                await call(
+                    RentalActivities.fund_lease,
+                    ref,
+                    "pool",
+                    self._plan.retry,
+                    summary="reserve money",
+                )
             await work(lease)
         finally:
             renewing.cancel()

@@ -13,6 +13,7 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
+from activities.attributes import RUN, STEP
 from activities.bookkeeping import Bookkeeping
 from activities.rentals import RentalActivities
 from activities.update import UpdateActivities
@@ -27,12 +28,17 @@ from trainsmith.references import (
     step_workflow_id,
 )
 from workflows.calls import being_discarded, call, failed_with, root_cause
-from workflows.leasing import OVER_BUDGET
+from workflows.labels import label, labels_at_start
+from workflows.leasing import OVER_BUDGET, halt
 from workflows.outer_step import TRIPPED, OuterStep
 
 
 @workflow.defn
 class OuterLoop:
+    def __init__(self) -> None:
+        self._pausing = self._cancelling = False
+        self._working: asyncio.Task[Any] | None = None
+
     @workflow.run
     async def run(self, settings: Any = None, *surplus: Any) -> RunSummary:
         """`settings` is any part of a run's config, as a JSON object."""
@@ -45,14 +51,9 @@ class OuterLoop:
             if is_cancelled_exception(error):
                 raise
             raise ApplicationError(root_cause(error), type="BadInput") from None
-        finished = plan.steps_done >= plan.steps
+        label(plan, {RUN: plan.name, STEP: plan.steps_done})
         try:
-            if plan.steps_done == 0 or plan.head_will_expire:
-                await call(UpdateActivities.initialise_agent, plan.name, "update", plan.retry)
-            if plan.tripped:
-                raise ApplicationError(plan.tripped, type=TRIPPED)
-            if not finished or plan.held_out_left:
-                await _play_step(plan)
+            finished = await self._advance(plan)
         except WorkflowAlreadyStartedError:
             # The run itself is sound, so its state stays as it is.
             raise ApplicationError(f"another workflow is already running {plan.name!r}") from None
@@ -60,6 +61,8 @@ class OuterLoop:
             if workflow.cancellation_reason() is not None:
                 await _end(plan, RunEnding(run=plan.name, state="cancelled"))
                 raise
+            if self._cancelling:
+                return await _end(plan, RunEnding(run=plan.name, state="cancelled"))
             if (tripped := failed_with(error, TRIPPED)) or failed_with(error, OVER_BUDGET):
                 cause = root_cause(error)
                 pause = RunEnding(run=plan.name, state="paused", error=cause, breaker=tripped)
@@ -70,25 +73,89 @@ class OuterLoop:
             return await _end(plan, RunEnding(run=plan.name, state="finished"))
         workflow.continue_as_new({"name": plan.name})
 
+    @workflow.signal
+    def pause(self, *_: Any) -> None:
+        """Turns and jobs under way finish, the pods go, and the workflow waits for `resume`."""
+        self._pausing = True
 
-async def _play_step(plan: RunPlan) -> None:
-    """Work may be refused only because other work has reserved the money, which then comes back.
+    @workflow.signal
+    def resume(self, *_: Any) -> None:
+        self._pausing = False
 
-    So the cap counts as reached only when a try that began with no pod gets nothing done.
-    """
-    step, done = plan.steps_done, None
-    given, workflow_id = StepInput(plan=plan, step=step), step_workflow_id(plan.name, step)
-    while True:
+    @workflow.signal
+    def cancel(self, *_: Any) -> None:
+        """As Temporal's own cancellation, except that the workflow completes."""
+        if self._working and not self._cancelling:
+            self._working.cancel()
+        self._cancelling = True
+
+    async def _advance(self, plan: RunPlan) -> bool:
+        """Whether the run is finished. A signal that comes up to its last moment takes effect."""
+        self._working, finished = asyncio.current_task(), plan.steps_done >= plan.steps
         try:
-            await workflow.execute_child_workflow(OuterStep.run, given, id=workflow_id)
-            return
-        except ChildWorkflowError as error:
-            if not failed_with(error, OVER_BUDGET):
-                raise
-            await _release_pods(plan)
-            ref = StepRef(run=plan.name, step=step)
-            if done == (done := await call(Bookkeeping.count_work, ref, "trainsmith", plan.retry)):
-                raise
+            if self._cancelling:
+                raise asyncio.CancelledError
+            workflow.set_current_details(f"{plan.steps_done} of {plan.steps} steps are done.")
+            if plan.steps_done == 0 or plan.head_will_expire:
+                await call(UpdateActivities.initialise_agent, plan.name, "update", plan.retry)
+            if plan.tripped:
+                raise ApplicationError(plan.tripped, type=TRIPPED)
+            if not finished or plan.held_out_left:
+                finished &= await self._play_step(plan)
+            if self._pausing and not finished:
+                await self._rest(plan)
+            # The step may have ended just before it could be cancelled.
+            cancelled = self._cancelling or workflow.cancellation_reason() is not None
+            if cancelled and workflow.patched("late-cancels-count"):
+                raise asyncio.CancelledError
+            return finished
+        finally:
+            self._working = None
+
+    async def _rest(self, plan: RunPlan) -> None:
+        await _end(plan, RunEnding(run=plan.name, state="paused", by_user=True))
+        workflow.set_current_details("Paused. The signal `resume` goes on.")
+        await workflow.wait_condition(lambda: not self._pausing)
+
+    async def _play_step(self, plan: RunPlan) -> bool:
+        """False if a pause cut it short.
+
+        Work may be refused only because other work has reserved the money, which then comes back.
+        So the cap counts as reached only when a try that began with no pod gets nothing done.
+        """
+        step, done = plan.steps_done, None
+        while not self._pausing:
+            try:
+                return await self._try_step(plan, step)
+            except ChildWorkflowError as error:
+                if not failed_with(error, OVER_BUDGET):
+                    raise
+                await _release_pods(plan)
+                ref, before = StepRef(run=plan.name, step=step), done
+                done = await call(Bookkeeping.count_work, ref, "trainsmith", plan.retry)
+                if done == before:
+                    raise
+        return False
+
+    async def _try_step(self, plan: RunPlan, step: int) -> bool:
+        async def pass_on_a_pause() -> None:
+            await workflow.wait_condition(lambda: self._pausing)
+            workflow.set_current_details("Pausing, once the turns and jobs under way have ended.")
+            await halt(child.id)
+
+        child = await workflow.start_child_workflow(
+            OuterStep.run,
+            StepInput(plan=plan, step=step),
+            id=step_workflow_id(plan.name, step),
+            search_attributes=labels_at_start(plan, step),
+            static_summary=f"step {step}",
+        )
+        passing_on = asyncio.create_task(pass_on_a_pause())
+        try:
+            return not (await child).halted
+        finally:
+            if not being_discarded():
+                passing_on.cancel()
 
 
 async def _end(plan: RunPlan, ending: RunEnding) -> RunSummary:

@@ -1,11 +1,11 @@
 """One step: baselines, then all of its episodes side by side, then one update of the agent."""
 
 import asyncio
-from contextlib import suppress
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, ChildWorkflowError
 
+from activities.attributes import REWARD
 from activities.bookkeeping import Bookkeeping
 from activities.eval import EvalActivities
 from activities.update import UpdateActivities
@@ -20,10 +20,12 @@ from trainsmith.references import (
     StepRef,
     StepSummary,
     StepWork,
+    episode_workflow_id,
 )
 from workflows.calls import call, failed_with, root_cause
-from workflows.episode import HALT_SIGNAL, Episode
-from workflows.leasing import GRANT_SIGNAL, NO_POD, OVER_BUDGET, Leases
+from workflows.episode import Episode
+from workflows.labels import label, labels_at_start
+from workflows.leasing import GRANT_SIGNAL, HALT_SIGNAL, NO_POD, OVER_BUDGET, Halted, Leases, halt
 
 TRIPPED = "BreakerTripped"
 # These say nothing of an episode, which can be finished once the user has mended them.
@@ -34,27 +36,33 @@ _OUTAGES = (NO_POD, "ProviderDown")
 class OuterStep:
     @workflow.init
     def __init__(self, given: StepInput) -> None:
-        self._plan = given.plan
+        self._plan, self._step = given.plan, given.step
         self._leases = Leases(given.plan)
         self._outage: str | None = None
         self._over_budget: str | None = None
         self._tripped = False
-        self._playing: dict[str, None] = {}
+        # Each with whether it has started, and so can be signalled.
+        self._playing: dict[str, bool] = {}
         self._failures: list[EpisodeFailure] = []
 
     @workflow.run
     async def run(self, given: StepInput) -> StepSummary:
         ref, retry = StepRef(run=self._plan.name, step=given.step), self._plan.retry
         work = await call(Bookkeeping.open_step, ref, "trainsmith", retry)
+        workflow.set_current_details(f"Measuring {len(work.baselines)} baselines.")
         # All run to their end first, or a failure would leave the others' pods leased.
         for end in await asyncio.gather(
             *map(self._measure, work.baselines), return_exceptions=True
         ):
-            if isinstance(end, BaseException):
+            if isinstance(end, BaseException) and not isinstance(end, Halted):
                 raise end
-        await asyncio.gather(*(self._play(episode, work) for episode in work.episodes))
+        if not self._leases.halted:
+            await asyncio.gather(*(self._play(episode, work) for episode in work.episodes))
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
+        if self._leases.halted:
+            workflow.set_current_details("Halted. It goes on when its run is resumed.")
+            return StepSummary(episodes=0, mean_reward=None, updated=False, halted=True)
         # In these three cases no failure is recorded, so that resuming tries them all again.
         size = work.size + work.held_out
         failed = f"{len(self._failures)} of the {size} episodes of step {ref.step} failed"
@@ -66,10 +74,24 @@ class OuterStep:
         if self._over_budget:
             raise ApplicationError(self._over_budget, type=OVER_BUDGET)
         for failure in self._failures:
-            await call(Bookkeeping.record_failure, failure, "trainsmith", retry)
+            await call(
+                Bookkeeping.record_failure, failure, "trainsmith", retry, summary=failure.episode
+            )
         if not work.update:
             return StepSummary(episodes=0, mean_reward=None, updated=False)
-        return await call(UpdateActivities.update_agent, ref, "update", retry)
+        workflow.set_current_details(f"Updating the agent; {failed}.")
+        closed = await call(
+            UpdateActivities.update_agent, ref, "update", retry, summary="GRPO update"
+        )
+        label(self._plan, {REWARD: closed.mean_reward})
+        workflow.set_current_details(f"Closed; {failed}.")
+        return closed
+
+    @workflow.signal(name=HALT_SIGNAL)
+    async def halt(self) -> None:
+        """No failure is recorded and no update made, so that a resume takes up all of it."""
+        self._leases.halted = True
+        await asyncio.gather(*(halt(each) for each, started in self._playing.items() if started))
 
     @workflow.signal(name=GRANT_SIGNAL)
     def lease_answered(self, answer: LeaseAnswer) -> None:
@@ -86,12 +108,21 @@ class OuterStep:
         await self._leases.on_a_pod(score)
 
     async def _play(self, episode: str, work: StepWork) -> None:
-        run = self._plan.name
-        self._playing[workflow_id := f"{run}/{episode}"] = None
+        run, family = self._plan.name, work.families.get(episode, "")
+        self._playing[workflow_id := episode_workflow_id(run, episode)] = False
+        self._say_progress(work)
         try:
-            await workflow.execute_child_workflow(
-                Episode.run, EpisodeInput(plan=self._plan, episode=episode), id=workflow_id
+            child = await workflow.start_child_workflow(
+                Episode.run,
+                EpisodeInput(plan=self._plan, episode=episode),
+                id=workflow_id,
+                search_attributes=labels_at_start(self._plan, self._step, family),
+                static_summary=f"{episode}: {family}",
             )
+            self._playing[workflow_id] = True
+            if self._leases.halted:
+                await halt(workflow_id)
+            await child
         except ChildWorkflowError as error:
             cause = root_cause(error)
             if failed_with(error, OVER_BUDGET):
@@ -106,19 +137,20 @@ class OuterStep:
             )
         finally:
             del self._playing[workflow_id]
+        self._say_progress(work)
         if not self._tripped and self._too_many_failed(work):
             self._tripped = True
             if workflow.cancellation_reason() is None and workflow.patched("breaker-halts"):
-                await asyncio.gather(*map(_halt, self._playing))
+                await asyncio.gather(*map(halt, self._playing))
+
+    def _say_progress(self, work: StepWork) -> None:
+        size, failed = work.size + work.held_out, len(self._failures)
+        workflow.set_current_details(
+            f"{len(self._playing)} of {size} episodes are under way; {failed} failed."
+        )
 
     def _too_many_failed(self, work: StepWork) -> bool:
         # Counted apart, so that a held-out round cannot change which updates are made.
         held_out = sum(failure.episode.startswith("h") for failure in self._failures)
         own, share = len(self._failures) - held_out, self._plan.failed_share
         return own > round(share * work.size, 6) or held_out > round(share * work.held_out, 6)
-
-
-async def _halt(workflow_id: str) -> None:
-    # It may have ended meanwhile.
-    with suppress(ApplicationError):
-        await workflow.get_external_workflow_handle(workflow_id).signal(HALT_SIGNAL)

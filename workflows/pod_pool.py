@@ -58,6 +58,11 @@ class PodPool:
             self._tend_when_due()
             self._grant()
             self._boot_for_demand()
+            leased = sum(pod.holder is not None for pod in self._pods.values())
+            workflow.set_current_details(
+                f"{leased} leased, {len(self._pods) - leased} idle, {len(self._booting)} booting; "
+                f"{len(self._waiting)} waiting"
+            )
             with suppress(TimeoutError):
                 await workflow.wait_condition(
                     lambda: self._changed, timeout=self._seconds_to_wait()
@@ -209,7 +214,7 @@ class PodPool:
         self._send(delete())
 
     async def _answer_with(self, pod: str, number: int, request: LeaseRequest) -> None:
-        lease = Lease(pod=pod, number=number)
+        lease = Lease(pod=pod, number=number, holder=request.run_id)
         await self._answer(request, LeaseAnswer(ticket=request.ticket, lease=lease))
 
     async def _answer(self, request: LeaseRequest, answer: LeaseAnswer) -> bool:

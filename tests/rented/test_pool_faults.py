@@ -20,7 +20,7 @@ from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.compute.runpod.rentals import owner_of
 from trainsmith.run_setup import create_or_resume
 from trainsmith_cli.main import main
-from workers.queues import WORKFLOW_RUNNER, WORKFLOWS
+from workers.workflow_setup import WORKFLOW_RUNNER, WORKFLOWS
 
 SEEDS = range(int(os.environ.get("TRAINSMITH_FAULT_SEEDS") or 1))
 

@@ -24,7 +24,8 @@ from trainsmith.records import Score
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.runs import open_run
 from trainsmith_cli.main import main
-from workers.queues import WORKFLOW_RUNNER, WORKFLOWS, controller_workers, model_workers
+from workers.queues import controller_workers, model_workers
+from workers.workflow_setup import WORKFLOW_RUNNER, WORKFLOWS
 
 SEED = 918_273_645_546
 FOUR_STEPS = {"max_steps = 6": "max_steps = 4"}

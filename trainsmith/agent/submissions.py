@@ -6,7 +6,7 @@ from trainsmith.records import Verdict
 from trainsmith.sandbox.host import Sandbox
 
 
-def judge(episode: StoredEpisode, number: int, sandbox: Sandbox) -> Verdict:
+def judge(episode: StoredEpisode, number: int, sandbox: Sandbox | None) -> Verdict:
     turn, assignment = episode.turn(number), episode.assignment
     if stored := turn.verdict.find():
         return stored

@@ -1,5 +1,6 @@
 """The agent's six tools, and how one reply is applied to its workspace."""
 
+import re
 from collections.abc import Callable, Mapping
 
 from trainsmith.agent.workspace import Workspace
@@ -24,6 +25,8 @@ TOOLS = {
     )
 }
 SCHEMAS = [tool.schema() for tool in TOOLS.values()]
+_PLAIN_NAME = re.compile(r"(?!www\.)[A-Za-z0-9][A-Za-z0-9_/-]{0,39}\.[a-z]{2,5}")
+_MOST_CALLS_NAMED = 4
 _CUT_OFF = "the reply was cut off at its token limit; write less in one turn"
 
 
@@ -47,6 +50,20 @@ def apply_reply(
         nudge = f"No tool was called. Use a tool, and call {SUBMIT} when the job is ready."
         answers.append({"role": "user", "content": f"Error: {_CUT_OFF}." if cut_off else nudge})
     return answers, False
+
+
+def calls_line(reply: Reply) -> str:
+    """For Temporal's web UI, which reads it as Markdown. So only a plain file name is quoted."""
+
+    def words(call: ToolCall | MalformedCall) -> str:
+        if isinstance(call, MalformedCall) or call.name not in TOOLS:
+            return "a bad call"
+        path = str(call.arguments.get("path"))
+        return f"{call.name} {path}" if _PLAIN_NAME.fullmatch(path) else call.name
+
+    more = len(reply.attempts) - _MOST_CALLS_NAMED
+    named = ", ".join(map(words, reply.attempts[:_MOST_CALLS_NAMED])) or "no call"
+    return f"{named} and {more} more" if more > 0 else named
 
 
 def _run(

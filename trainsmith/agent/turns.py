@@ -6,7 +6,7 @@ from typing import Protocol
 import structlog
 
 from trainsmith.agent.briefing import answers_to, opening_messages
-from trainsmith.agent.tools import SCHEMAS, apply_reply
+from trainsmith.agent.tools import SCHEMAS, apply_reply, calls_line
 from trainsmith.agent.workspace import Workspace
 from trainsmith.budget import billed
 from trainsmith.config import FIXED_JOBS
@@ -59,7 +59,13 @@ def take_turn(
         reply, text = voice.read(sampled)
         answers, submitted = apply_reply(reply, sampled.cut_off, workspace, briefing.baselines)
         applied = slots.applied.commit(
-            AppliedTurn(text=text, replies=answers, files=workspace.files, submitted=submitted)
+            AppliedTurn(
+                text=text,
+                replies=answers,
+                files=workspace.files,
+                submitted=submitted,
+                calls=calls_line(reply),
+            )
         )
     return "submitted" if applied.submitted else "continued"
 

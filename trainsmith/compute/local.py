@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from trainsmith.compute import delete_pod
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import PodDidNotStart
 from trainsmith.home import Home
@@ -23,7 +24,7 @@ from trainsmith.processes import (
 )
 from trainsmith.records import Pod, Record
 from trainsmith.runner import TOKEN_VARIABLE
-from trainsmith.store import Slot
+from trainsmith.store import Slot, Store
 from trainsmith.store.folder import FolderStore
 
 
@@ -75,9 +76,10 @@ class LocalCompute:
         folders = sorted(self._home.folder("pods").iterdir())
         return [folder.name for folder in folders if self._alive(folder.name)]
 
-    def own_names(self) -> list[str]:
+    def delete_own(self, store: Store) -> None:
         """The pods that this process started."""
-        return list(self._children)
+        for name in list(self._children):
+            delete_pod(self, store, name)
 
     def delete(self, name: str) -> None:
         if child := self._children.pop(name, None):

@@ -1,7 +1,11 @@
 """The runner: the HTTP service on a pod that trains jobs and samples from their models."""
 
+import hmac
+import os
 from typing import Literal
 
+from trainsmith.config import ComputeConfig
+from trainsmith.errors import UsageError
 from trainsmith.records import Frozen, Training
 from trainsmith.runner.supervisor import MAX_BODY_BYTES as MAX_BODY_BYTES
 from trainsmith.runner.supervisor import OWN_HEADER as OWN_HEADER
@@ -19,3 +23,25 @@ class JobStatus(Frozen):
     state: Literal["running", "done", "broken"]
     training: Training = Training()
     error: str | None = None
+
+
+class PodOrder(Frozen):
+    """Asks a standing runner to be a pod. `owner` tells one pool from another."""
+
+    compute: ComputeConfig
+    owner: str
+    take_over: bool = False
+
+
+def shared_token() -> str:
+    if len(token := os.environ.get(TOKEN_VARIABLE, "").strip()) < 16 or not token.isascii():
+        raise UsageError(
+            f"set {TOKEN_VARIABLE} to one secret of 16 or more ASCII characters, for each runner "
+            "and for the worker of the pool queue"
+        )
+    return token
+
+
+def pod_token(shared: str, name: str) -> str:
+    """This one goes into the store, and is good only while the runner is that pod."""
+    return hmac.new(shared.encode(), name.encode(), "sha256").hexdigest()

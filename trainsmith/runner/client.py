@@ -27,6 +27,7 @@ from trainsmith.sequences import Completion
 _TIMEOUT = httpx.Timeout(2 * MAX_WAIT_SECONDS, connect=10)
 # On this machine no network can be to blame, so a runner that hangs is soon given up.
 _LOCAL_PATIENCE_SECONDS, _LOCAL_WAIT_SECONDS, _LOCAL_TIMEOUT_SECONDS = 1, 5, 15
+_REMOTE_PATIENCE_SECONDS = 30
 _PART_BYTES = 32 * 2**20
 _COMPLETIONS = TypeAdapter(list[Completion])
 
@@ -120,7 +121,8 @@ class RunnerClient:
 
     def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
         name, pause = self._pod.name, 0.2
-        give_up = time.monotonic() + (self._pod.rented_for or _LOCAL_PATIENCE_SECONDS)
+        patience = _REMOTE_PATIENCE_SECONDS if self._pod.remote else _LOCAL_PATIENCE_SECONDS
+        give_up = time.monotonic() + (self._pod.rented_for or patience)
         # Every route is safe to repeat.
         while (reply := self._try(method, path, **options)) is None:
             if time.monotonic() > give_up and pause > 0.4:

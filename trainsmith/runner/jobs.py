@@ -62,6 +62,12 @@ class Jobs:
             self.stop()
             self._thread.submit(self._engine.forget)
 
+    def begin_anew(self, engine: Engine) -> None:
+        """As another pod, whose leases count from 1 again."""
+        self.stop()
+        self._thread.submit(self._engine.forget)
+        self._engine, self._lease = engine, 0
+
     def stop(self) -> None:
         self._sampling.set()
         self._sampling, self._samples = _Stop(), None

@@ -3,6 +3,7 @@
 import hmac
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -25,13 +26,16 @@ from trainsmith.runner.jobs import Jobs
 log = structlog.get_logger()
 
 
-def make_app(jobs: Jobs, token: str, deadline_file: Path | None = None) -> web.Application:
-    """A rented pod's watchdog reads `deadline_file`."""
+def make_app(
+    jobs: Jobs, token: str | Callable[[web.Request], str], deadline_file: Path | None = None
+) -> web.Application:
+    """`token` may depend on the request. A rented pod's watchdog reads `deadline_file`."""
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         offered = request.headers.get("Authorization", "").encode(errors="replace")
-        if not hmac.compare_digest(offered, f"Bearer {token}".encode()):
+        expected = token if isinstance(token, str) else token(request)
+        if not hmac.compare_digest(offered, f"Bearer {expected}".encode()):
             raise web.HTTPUnauthorized(text="this is not the pod's token")
         if (length := request.content_length or 0) > MAX_BODY_BYTES:
             raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, length)

@@ -138,7 +138,7 @@ class RunpodCompute:
         # In this order, whoever stops the run either sees the record or is seen here.
         try:
             self.interrupt()
-            if run.state != "running":
+            if not run.may_rent:
                 raise PodLost(f"{name} is no longer wanted")
         except TrainsmithError:
             ledger.change(lambda books: books.settle(name, 0))

@@ -1,0 +1,89 @@
+"""Pods from runners that the user has started, at the addresses in `$TRAINSMITH_RUNNERS`.
+
+The addresses are no setting, since settings can come from anyone who reaches Temporal, and the
+runners' token is sent to them.
+"""
+
+import os
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import httpx
+
+from trainsmith.compute import address
+from trainsmith.config import ComputeConfig
+from trainsmith.errors import Interrupt, PodDidNotStart, UsageError
+from trainsmith.keys import quote
+from trainsmith.records import Pod
+from trainsmith.runner import OWN_HEADER, PodOrder, pod_token, shared_token
+from trainsmith.runner.client import certificates
+from trainsmith.store import Store
+
+RUNNERS_VARIABLE = "TRAINSMITH_RUNNERS"
+_LOCKED = 423
+_TIMEOUT = httpx.Timeout(60, connect=5)
+
+
+@dataclass(frozen=True)
+class StandingRunners:
+    urls: tuple[str, ...]
+    token: str
+
+    @classmethod
+    def from_environment(cls) -> Self | None:
+        urls = os.environ.get(RUNNERS_VARIABLE, "").replace(",", " ").split()
+        for url in urls:
+            if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", url):
+                raise UsageError(f"{RUNNERS_VARIABLE} must list URLs such as http://gpu-box:8777")
+        return cls(tuple(url.rstrip("/") for url in urls), shared_token()) if urls else None
+
+    def boot(
+        self, store: Store, name: str, config: ComputeConfig, owner: str, interrupt: Interrupt
+    ) -> None:
+        """Waits for one that is away or in another pool. A free one goes before a silent one."""
+        slot, give_up = address(store, name), time.monotonic() + config.boot_seconds
+        while True:
+            answers: dict[str, tuple[int, str]] = {}
+            for take_over in (False, True):
+                order = PodOrder(compute=config, owner=owner, take_over=take_over)
+                for url in self._earlier_first(slot.find()):
+                    interrupt()
+                    answers[url] = self._ask("PUT", url, name, order.model_dump_json())
+                    if answers[url][0] == 204:
+                        token = pod_token(self.token, name)
+                        return slot.write(Pod(name=name, url=url, token=token, remote=True))
+            may_change = any(status in {0, _LOCKED} for status, _ in answers.values())
+            if not may_change or time.monotonic() > give_up:
+                said = "; ".join(f"{url}: {words}" for url, (_, words) in answers.items())
+                raise PodDidNotStart(f"no runner of {RUNNERS_VARIABLE} is free. {said}")
+            time.sleep(2)
+
+    def delete(self, store: Store, name: str) -> None:
+        """One that cannot be told is taken over later, as it hears no more of this pod."""
+        pod = address(store, name).find()
+        for url in self.urls:
+            if pod is None or pod.url == url:
+                self._ask("DELETE", url, name)
+        address(store, name).delete()
+
+    def _earlier_first(self, earlier: Pod | None) -> list[str]:
+        return sorted(self.urls, key=lambda url: not (earlier and earlier.url == url))
+
+    def _ask(self, method: str, url: str, name: str, body: str | None = None) -> tuple[int, str]:
+        """The status is 0 if no runner answered."""
+        with suppress(httpx.TransportError):
+            reply = httpx.request(
+                method,
+                f"{url}/pods/{name}",
+                content=body,
+                headers={"Authorization": f"Bearer {self.token}"},
+                timeout=_TIMEOUT,
+                verify=certificates(),
+                trust_env=url.startswith("https:"),
+            )
+            if OWN_HEADER in reply.headers:
+                return reply.status_code, quote(reply.text)
+        return 0, "it does not answer"

@@ -1,0 +1,88 @@
+// The table of episodes, and the one that is open. The filters live in the URL, to outlast a reload.
+
+const PAGE_ROWS = 100;
+const rows = data.steps.flatMap((step, block) => step.episodes.map((episode, place) =>
+  ({ ...episode, block, place, index: step.run, run: data.runs[step.run].name, step: step.step })));
+const CHOICES = ["run", "step", "family", "outcome", "base_model"];
+const ORDERS = {
+  "newest first": (a, b) => b.block - a.block || a.id.localeCompare(b.id) || a.revision - b.revision,
+  "best reward first": (a, b) => (b.reward ?? -Infinity) - (a.reward ?? -Infinity) || 0,
+  "worst reward first": (a, b) => (a.reward ?? Infinity) - (b.reward ?? Infinity) || 0,
+};
+const title = (row) => (row.revision ? `${row.id}, revision ${row.revision}` : row.id);
+
+function drawFilters() {
+  const form = byId("filters"), kept = new URLSearchParams(location.hash.slice(1));
+  const option = (text, value = text) => element("option", text, { value });
+  for (const name of CHOICES.slice(data.runs.length > 1 ? 0 : 1)) {
+    const values = [...new Set(rows.map((row) => row[name]))].filter((value) => value != null);
+    const any = option(`any ${name.replace("_", " ")}`, "");
+    form.append(element("select", [any, ...values.map((value) => option(value))], { name, ariaLabel: name }));
+  }
+  form.append(element("select", Object.keys(ORDERS).map((text) => option(text)), { name: "order", ariaLabel: "order" }));
+  form.append(element("input", [], { name: "words", type: "search", placeholder: "id, cause or note" }));
+  for (const field of form.elements) field.value = kept.get(field.name) ?? field.value;
+  form.onsubmit = () => false;
+  form.oninput = () => {
+    history.replaceState(null, "", `#${new URLSearchParams([...new FormData(form)].filter(([, value]) => value))}`);
+    drawRows(PAGE_ROWS);
+  };
+  drawRows(PAGE_ROWS);
+}
+
+function drawRows(most) {
+  const wanted = Object.fromEntries(new FormData(byId("filters")));
+  const found = rows.filter((row) =>
+    CHOICES.every((name) => !wanted[name] || String(row[name]) === wanted[name]) &&
+    `${title(row)} ${row.cause ?? ""} ${row.notes}`.toLowerCase().includes(wanted.words.toLowerCase()));
+  const columns = [
+    data.runs.length > 1 && ["Run", (row) => row.run],
+    ["Episode", (row) => button(title(row), () => openEpisode(row))],
+    own.kind === "eval" && ["Entrant", (row) => row.entrant],
+    ["Family", (row) => row.family], ["Outcome", (row) => row.outcome], ["Attempts", (row) => row.attempts],
+    ["Base model", (row) => row.base_model], ["Hidden score", (row) => fixed(row.post)],
+    ["Reward", (row) => fixed(row.reward)], ["Cause or notes", (row) => row.cause ?? row.notes.join(", ")],
+  ].filter(Boolean);
+  const shown = found.sort(ORDERS[wanted.order]).slice(0, most);
+  byId("episodes").replaceChildren(...tableRows(
+    columns.map(([name]) => name), shown.map((row) => columns.map(([, cell]) => cell(row)))));
+  const more = found.length > most ? [button("Show more", () => drawRows(most + 5 * PAGE_ROWS))] : [];
+  byId("paging").replaceChildren(`${shown.length} of ${found.length}. `, ...more);
+}
+
+function openById(index, id, revision) {
+  return openEpisode(rows.find((row) => row.index === index && row.id === id && row.revision === revision));
+}
+
+async function unpack(block) {
+  const bytes = Uint8Array.from(atob(detailBlocks[block].textContent), (c) => c.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+async function openEpisode(row) {
+  const details = (await unpack(row.block))[row.place], dialog = byId("episode");
+  const workflow = `${data.ui}/workflows/${encodeURIComponent(`${row.run}/${row.id}`)}`;
+  const href = details.execution ? `${workflow}/${encodeURIComponent(details.execution)}/history` : workflow;
+  const others = rows.filter((each) => each.index === row.index && each.id === row.id && each !== row);
+  const texts = (pairs) => pairs.flatMap(([name, text]) => [element("h3", name), element("pre", text)]);
+  const part = (name, children) => (children.length ? [element("h2", name), ...children] : []);
+  const curve = element("div", [], { className: "plot" });
+  dialog.querySelectorAll(".plot").forEach((old) => Plotly.purge(old));
+  dialog.replaceChildren(
+    element("header", [
+      element("h2", `${title(row)}: ${row.family}`),
+      ...others.map((other) => button(`Revision ${other.revision}`, () => openEpisode(other))),
+      element("a", "Open in Temporal", { href, target: "_blank", rel: "noreferrer" }),
+      button("Close", () => dialog.close())]),
+    element("pre", details.result.join("\n")),
+    ...part("The job's own reward", details.curve.length ? [curve, element("pre", details.training.join("\n"))] : []),
+    ...part("The probe", texts(details.probe.map(([valid, lines], attempt) =>
+      [`attempt ${attempt + 1}`, [valid ? "The job passed." : "The job failed the check:", ...lines].join("\n")]))),
+    ...part("Final files", texts(details.files)),
+    ...part("Transcript", texts(details.messages)));
+  if (!dialog.open) dialog.showModal();
+  dialog.scrollTop = 0;
+  const points = details.curve.map((reward, index) => ({ x: index + 1, reward }));
+  const layout = { showlegend: false, xaxis: { title: { text: "the job's step" } } };
+  if (points.length) await plot(curve, [line("reward", points, (point) => point.reward, colour(0))], layout);
+}

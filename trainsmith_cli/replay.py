@@ -1,0 +1,106 @@
+"""`trainsmith replay`."""
+
+import asyncio
+import re
+from argparse import Namespace
+from pathlib import Path
+
+from google.protobuf.json_format import ParseError
+from temporalio.client import WorkflowHistory
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.service import RPCError
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
+
+from trainsmith.errors import UsageError
+from trainsmith.home import Home
+from trainsmith.logs import configure_logs
+from trainsmith.references import episode_workflow_id
+from trainsmith.revisions import execution_of, version
+from trainsmith.runs import Run
+from trainsmith.toml_text import decode_text
+from trainsmith_cli.text import count, plain
+from workers.connection import runtime
+from workers.visiting import visit
+from workers.workflow_setup import OPTIONS, WORKFLOWS
+
+# Temporal's own limit is 50 MB, before it is written as JSON.
+_MAX_FILE_BYTES = 200_000_000
+
+
+def main(arguments: Namespace) -> int:
+    if (arguments.file is None) == (arguments.name is None):
+        raise UsageError("give a run's NAME and an ID, or else --file")
+    home = Home.from_environment()
+    configure_logs(home.log("commands"))
+    return asyncio.run(_replay(home, arguments))
+
+
+async def _replay(home: Home, arguments: Namespace) -> int:
+    if arguments.file is None:
+        history = await _recorded(home, Run(home.store, arguments.name), arguments)
+    else:
+        history = _from_file(Path(arguments.file).expanduser())
+    # On this thread, with no sandbox and no timeout, so that a breakpoint works.
+    replayer = Replayer(
+        workflows=WORKFLOWS,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        workflow_failure_exception_types=OPTIONS["workflow_failure_exception_types"],
+        data_converter=pydantic_data_converter,
+        debug_mode=True,
+        runtime=runtime(None),
+    )
+    failure = (
+        await replayer.replay_workflow(history, raise_on_replay_failure=False)
+    ).replay_failure
+    subject = f"The {count(len(history.events), 'event')} of {history.workflow_id}"
+    if failure:
+        print(plain(f"{subject} do NOT fit today's code: {failure}"))
+        return 1
+    print(plain(f"{subject} replay on today's code. No activity was run."))
+    if cause := history.events[-1].workflow_execution_failed_event_attributes.failure.message:
+        print(plain(f"The workflow failed: {cause}"))
+    return 0
+
+
+async def _recorded(home: Home, run: Run, arguments: Namespace) -> WorkflowHistory:
+    part, execution = arguments.episode, None
+    if part is None or re.fullmatch(r"s\d{3,6}", part):
+        workflow_id = f"{run.name}/{part}" if part else run.name
+    else:
+        execution = execution_of(run, episode := version(run, part, arguments.revision))
+        workflow_id = episode_workflow_id(run.name, episode.assignment.id)
+        if archived := run.store.get(episode.history_key):
+            return _parsed(workflow_id, archived, run.store.url(episode.history_key))
+    async with visit(home) as server:
+        try:
+            handle = server.client.get_workflow_handle(workflow_id, run_id=execution)
+            return await handle.fetch_history()
+        except RPCError as error:
+            raise UsageError(f"the server has no history of {workflow_id}: {error}") from None
+
+
+def _from_file(path: Path) -> WorkflowHistory:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over {_MAX_FILE_BYTES:,} bytes, too large for a history")
+        return _parsed(path.name, path.read_bytes(), str(path))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _parsed(name: str, data: bytes, place: str) -> WorkflowHistory:
+    try:
+        history = WorkflowHistory.from_json(name, decode_text(data))
+        started = history.events[0].workflow_execution_started_event_attributes
+        if not started.workflow_type.name:
+            raise ValueError("it does not begin with the start of a workflow")
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        ParseError,
+    ) as error:
+        raise UsageError(f"{place} is not a workflow's history in JSON: {error!s:.200}") from None
+    return WorkflowHistory(started.workflow_id or name, history.events)

@@ -1,0 +1,52 @@
+"""`trainsmith rescore`."""
+
+import json
+from argparse import Namespace
+
+from trainsmith.config_loading import read_settings
+from trainsmith.rescoring import rescore, with_reward
+from trainsmith.runs import open_run
+from trainsmith.scores import mean, unchanged
+from trainsmith_cli.sheets import print_csv
+from trainsmith_cli.text import number, table
+
+_FIELDS = ("id", "step", "family", "outcome", "validation", "quality", "speed", "reward")
+_LEGEND = (
+    "was, now: the mean reward. unchanged: the most that a job earns by changing nothing.\n"
+    "turned: episodes whose advantage changes its sign.\n"
+    "Nothing was stored. An agent trained on this reward would have written other jobs."
+)
+
+
+def main(arguments: Namespace) -> int:
+    run = open_run(arguments.name)
+    config = with_reward(run, read_settings(None, arguments.set))
+    steps = [found for step in range(run.steps_done + 1) if (found := rescore(run, step, config))]
+    header = (*_FIELDS, "reward_was", "turned")
+    episodes = (
+        [*(getattr(each.now, name) for name in _FIELDS), each.was.reward, each.turned]
+        for found in steps
+        for each in found
+    )
+    if arguments.json:
+        for row in episodes:
+            print(json.dumps(dict(zip(header, row, strict=True))))
+    elif arguments.csv:
+        print_csv(header, episodes)
+    elif steps:
+        rows = (
+            [
+                found[0].was.step,
+                number(mean(each.was.reward for each in found)),
+                number(unchanged(run.config.reward, [each.was for each in found])),
+                number(mean(each.now.reward for each in found)),
+                number(unchanged(config.reward, [each.now for each in found])),
+                f"{sum(each.turned for each in found)} of {len(found)}",
+            ]
+            for found in steps
+        )
+        print(table(("step", "was", "unchanged", "now", "unchanged", "turned"), rows))
+        print(_LEGEND)
+    else:
+        print("No episode has finished yet.")
+    return 0

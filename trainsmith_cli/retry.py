@@ -1,0 +1,73 @@
+"""`trainsmith retry`."""
+
+import asyncio
+from argparse import Namespace
+
+from temporalio.client import WorkflowFailureError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError
+
+from activities import attributes
+from activities.bookkeeping import plan_of
+from trainsmith.errors import TrainsmithError, UsageError
+from trainsmith.home import Home
+from trainsmith.references import WORKFLOW_QUEUE, EpisodeInput, episode_workflow_id
+from trainsmith.revisions import versions
+from trainsmith.runs import Run
+from trainsmith_cli.main import INTERRUPTED
+from trainsmith_cli.serving import Host, announce, host_for, until_stopped
+from trainsmith_cli.text import number
+from workflows.calls import root_cause
+from workflows.episode import Episode
+from workflows.labels import labels_at_start
+
+
+def main(arguments: Namespace) -> int:
+    home = Home.from_environment()
+    run = Run(home.store, arguments.name)
+    played = versions(run, arguments.episode)
+    episode_id, first = played[0].assignment.id, played[0].result.find()
+    if first is None:
+        raise UsageError(
+            f"{episode_id} has no result. If its step is open, "
+            f"`trainsmith resume {run.name}` plays it"
+        )
+    if (last := played[-1].result.find()) and last.outcome != "infra_failed":
+        raise UsageError(
+            f"{episode_id} ended as {last.outcome}, and would again; only infra_failed is retried"
+        )
+    if not until_stopped(home, _retry(host_for(home, arguments.no_workers), home, run, episode_id)):
+        print("Stopped. Finished work is kept, and the same command goes on from it.")
+        return INTERRUPTED
+    result = versions(run, episode_id)[-1].result.read()
+    print(
+        f"Revision {result.revision} of {episode_id}: {result.outcome}, reward "
+        f"{number(result.reward)}. It is in no update.\n"
+        f"See it with: trainsmith show {run.name} {episode_id} --revision {result.revision}"
+    )
+    return 0
+
+
+async def _retry(host: Host, home: Home, run: Run, episode_id: str) -> None:
+    async with host:
+        announce(host, home)
+        assignment = run.episode(episode_id).assignment
+        try:
+            plan = plan_of(run, await attributes.register(host.client))
+            handle = await host.client.start_workflow(
+                Episode.run,
+                EpisodeInput(plan=plan, episode=episode_id, retry=True),
+                id=episode_workflow_id(run.name, episode_id),
+                task_queue=WORKFLOW_QUEUE,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                search_attributes=labels_at_start(plan, assignment.step, assignment.family),
+                static_summary=f"{episode_id}: {assignment.family}, retried",
+            )
+            print(f"Playing {episode_id} on from where it failed.", flush=True)
+            end = asyncio.ensure_future(handle.result())
+            while not (await asyncio.wait([end], timeout=1))[0]:
+                await host.tend()
+            if end.result() is None:
+                raise TrainsmithError(f"{episode_id} was halted")
+        except (WorkflowFailureError, RPCError) as error:
+            raise TrainsmithError(f"{episode_id} failed again: {root_cause(error)}") from None

@@ -1,0 +1,42 @@
+"""`trainsmith runner`."""
+
+import os
+from argparse import Namespace
+from functools import lru_cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import structlog
+from aiohttp import web
+
+from trainsmith.config import ComputeConfig
+from trainsmith.engine import make_engine
+from trainsmith.home import Home
+from trainsmith.logs import configure_logs
+from trainsmith.processes import repeatable_environment, starting_up
+from trainsmith.runner import TOKEN_VARIABLE, shared_token
+from trainsmith.runner.jobs import Jobs
+from trainsmith.runner.standing import StandingRunner
+from trainsmith.sandbox.host import Sandbox
+from workers.addresses import listen
+
+
+def main(arguments: Namespace) -> int:
+    token, home = shared_token(), Home.from_environment()
+    listener = listen("--listen", arguments.listen)
+    os.environ.update(repeatable_environment())
+    del os.environ[TOKEN_VARIABLE]
+    configure_logs()
+    with Sandbox(home) as sandbox, TemporaryDirectory(dir=home.folder("drafts")) as drafts:
+        engine_for = lru_cache(maxsize=1)(partial(make_engine, sandbox))
+        with starting_up():
+            jobs = Jobs(engine_for(ComputeConfig()), home.folder("jobs"), Path(drafts))
+        sandbox.start()
+        host, port = listener.getsockname()[:2]
+        structlog.get_logger().info("runner_started", host=host, port=port)
+        try:
+            app = StandingRunner(jobs, token, engine_for).app()
+            web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=0.1)
+        finally:
+            jobs.stop()
+    return 0
