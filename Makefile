@@ -5,13 +5,16 @@ PYTHON ?= $(shell for p in python3.11 python3.12 python3.13 python3; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test chaos fuzz conformance setup lint format evidence results models constraints
+.PHONY: run test acceptance chaos fuzz conformance setup lint format evidence results models constraints
 
 run: setup
 	$(BIN)/trainsmith run $(ARGS)
 
 test: setup
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+acceptance: setup
+	$(BIN)/pytest tests/acceptance -v -rP --show-capture=stdout $(ARGS)
 
 chaos: setup
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
@@ -49,6 +52,7 @@ evidence: setup
 	$(BIN)/python -m benchmarks.default_run
 	$(BIN)/python -m benchmarks.long_episodes
 	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.report
 
 results: setup
 	$(BIN)/python -m benchmarks.families

@@ -1,7 +1,10 @@
 """Serves a stand-in for a hosted service on loopback, from a thread."""
 
 import asyncio
+import base64
+import gzip
 import os
+import re
 import socket
 import threading
 from collections.abc import Iterator
@@ -17,6 +20,7 @@ _OTHER_KEYS = {
     "OPENAI_API_KEY": "dummy-endpoint-0123456789",
     "TEMPORAL_API_KEY": "dummy-temporal-0123456789",
     "HF_TOKEN": "dummy-hub-0123456789",
+    "WANDB_API_KEY": "dummy-wandb-0123456789",
 }
 
 
@@ -59,7 +63,14 @@ def keys_in(data: bytes) -> list[str]:
 
 def files_with_keys(folder: Path) -> list[Path]:
     """A home's store, logs, output and Temporal database are all plain files."""
-    return [path for path in folder.rglob("*") if path.is_file() and keys_in(path.read_bytes())]
+    return [path for path in folder.rglob("*") if path.is_file() and keys_in(_unpacked(path))]
+
+
+def _unpacked(path: Path) -> bytes:
+    """A report's transcripts are compressed."""
+    data = path.read_bytes()
+    blocks = re.findall(rb'"text/plain">(H4sI[^<]+)', data) if path.suffix == ".html" else []
+    return data + b"".join(gzip.decompress(base64.b64decode(block)) for block in blocks)
 
 
 @contextmanager

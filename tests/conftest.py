@@ -1,21 +1,25 @@
 import asyncio
 import json
 import os
+import shutil
 import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from benchmarks.browser import chromium, new_tab
 from benchmarks.loopback import runpod_variables, s3_variables, tinker_variables
 from tests.support.s3 import BUCKET, seaweedfs
 from trainsmith.home import Home
+from trainsmith.runs import open_run
 from trainsmith.sandbox.host import Sandbox
 from workers.binary import temporal_binary
 from workers.connection import connect
 from workers.server import EmbeddedServer
 
-ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN", "RUNPOD_", "AWS_", "TRAINSMITH_STORE")
+ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN", "RUNPOD_", "AWS_", "WANDB_")
+ACCOUNTS += ("TRAINSMITH_STORE", "TRAINSMITH_RUNNER", "TRAINSMITH_TEMPORAL_UI")
 STACKS = {"test_run_command", "test_hosted_run", "test_up", "test_studies"}
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -44,10 +48,11 @@ def _own_state_only(tmp_path_factory):
         patch.setenv("TRAINSMITH_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.setenv("HF_TOKEN_PATH", os.devnull)
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
         # Without an address the SDKs would call the real services.
         nowhere = "http://127.0.0.1:9"
         variables = tinker_variables(nowhere) | runpod_variables(nowhere) | s3_variables(nowhere)
-        for name, value in variables.items():
+        for name, value in (variables | {"WANDB_BASE_URL": nowhere}).items():
             patch.setenv(name, value)
         yield
 
@@ -56,6 +61,13 @@ def _own_state_only(tmp_path_factory):
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINSMITH_HOME", str(tmp_path / "home"))
     return Home.from_environment()
+
+
+@pytest.fixture
+def nano(home):
+    """A real, finished run of one step, in a home of its own."""
+    shutil.unpack_archive(Path(__file__).parent / "stored/format-1/run.zip", home.path)
+    return open_run("nano")
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +87,15 @@ def bucket(s3_server, monkeypatch):
     """The URL of an empty store on a real S3 server."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}/store"
+
+
+@pytest.fixture
+async def tab():
+    """A page in Chromium. `.ci/run` installs it, and so never skips."""
+    if chromium() is None:
+        pytest.skip("there is no chromium on PATH")
+    async with new_tab() as opened:
+        yield opened
 
 
 @pytest.fixture(scope="module")

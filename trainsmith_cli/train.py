@@ -51,7 +51,7 @@ def main(arguments: Namespace) -> int:
     print(
         json.dumps(_fields(trial, model, config))
         if arguments.json
-        else _report(trial, model, config)
+        else _report(trial, model, config, again=not like)
     )
     return 1 if trial.training.fault else 0
 
@@ -96,7 +96,7 @@ def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
     }
 
 
-def _report(trial: Trial, base_model: str, config: RunConfig) -> str:
+def _report(trial: Trial, base_model: str, config: RunConfig, again: bool) -> str:
     best, training = max(trial.baselines.values()), trial.training
     lines = [
         f"The job failed: {training.fault}"
@@ -106,7 +106,7 @@ def _report(trial: Trial, base_model: str, config: RunConfig) -> str:
         f"{count(training.updates, 'update')}. The best untrained model scores {number(best)}.",
         reward_sum(config.reward, trial.terms, best),
         *(f"Integrity note: {note}" for note in trial.integrity),
-        f"Repeat this with --seed {config.seed}.",
+        *([f"Repeat this with --seed {config.seed}."] if again else []),
     ]
     if training.reward_errors:
         failed = f"A reward function failed {count(training.reward_errors, 'time')}, scoring 0"

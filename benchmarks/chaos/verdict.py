@@ -40,7 +40,8 @@ def violations(harness: Harness, undisturbed: Run) -> Iterator[str]:
     yield from _repeats(harness)
     yield from (f"{process} outlived its owner" for process in harness.orphans)
     yield from (f"{job.name} was left on the shelf" for job in harness.home.glob("jobs/*"))
-    for command in (("status",), ("episodes",), ("show", "s000-g00-e00")):
+    report = ("report", f"--out={harness.home / 'report.html'}")
+    for command in (("status",), ("episodes",), ("show", "s000-g00-e00"), report):
         shown = trainsmith(harness.home, command[0], run.name, *command[1:])
         (harness.home / f"output-{command[0]}.txt").write_text(shown.stdout + shown.stderr)
     yield from (f"{path} holds a key" for path in files_with_keys(harness.home))

@@ -35,6 +35,9 @@ class ScriptedPolicy:
         }
         self.prompts, self.batches = [], []
 
+    def mend(self, assignment, turn, reply):
+        self._replies[assignment.sampling_seed(turn)] = reply
+
     def initialise(self, interrupt=None):
         return Checkpoint(state="0", sampler="0")
 

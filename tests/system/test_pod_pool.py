@@ -128,7 +128,9 @@ async def test_the_lease_of_a_terminated_holder_runs_out(site):
     await holder.terminate()
     site.may_finish.set()
     await finish(await site.borrow(lease_seconds=2))
-    assert site.leases == [Lease(pod=site.booted[0], number=number) for number in (1, 2)]
+    assert [(lease.pod, lease.number) for lease in site.leases] == [
+        (site.booted[0], number) for number in (1, 2)
+    ]
 
 
 @pytest.mark.parametrize("end", ["cancel", "terminate"])

@@ -2,80 +2,26 @@
 
 import asyncio
 import socket
-from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
-from activities import policies
 from benchmarks.command import logged
 from benchmarks.evidence import work_begun
 from tests.support.jobs import quick_job
-from tests.support.scripted import SUBMIT, ScriptedPolicy, call, write_and_submit
+from tests.support.scripted import SUBMIT, call, write_and_submit
+from tests.support.scripts import FOUR_STEPS, SEED, SOUND, give_baselines, misbehaving
 from tests.support.waiting import eventually
-from trainsmith.compute import delete_pod
-from trainsmith.compute.local import LocalCompute
-from trainsmith.config_loading import resolve
 from trainsmith.errors import RequestRefused
-from trainsmith.exams import exam_for
-from trainsmith.records import Score
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.runs import open_run
 from trainsmith_cli.main import main
-from workers.queues import controller_workers, model_workers
 from workers.workflow_setup import WORKFLOW_RUNNER, WORKFLOWS
 
-SEED = 918_273_645_546
-FOUR_STEPS = {"max_steps = 6": "max_steps = 4"}
-SOUND = write_and_submit(quick_job(FOUR_STEPS))
 SLIP = write_and_submit(quick_job(FOUR_STEPS | {"group_size = 8": "group_size = 1"}))
 MEND = call("edit_file", path="config.toml", old="group_size = 1", new="group_size = 8") + SUBMIT
-# The probe scores 51 rollouts and the job 64, so this strikes only in training.
-IN_TRAINING = "    if (calls := globals().setdefault('calls', [])).append(0) or len(calls) > 60:\n"
-REWARD = "    return float(completion"
-
-
-def misbehaving(code):
-    return write_and_submit(
-        quick_job(FOUR_STEPS | {REWARD: f"{IN_TRAINING}        {code}\n{REWARD}"})
-    )
-
-
-@pytest.fixture
-def scripted(client, home, sandbox, monkeypatch):
-    @asynccontextmanager
-    async def serving(scripts, **more):
-        settings = {
-            "seed": SEED,
-            "steps": 1,
-            "tasks.per_step": 1,
-            "tasks.group_size": len(scripts),
-            "tasks.variants": 1,
-            "eval.items": 20,
-            "compute.pods": 1,
-            "retry.attempts": 2,
-            "agent.max_turns": 4,
-            "agent.max_turn_tokens": 3000,
-            "agent.max_context_tokens": 9000,
-            "sandbox.train_cpu_seconds": 3,
-            "sandbox.memory_mb": 128,
-            **more,
-        }
-        policy, compute = ScriptedPolicy(resolve(settings), scripts), LocalCompute(home)
-        monkeypatch.setattr(policies, "open_policy", lambda _: policy)
-        workers = controller_workers(client, home.store, compute, sandbox)
-        async with AsyncExitStack() as running:
-            running.callback(lambda: [delete_pod(compute, home.store, n) for n in compute.names()])
-            for worker in workers + model_workers(client, home.store):
-                await running.enter_async_context(worker)
-            handle = await client.start_workflow(
-                "OuterLoop", settings, id="a", task_queue=WORKFLOW_QUEUE
-            )
-            yield handle, policy, compute
-
-    return serving
 
 
 async def test_every_way_that_an_episode_can_end(scripted, client, home):
@@ -166,13 +112,6 @@ async def test_a_job_whose_pod_dies_is_trained_on_another(scripted, home):
     first, second = open_run("a").episodes()
     assert (first.outcome, first.post) == ("trained", second.post)
     assert len(list(home.path.glob("logs/pod-*"))) == 2
-
-
-def give_baselines(home):
-    config = resolve({"seed": SEED, "eval.items": 20})
-    for model in config.job.base_models:
-        baseline = exam_for(config, "calc_chain", 0).baseline(home.store, model)
-        baseline.write(Score(score=0.4, items=20))
 
 
 async def resume(client, **settings):
