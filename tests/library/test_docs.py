@@ -1,7 +1,10 @@
 """Holds the manual's tables and links to the code."""
 
+import argparse
 import re
+import shlex
 import tomllib
+from collections import ChainMap
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,8 @@ from trainsmith.config_loading import resolve
 from trainsmith.job import INSTRUCTIONS, template_files
 from trainsmith.run_setup import CHANGEABLE
 from trainsmith.toml_text import flatten
+from trainsmith_cli.parser import build_parser
+from workers.queues import SLOTS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,6 +27,38 @@ def test_the_settings_page_has_every_key_with_its_default():
     listed = {key: tomllib.loads(f"v = {text}")["v"] if text else None for key, _, text in rows}
     assert listed == flatten(RunConfig().model_dump(mode="json"))
     assert {key for key, mark, _ in rows if mark} == set(CHANGEABLE)
+
+
+def options_by_command(parser, name=""):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            found = (options_by_command(each, f"{name} {n}") for n, each in action.choices.items())
+            return dict(ChainMap(*found))
+    flags = {flag for action in parser._actions for flag in action.option_strings}
+    return {name.strip(): flags - {"-h", "--help"}}
+
+
+def test_the_commands_page_has_every_command_with_its_options():
+    page = (ROOT / "docs/commands.md").read_text().partition("\n## ")[0]
+    own, _, shared = page.partition("| Shared option |")
+    rows = re.findall(r"^\| `((?:family )?\w+)(.*?)` \|", own, re.MULTILINE)
+    listed = {name: set(re.findall(r"--[\w-]+", rest)) for name, rest in rows}
+    for options, names in re.findall(r"^\| (.*) \| (`.*`) \|$", shared, re.MULTILINE):
+        for name in re.findall(r"`(.+?)`", names):
+            listed[name] |= set(re.findall(r"--[\w-]+", options))
+    assert listed == options_by_command(build_parser())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_example_commands_parse(page):
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text().replace("\\\n", ""), re.DOTALL):
+        for line in re.findall(r"^(?:\w+=\S+ )*trainsmith ([^>|&\n]*)", block, re.MULTILINE):
+            assert build_parser().parse_args(shlex.split(line, comments=True)).command
+
+
+def test_the_operations_page_has_each_queues_concurrency():
+    rows = re.findall(r"^\| (`.*`) \| (\d+) \|", (ROOT / "docs/operations.md").read_text(), re.M)
+    assert {q: int(slots) for names, slots in rows for q in re.findall(r"`(.+?)`", names)} == SLOTS
 
 
 @pytest.mark.parametrize("preset", ["smol", "cloud"])
@@ -66,4 +103,4 @@ def test_links_lead_somewhere(page):
         assert (page.parent / path).exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

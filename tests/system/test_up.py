@@ -84,8 +84,12 @@ def test_partial_input_runs_to_the_end(up):
     assert (run.state, len(run.episodes()), run.config.agent) == ("finished", 2, RunConfig().agent)
 
 
-def test_no_input_runs_the_default_preset_under_the_workflows_id(up):
-    name = up.start()
+def test_the_bare_command_runs_the_default_preset_under_the_workflows_id(up, tmp_path):
+    alias = re.search("alias temporal=.*", up.command.output)[0]
+    script = f"shopt -s expand_aliases\n{alias}\ntemporal workflow start --type OuterLoop -o json"
+    shell = environment(up.home) | {"HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path)}
+    name = json.loads(subprocess.check_output(["bash", "-c", script], env=shell))["workflowId"]
+    assert not list(tmp_path.iterdir())
     up.command.wait_until(lambda: list(up.home.glob(f"store/runs/{name}/steps/*/*/result.json")))
     up.temporal("cancel", name)
     assert up.temporal("result", name)["status"] == "CANCELED"
