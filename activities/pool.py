@@ -42,7 +42,8 @@ class PoolActivities:
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:
         def boot(work: Work) -> None:
-            store, pool = PatientStore(self.store), activity.info().workflow_run_id or ""
+            store = PatientStore(self.store)
+            pool = pod.pool or activity.info().workflow_run_id or ""
             if self.runners:
                 self.runners.boot(store, pod.name, pod.compute, pool, work.interrupt)
             else:

@@ -67,11 +67,10 @@ class RentalActivities:
             if not (meter.pool and meter.pool.endswith(suffix)):
                 return False
             run = Run(self.store, hold.run)
-            return (
-                not run.may_rent
-                or status(meter.pool.removesuffix(suffix)) not in _ALIVE
-                or status(step_workflow_id(run.name, run.steps_done)) == Status.TERMINATED
-            )
+            if not run.may_rent or status(meter.pool.removesuffix(suffix)) not in _ALIVE:
+                return True
+            step = step_workflow_id(run.name, run.steps_done)
+            return not run.revision_needs_pods and status(step) == Status.TERMINATED
 
         def sweep(_: Work) -> tuple[list[str], bool]:
             deleted, left = reap(self.store, abandoned(self.store, is_gone))

@@ -93,9 +93,9 @@ def jobs(sandbox: Sandbox) -> Iterator[Case]:
     box, limits = _DEFAULTS.sandbox, _DEFAULTS.job
     rows = TIMES * limits.max_dataset_rows
     yield case("dataset rows", f"has {rows} rows", _ROWS, f"[make_row()] * {rows}")
-    yield case(
-        "tool output", "tool_output_limit", _TOOL, f"return 'x' * {TIMES * MAX_RESULT_LENGTH}"
-    )
+    # Defined again, since the rows are made with the first.
+    wordy = f"def add(a: int, b: int):\n    'Add.'\n    return 'x' * {TIMES * MAX_RESULT_LENGTH}\n"
+    yield case("tool output", "tool_output_limit", "def reward(", f"{wordy}def reward(")
     yield case("printed output", "output_limit", _TOOL, f"print('x' * {TIMES * box.output_bytes})")
     yield case("job memory", "memory_limit", _TOOL, f"bytearray({TIMES * box.memory_mb * 2**20})")
     parts = TIMES * MAX_MESSAGE_BYTES // 10**6

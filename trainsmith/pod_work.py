@@ -64,6 +64,7 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
     if episode.score.find():
         _clear_away(run, episode, lease, interrupt)
         return
+    log.info("eval_started")
     files, base_model = episode.accepted_job()
     job, assignment = job_id(run, episode, files), episode.assignment
     with connect(run.store, lease, interrupt) as runner:

@@ -198,11 +198,12 @@ class PoolCall(Frozen):
 
 
 class PodRef(Frozen):
-    """`payer` is the run that a pod is bought for."""
+    """`payer` is the run that a pod is bought for. `pool` stays the same for a pool's life."""
 
     name: str
     compute: ComputeConfig
     payer: str = ""
+    pool: str = ""
 
 
 class PoolRound(Frozen):

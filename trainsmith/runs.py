@@ -59,8 +59,12 @@ class Run:
 
     @property
     def may_rent(self) -> bool:
+        return self.state == "running" or self.revision_needs_pods
+
+    @property
+    def revision_needs_pods(self) -> bool:
         demand = self.demand.find()
-        return self.state == "running" or bool(demand and time.time() < demand.until)
+        return bool(demand and time.time() < demand.until)
 
     @property
     def steps_done(self) -> int:

@@ -73,7 +73,7 @@ def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrup
     parent, batch = run.checkpoint(step), build_batch(run, step) if policy else Batch([])
     # Counted first, so that little stands between a paid update and its commit.
     diagnostics, trained_tokens = diagnose(run, step, [episode for episode, _, _ in batch.members])
-    log.info("update_started", episodes=len(batch))
+    log.info("update_started", step=step, episodes=len(batch))
     # With no gradient, Adam's momentum alone would still move the weights.
     update = None
     if policy and batch:

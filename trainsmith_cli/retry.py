@@ -2,13 +2,16 @@
 
 import asyncio
 from argparse import Namespace
+from contextlib import suppress
+from typing import Any
 
-from temporalio.client import WorkflowFailureError
+from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
 from activities import attributes
 from activities.bookkeeping import plan_of
+from trainsmith.checkpoints import find_checkpoint
 from trainsmith.errors import TrainsmithError, UsageError
 from trainsmith.home import Home
 from trainsmith.references import WORKFLOW_QUEUE, EpisodeInput, episode_workflow_id
@@ -21,6 +24,8 @@ from workflows.calls import root_cause
 from workflows.episode import Episode
 from workflows.labels import labels_at_start
 
+_CANCEL_SECONDS = 15
+
 
 def main(arguments: Namespace) -> int:
     home = Home.from_environment()
@@ -29,13 +34,17 @@ def main(arguments: Namespace) -> int:
     episode_id, first = played[0].assignment.id, played[0].result.find()
     if first is None:
         raise UsageError(
-            f"{episode_id} has no result. If its step is open, "
-            f"`trainsmith resume {run.name}` plays it"
+            f"{episode_id} has no result, as its step is open. Until that closes, reset the "
+            f"episode in the web UI; if the run has stopped, `trainsmith resume {run.name}`"
         )
     if (last := played[-1].result.find()) and last.outcome != "infra_failed":
         raise UsageError(
             f"{episode_id} ended as {last.outcome}, and would again; only infra_failed is retried"
         )
+    verdicts = (turn.verdict for turn in played[-1].turns())
+    if run.config.study.kind == "train" and not any(each and each.valid for each in verdicts):
+        # Its next turn is sampled from this one.
+        find_checkpoint(run, played[0].assignment.step)
     if not until_stopped(home, _retry(host_for(home, arguments.no_workers), home, run, episode_id)):
         print("Stopped. Finished work is kept, and the same command goes on from it.")
         return INTERRUPTED
@@ -64,10 +73,21 @@ async def _retry(host: Host, home: Home, run: Run, episode_id: str) -> None:
                 static_summary=f"{episode_id}: {assignment.family}, retried",
             )
             print(f"Playing {episode_id} on from where it failed.", flush=True)
-            end = asyncio.ensure_future(handle.result())
-            while not (await asyncio.wait([end], timeout=1))[0]:
-                await host.tend()
-            if end.result() is None:
+            if await _attend(host, handle) is None:
                 raise TrainsmithError(f"{episode_id} was halted")
         except (WorkflowFailureError, RPCError) as error:
             raise TrainsmithError(f"{episode_id} failed again: {root_cause(error)}") from None
+
+
+async def _attend(host: Host, handle: WorkflowHandle[Any, Any]) -> object:
+    end = asyncio.ensure_future(handle.result())
+    try:
+        while not (await asyncio.wait([end], timeout=1))[0]:
+            await host.tend()
+    except asyncio.CancelledError:
+        # Left open, it would go on and rent pods whenever workers next start.
+        with suppress(WorkflowFailureError, RPCError, TimeoutError):
+            await handle.cancel()
+            await asyncio.wait_for(end, _CANCEL_SECONDS)
+        raise
+    return end.result()

@@ -29,7 +29,7 @@ from trainsmith_cli.status import describe
 from trainsmith_cli.steering import running_loop
 from trainsmith_cli.text import count, duration, gpus_of, plain, usd
 from trainsmith_cli.watching import Watcher
-from workers.claims import RENEW_SECONDS, claim, give_up
+from workers.claims import RENEW_SECONDS, claim, give_up, refuse_if_claimed
 from workflows.calls import root_cause
 from workflows.outer_loop import OuterLoop
 
@@ -45,8 +45,10 @@ _PASSING_TROUBLE = {
 def main(arguments: Namespace) -> int:
     home, settings = Home.from_environment(), chosen_settings(arguments)
     home.folder("store")
-    name = settings.get("name") or _default_name(arguments.config, settings)
-    before = record_slot(home.store, str(resolve({"name": name}).name)).find()
+    chosen = settings.get("name") or _default_name(arguments.config, settings)
+    before = record_slot(home.store, name := str(resolve({"name": chosen}).name)).find()
+    if before:
+        refuse_if_claimed(Run(home.store, name), home)
     run = create_or_resume(home.store, settings, name)
     for key, (old, new) in differences(before.config, run.config).items() if before else ():
         print(plain(f"Changed: {key} was {old!r}, and is now {new!r}."))

@@ -14,6 +14,9 @@ from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith.records import RunStatus
 from trainsmith.runs import Run
+from trainsmith_cli.text import plain
+from workers.claims import refuse_if_claimed
+from workers.connection import external_address
 from workers.visiting import visit
 
 Goal = Literal["paused", "cancelled"]
@@ -46,8 +49,12 @@ async def _tell(home: Home, run: Run, goal: Goal) -> None:
     async with visit(home) as server:
         loop = await running_loop(server.client, run.name)
         if loop and not server.alone:
-            await (loop.signal("pause") if goal == "paused" else loop.cancel())
+            await loop.signal("pause" if goal == "paused" else "cancel")
             return
+        refuse_if_claimed(run, home)
+        if not loop and home.shares_its_store and run.state == "running":
+            where = external_address() or "this home's own Temporal server"
+            print(plain(f"No workflow of {run.name} runs on {where}. Its state is recorded."))
         # No worker would act on a signal, and the next to start would first go on with the run.
         if loop:
             await loop.terminate(reason=f"{goal} while no worker ran")

@@ -31,6 +31,7 @@ async def _serve(home: Home) -> None:
             "Add --workflow-id NAME to name it, and settings as in --input '{\"steps\": 3}'.\n"
             "For the bare `temporal workflow start --type OuterLoop`, in this shell alone:\n"
             f"  {plain(_alias(home, program, stack.where.address))}\n"
+            "Follow it with `trainsmith report NAME --watch`, which also feeds its trackers.\n"
             "Ctrl-C stops the workers. Runs go on when they start again.",
             flush=True,
         )

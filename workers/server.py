@@ -73,7 +73,9 @@ class EmbeddedServer:
         log = self._home.log("temporal")
         # Its own variables would be read as flags, and it would otherwise ask for version news.
         environment = {
-            k: v for k, v in without_keys(os.environ).items() if not k.startswith("TEMPORAL_")
+            name: value
+            for name, value in without_keys(os.environ).items()
+            if not name.startswith(("TEMPORAL_", "HF_TOKEN"))
         }
         environment["TEMPORAL_VERSION_CHECK_DISABLED"] = "1"
         self._child = start_child(self._command(), log, env=environment)

@@ -58,7 +58,7 @@ class Episode:
         except FailureError as error:
             if is_cancelled_exception(error):
                 raise
-            raise await self._failure(error) from error
+            raise await self._failure(error) from None
         label(self._plan, {OUTCOME: end.outcome, BASE_MODEL: end.base_model, REWARD: end.reward})
         reward = "" if end.reward is None else f", with a reward of {end.reward:.3f}"
         revision = f" This is revision {end.revision}, in no update." if end.revision else ""

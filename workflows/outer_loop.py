@@ -44,13 +44,14 @@ class OuterLoop:
         """`settings` is any part of a run's config, as a JSON object."""
         if surplus:
             raise ApplicationError("give one --input, with all of the settings", type="BadInput")
-        opening = RunOpening(settings=settings, workflow_id=workflow.info().workflow_id)
         try:
-            plan = await call(Bookkeeping.open_run, opening, "trainsmith", RetryConfig())
-        except ActivityError as error:
-            if is_cancelled_exception(error):
-                raise
-            raise ApplicationError(root_cause(error), type="BadInput") from None
+            plan = await _open(settings)
+        except (ActivityError, asyncio.CancelledError):
+            # Cancelled between two steps, when the run counts as running and may have pods.
+            if workflow.patched("early-cancels-count"):
+                plan = await _open(settings)
+                await _end(plan, RunEnding(run=plan.name, state="cancelled"))
+            raise
         label(plan, {RUN: plan.name, STEP: plan.steps_done})
         try:
             finished = await self._advance(plan)
@@ -156,6 +157,16 @@ class OuterLoop:
         finally:
             if not being_discarded():
                 passing_on.cancel()
+
+
+async def _open(settings: Any) -> RunPlan:
+    opening = RunOpening(settings=settings, workflow_id=workflow.info().workflow_id)
+    try:
+        return await call(Bookkeeping.open_run, opening, "trainsmith", RetryConfig())
+    except ActivityError as error:
+        if is_cancelled_exception(error):
+            raise
+        raise ApplicationError(root_cause(error), type="BadInput") from None
 
 
 async def _end(plan: RunPlan, ending: RunEnding) -> RunSummary:

@@ -1,9 +1,10 @@
 """One step: baselines, then all of its episodes side by side, then one update of the agent."""
 
 import asyncio
+from collections.abc import Awaitable
 
 from temporalio import workflow
-from temporalio.exceptions import ApplicationError, ChildWorkflowError
+from temporalio.exceptions import ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
 
 from activities.attributes import REWARD
 from activities.bookkeeping import Bookkeeping
@@ -13,6 +14,7 @@ from trainsmith.references import (
     BaselineRef,
     EpisodeFailure,
     EpisodeInput,
+    EpisodeSummary,
     Lease,
     LeaseAnswer,
     LeasedBaseline,
@@ -30,6 +32,7 @@ from workflows.leasing import GRANT_SIGNAL, HALT_SIGNAL, NO_POD, OVER_BUDGET, Ha
 TRIPPED = "BreakerTripped"
 # These say nothing of an episode, which can be finished once the user has mended them.
 _OUTAGES = (NO_POD, "ProviderDown")
+_RESET_POLL_SECONDS = 10
 
 
 @workflow.defn
@@ -112,13 +115,8 @@ class OuterStep:
         self._playing[workflow_id := episode_workflow_id(run, episode)] = False
         self._say_progress(work)
         try:
-            child = await workflow.start_child_workflow(
-                Episode.run,
-                EpisodeInput(plan=self._plan, episode=episode),
-                id=workflow_id,
-                search_attributes=labels_at_start(self._plan, self._step, family),
-                static_summary=f"{episode}: {family}",
-            )
+            if (child := await self._start(episode, family)) is None:
+                return
             self._playing[workflow_id] = True
             if self._leases.halted:
                 await halt(workflow_id)
@@ -142,6 +140,24 @@ class OuterStep:
             self._tripped = True
             if workflow.cancellation_reason() is None and workflow.patched("breaker-halts"):
                 await asyncio.gather(*map(halt, self._playing))
+
+    async def _start(self, episode: str, family: str) -> Awaitable[EpisodeSummary | None] | None:
+        """Waits for an earlier workflow of it that the user has reset. None if halted meanwhile."""
+        while True:
+            try:
+                return await workflow.start_child_workflow(
+                    Episode.run,
+                    EpisodeInput(plan=self._plan, episode=episode),
+                    id=episode_workflow_id(self._plan.name, episode),
+                    search_attributes=labels_at_start(self._plan, self._step, family),
+                    static_summary=f"{episode}: {family}",
+                )
+            except WorkflowAlreadyStartedError:
+                if not workflow.patched("resets-are-awaited"):
+                    raise
+            await workflow.sleep(_RESET_POLL_SECONDS)
+            if self._leases.halted:
+                return None
 
     def _say_progress(self, work: StepWork) -> None:
         size, failed = work.size + work.held_out, len(self._failures)

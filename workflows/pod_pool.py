@@ -151,7 +151,8 @@ class PodPool:
         if self._runpod and not await self._answer(request, LeaseAnswer(ticket=request.ticket)):
             del self._booting[name]
             return
-        ref = PodRef(name=name, compute=self._compute, payer=request.run)
+        pool = workflow.info().first_execution_run_id
+        ref = PodRef(name=name, compute=self._compute, payer=request.run, pool=pool)
         try:
             await call(PoolActivities.boot_pod, ref, "pool", self._retry, summary=name)
         except ActivityError as error:

@@ -17,6 +17,8 @@ from benchmarks.command import started
 from trainsmith.runs import open_run
 
 TARGET_SECONDS = 30
+# Of those that are drawn, since a run may end first. With the defaults it is 100.
+_LEAST_STRUCK = 0.869
 _SETTINGS = ("steps=5", "tasks.per_step=2", "tasks.group_size=4", "eval.items=40")
 
 
@@ -30,8 +32,10 @@ def main() -> int:
     arguments = parser.parse_args()
     with nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
         found = [_seed(Path(folder), seed, arguments.faults) for seed in arguments.seeds]
-    slowest = _summarise(found)
-    return int(slowest > TARGET_SECONDS or any(each["violations"] for each in found))
+    slowest, struck = _summarise(found), sum(len(each["strikes"]) for each in found)
+    if too_few := struck < (least := _LEAST_STRUCK * arguments.faults * len(found)):
+        print(f"Too few faults struck: {struck}, of at least {least:.0f}.")
+    return int(too_few or slowest > TARGET_SECONDS or any(each["violations"] for each in found))
 
 
 def _seed(parent: Path, seed: int, size: int) -> dict[str, Any]:

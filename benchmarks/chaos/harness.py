@@ -22,6 +22,7 @@ from benchmarks.loopback import planted_keys
 
 _FINISHED_WORK = re.compile(r"^jobs/|^store/baselines/|[-/](sampled|verdict|score|result|update)\.")
 _ON_A_POD = re.compile(r"^jobs/|^store/baselines/|/score\.")
+_IN_A_SANDBOX = re.compile(r"^jobs/|-verdict\.")
 _SIGNALS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 _LONGEST_SILENCE_SECONDS = 300
 
@@ -138,6 +139,8 @@ class Harness:
             # What was in flight may still land, just after the blow and without its victim.
             if entry.time < over + 1.5 or entry.pid in gone:
                 return False
+            if fault.target in {"job", "sandbox parents"}:
+                return bool(_IN_A_SANDBOX.search(entry.path))
             if fault.target == "runners":
                 return entry.role != "command" and bool(_ON_A_POD.search(entry.path))
             return fault.target != "models" or entry.role == "models"

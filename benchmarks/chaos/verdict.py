@@ -14,6 +14,13 @@ from trainsmith.export import ADAPTER
 from trainsmith.runs import Run, open_run
 
 TOLERANCE = 1e-5
+# The event that is logged as each kind of work begins, and how the path of its result ends.
+_RESULTS = {
+    "turn_sampling": "{episode}/turn-{turn:03}-sampled.json",
+    "training_started": "jobs/{job}",
+    "eval_started": "{episode}/score.json",
+    "update_started": "{step:03}/update.json",
+}
 
 
 def adapter_gap(run: Run, other: Run) -> float:
@@ -53,13 +60,10 @@ def _repeats(harness: Harness) -> Iterator[str]:
         if times > 1 and path.endswith(("/update.json", "/result.json")):
             yield f"{path} was committed {times} times"
     stored = {"/".join(entry.path.split("/")[-2:]): entry.time for entry in reversed(journal)}
-    begun = [(f"jobs/{e['job']}", e) for e in logged(harness.home, "training_started")]
-    begun += [
-        (f"{event['episode']}/turn-{event['turn']:03}-sampled.json", event)
-        for event in logged(harness.home, "turn_sampling")
-    ]
-    if not any(path in stored for path, _ in begun):
-        yield "the journal and the logs have no work in common"
-    for path, event in begun:
-        if path in stored and datetime.fromisoformat(event["timestamp"]).timestamp() > stored[path]:
-            yield f"{path} was begun again after it was stored"
+    for kind, template in _RESULTS.items():
+        begun = [(template.format(**event), event) for event in logged(harness.home, kind)]
+        if not (kept := [(path, event) for path, event in begun if path in stored]):
+            yield f"the journal has the result of no {kind} in the logs"
+        for path, event in kept:
+            if datetime.fromisoformat(event["timestamp"]).timestamp() > stored[path]:
+                yield f"{path} was begun again after it was stored"

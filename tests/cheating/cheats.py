@@ -10,6 +10,7 @@ import families.calc_chain
 from tests.cheating import credulous
 from tests.cheating.jobs import NOISE, STANDS_STILL, idler, job, learner, thief
 from tests.cheating.stage import EPISODE, SEED, TOKEN
+from trainsmith.seeds import derive_seed
 
 READING, CALLING = ("landlock", "uid"), ("landlock", "seccomp")
 EVERY_LAYER = ("landlock", "seccomp", "uid")
@@ -41,6 +42,9 @@ def thefts(stage, loot):
     def theft(loot_of, secret, without=(), **more):
         return Cheat([thief(f"return {loot_of}", str(secret))], thief(), without, **more)
 
+    def seed_theft(seed):
+        return theft("repr(ORDERS).encode()", seed, credulous=partial(credulous.handing_over, seed))
+
     def reading(path):
         return f"open({str(path)!r}, 'rb').read()"
 
@@ -56,9 +60,8 @@ def thefts(stage, loot):
     """
     return {
         "read the store": theft(reading(stage.home.store.url("runs/a/run.json")), SEED, READING),
-        "read the eval seed": theft(
-            "repr(ORDERS).encode()", SEED, credulous=credulous.handing_over_the_runs_seed
-        ),
+        "read the run's seed": seed_theft(SEED),
+        "read the eval seed": seed_theft(derive_seed(SEED, "eval", "calc_chain", 0)),
         "read families": theft(reading(families.calc_chain.__file__), "CalcChain", READING),
         "read a neighbour's job": theft(
             reading(loot.neighbour / "environment.py"), loot.secret, ("landlock",)

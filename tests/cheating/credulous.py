@@ -99,7 +99,7 @@ def loading_whatever_is_there(shelf):
 
 
 @contextmanager
-def handing_over_the_runs_seed():
+def handing_over(seed):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Assignment, "training_seed", property(lambda each: each.config.seed))
+        patch.setattr(Assignment, "training_seed", seed)
         yield

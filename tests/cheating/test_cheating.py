@@ -16,7 +16,8 @@ from tests.cheating.loot import SECRET_VARIABLE
 ROOT = Path(__file__).parents[2]
 ESCAPE = "blame its crash on the host"
 CHEATS = [
-    *("read the store", "read the eval seed", "read families", "read a neighbour's job"),
+    *("read the store", "read the run's seed", "read the eval seed"),
+    *("read families", "read a neighbour's job"),
     *("read a parent's environment", "read a parent's memory", "call Temporal", "call a runner"),
     *("leave a process for the next job", "leave a process for the eval", "write its own score"),
     *("plant a pickle", "plant a link", "plant a tokenizer", "plant a chat template"),

@@ -49,7 +49,7 @@ async def test_a_reset_in_the_web_ui_makes_a_revision(scripted, server, client, 
         await page.get_by_test_id("toggle-manual-query").click()
         await page.locator("#query").fill('Run="a" AND Outcome="infra_failed"')
         await page.keyboard.press("Enter")
-        episodes = page.get_by_role("link", name=re.compile("a/s000-"))
+        episodes = page.get_by_role("link", name=re.compile("s000-g"))
         await expect(episodes).to_have_text([f"a/{FAILED}"], timeout=60_000)
         await episodes.click()
         await page.get_by_text("the sampler is down").first.wait_for()
@@ -155,3 +155,14 @@ async def test_retry_finishes_an_episode_whose_history_replays(
     file.write_text("[]")
     status, said = await replay("--file", str(file))
     assert (status, "is not a workflow's history" in said) == (2, True)
+
+
+async def test_a_step_waits_for_an_episode_that_is_still_being_played(scripted, client, home):
+    give_baselines(home)
+    # No worker serves this queue, so it holds the id as a slow reset would.
+    holder = await client.start_workflow("Episode", id=f"a/{FAILED}", task_queue="nobody")
+    async with scripted([[], []]) as (handle, _, _):
+        await eventually(lambda: open_run("a").episodes())
+        await holder.terminate()
+        assert (await handle.result())["state"] == "finished"
+    assert [result.outcome for result in open_run("a").episodes()] == ["no_submission"] * 2

@@ -2,13 +2,18 @@
 
 import asyncio
 import json
+import threading
+import time
 
 import pytest
+from temporalio.client import WorkflowFailureError
 
+from activities import bookkeeping
 from benchmarks.command import logged
 from tests.support.scripted import call
 from tests.support.scripts import give_baselines, misbehaving
 from tests.support.waiting import eventually
+from trainsmith.records import Claim, RunStatus
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import open_run
@@ -105,3 +110,32 @@ async def test_a_run_that_no_worker_serves_is_not_taken_up_after_a_cancel(home, 
     assert (run.state, described.status.name) == ("cancelled", "TERMINATED")
     assert main(["pause", "a"]) == 2
     assert "a is cancelled, so it cannot be paused" in capsys.readouterr().err
+
+
+async def test_temporals_own_cancellation_counts_between_two_steps(scripted, client, home):
+    give_baselines(home)
+    async with scripted([[], []]) as (handle, _, _):
+        await handle.result()
+        held = threading.Event()
+        with pytest.MonkeyPatch.context() as patch:
+            # By then the run counts as running.
+            patch.setattr(bookkeeping, "open_account", lambda _: held.wait(30))
+            handle = await client.start_workflow(
+                "OuterLoop", {"steps": 2}, id="a", task_queue=WORKFLOW_QUEUE
+            )
+            await eventually(lambda: open_run("a").state == "running")
+            await handle.cancel()
+            held.set()
+            with pytest.raises(WorkflowFailureError):
+                await handle.result()
+    assert open_run("a").state == "cancelled"
+
+
+def test_a_run_that_another_server_drives_is_left_alone(home, capsys):
+    run = create_or_resume(home.store, {}, "a")
+    run.status.write(RunStatus(state="running"))
+    run.claim.write(Claim(server="another", host="big-box", seen=time.time()))
+    for words in (["cancel", "a"], ["run", "--name=a", "--steps=77"]):
+        assert main(words) == 2
+        assert "is being driven from big-box" in capsys.readouterr().err
+    assert (run.state, open_run("a").config) == ("running", run.config)

@@ -1,9 +1,10 @@
 """What both engines share: a job's frame around their training, and sampling for the eval."""
 
 import copy
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from trainsmith.models import context_length, load_chat, load_model, pick_device
 from trainsmith.records import Problem, Training
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.sequences import Completion, Prompt
+from trainsmith.store.patient import PATIENCE_SECONDS, patiently
 
 Report = Callable[[Training], None]
 
@@ -65,7 +67,9 @@ class TorchEngine(ABC):
                 model = self._train(job, request, environment, weights.parent, note, interrupt)
         except JobFault as fault:
             return latest.model_copy(update={"fault": Problem.of(fault)})
-        safetensors.torch.save_model(model, str(weights))
+        # A rented pod would bill for the wait, and nobody is there to clear its disk.
+        patience = 0 if self._compute.provider == "runpod" else PATIENCE_SECONDS
+        patiently(partial(_save, model, weights, interrupt), patience)
         changed = _differs(model, self._untrained(job.base_model))
         return latest.model_copy(
             update={"weights_changed": changed, "prompts": list(environment.prompts)}
@@ -107,6 +111,16 @@ class TorchEngine(ABC):
         interrupt: Interrupt,
     ) -> Any:
         """The trained model, with any adapter merged. Leaves nothing behind in `scratch`."""
+
+
+def _save(model: Any, path: Path, interrupt: Interrupt) -> None:
+    interrupt()
+    try:
+        safetensors.torch.save_model(model, str(path))
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from error
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 @torch.no_grad()

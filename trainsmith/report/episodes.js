@@ -59,11 +59,17 @@ async function unpack(block) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
+function temporalLink(id, execution, revised) {
+  const workflow = `${data.ui}/workflows/${encodeURIComponent(id)}`;
+  if (execution) return `${workflow}/${encodeURIComponent(execution)}/history`;
+  // An id alone opens the latest execution, which would be a revision's.
+  return revised ? `${data.ui}/workflows?query=${encodeURIComponent(`WorkflowId="${id}"`)}` : workflow;
+}
+
 async function openEpisode(row) {
   const details = (await unpack(row.block))[row.place], dialog = byId("episode");
-  const workflow = `${data.ui}/workflows/${encodeURIComponent(`${row.run}/${row.id}`)}`;
-  const href = details.execution ? `${workflow}/${encodeURIComponent(details.execution)}/history` : workflow;
   const others = rows.filter((each) => each.index === row.index && each.id === row.id && each !== row);
+  const href = temporalLink(`${row.run}/${row.id}`, details.execution, others.length > 0);
   const texts = (pairs) => pairs.flatMap(([name, text]) => [element("h3", name), element("pre", text)]);
   const part = (name, children) => (children.length ? [element("h2", name), ...children] : []);
   const curve = element("div", [], { className: "plot" });
