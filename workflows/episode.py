@@ -1,10 +1,10 @@
 """One episode: the agent writes a job, the job trains a model, and the model is scored."""
 
-from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import ApplicationError, FailureError, is_cancelled_exception
+from temporalio.api.failure.v1 import ApplicationFailureInfo, Failure
+from temporalio.exceptions import FailureError, is_cancelled_exception
 
 from activities.agent import AgentActivities
 from activities.attributes import BASE_MODEL, OUTCOME, REWARD
@@ -81,15 +81,16 @@ class Episode:
         ref, retry = EpisodeRef(**self._which), self._plan.retry
         return await call(Bookkeeping.grade_episode, ref, "trainsmith", retry, summary="reward")
 
-    async def _failure(self, error: FailureError) -> ApplicationError:
-        """With the cause on top, where the web UI shows it."""
+    async def _failure(self, error: FailureError) -> FailureError:
+        """The cause alone, for the web UI. The failed activity's event has the stack trace."""
         cause, kind, workflow_id = root_cause(error), kind_of(error), workflow.info().workflow_id
         label(self._plan, {OUTCOME: "over_budget" if kind == OVER_BUDGET else "infra_failed"})
         if workflow.patched("revisions"):
             failure = EpisodeFailure(**self._which, cause=cause, workflow_id=workflow_id)
             await call(Bookkeeping.fail_revision, failure, "trainsmith", self._plan.retry)
         workflow.set_current_details("Failed. A reset, or `trainsmith retry`, goes on from here.")
-        return ApplicationError(cause, type=kind, non_retryable=True)
+        info = ApplicationFailureInfo(type=kind or "", non_retryable=True)
+        return FailureError(cause, failure=Failure(message=cause, application_failure_info=info))
 
     async def _write_valid_job(self) -> bool:
         plan, attempts = self._plan, 0
@@ -121,12 +122,9 @@ class Episode:
         )
         if isinstance(report, str):
             return report
-        await workflow.execute_local_activity_method(
-            Bookkeeping.note_calls,
-            None,
-            start_to_close_timeout=timedelta(minutes=1),
-            summary=f"turn {ref.turn + 1}: {report.calls}",
-        )
+        # The web UI's timeline leaves out the summary of a local activity.
+        summary = f"turn {ref.turn + 1}: {report.calls}"
+        await call(Bookkeeping.note_calls, None, "trainsmith", self._plan.retry, summary=summary)
         return report.end
 
     async def _train_and_score(self, lease: Lease) -> None:

@@ -40,6 +40,7 @@ def outcomes():
 async def test_a_reset_in_the_web_ui_makes_a_revision(scripted, server, client, home, tab):
     give_baselines(home)
     page = tab.page
+    await page.set_viewport_size({"width": 1280, "height": 1100})
     async with scripted(LOST_AND_TWO_MORE) as (handle, policy, _):
         await handle.result()
         before, sampled = adopted(home), len(policy.prompts)
@@ -58,7 +59,7 @@ async def test_a_reset_in_the_web_ui_makes_a_revision(scripted, server, client, 
             await page.screenshot(path=picture)
 
         await page.get_by_role("button", name="Reset", exact=True).click()
-        modal = page.get_by_test_id("reset-confirmation-modal")
+        modal = page.get_by_test_id("reset-confirmation-modal").filter(visible=True)
         await modal.get_by_test_id("workflow-reset-event-id-select-button").click()
         await modal.get_by_role("option").first.click()
         await modal.get_by_test_id("confirm-modal-button").click()
@@ -161,8 +162,8 @@ async def test_a_step_waits_for_an_episode_that_is_still_being_played(scripted, 
     give_baselines(home)
     # No worker serves this queue, so it holds the id as a slow reset would.
     holder = await client.start_workflow("Episode", id=f"a/{FAILED}", task_queue="nobody")
-    async with scripted([[], []]) as (handle, _, _):
-        await eventually(lambda: open_run("a").episodes())
+    async with scripted([[], []]) as (handle, policy, _):
+        await eventually(lambda: policy.prompts and open_run("a").episodes())
         await holder.terminate()
         assert (await handle.result())["state"] == "finished"
     assert [result.outcome for result in open_run("a").episodes()] == ["no_submission"] * 2

@@ -100,7 +100,7 @@ class WeightsAndBiases:
     def send(self, points: Sequence[Point]) -> None:
         if points and self._session is None:
             self._session = self._open()
-            self._next = self._session.starting_step
+            self._next = self._session.step
         for point in points:
             if point.order >= self._next:
                 self._session.log({"step": point.step, **point.values}, point.order, commit=True)
@@ -108,7 +108,11 @@ class WeightsAndBiases:
 
     def close(self) -> None:
         if self._session:
+            import wandb
+
             self._session.finish()
+            # Its helper process dies with this thread, and a teardown at exit would then raise.
+            wandb.teardown()
 
     def _open(self) -> Any:
         import wandb
