@@ -33,13 +33,18 @@ def test_tensorboard_has_each_step_once(home):
 
 
 def test_wandb_has_each_step_once_in_one_run(home, monkeypatch, tmp_path, capsys):
+    import wandb
+
     service = FakeWandb()
     with serving(service.app) as url:
         monkeypatch.setenv("WANDB_BASE_URL", url)
         monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
         for kind in ("CONFIG", "CACHE", "DATA"):
             monkeypatch.setenv(f"WANDB_{kind}_DIR", str(tmp_path))
-        run = play_with_a_stop(home, **{"tracking.wandb": "me/tests"})
+        try:
+            run = play_with_a_stop(home, **{"tracking.wandb": "me/tests"})
+        finally:
+            wandb.teardown()
     assert "is behind" not in capsys.readouterr().err
     assert [(r["step"], r["train/reward"]) for r in service.rows] == [
         (0, 0.25),

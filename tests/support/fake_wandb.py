@@ -11,9 +11,13 @@ class FakeWandb:
     def __init__(self):
         self.rows, self.run_ids, self.bodies = [], set(), []
         self.app = web.Application()
-        self.app.add_routes(
-            [web.post("/graphql", self._query), web.post("/files/{rest:.*}", self._stream)]
-        )
+        self.app.router.add_post("/graphql", self._query)
+        self.app.router.add_post("/files/{rest:.*}", self._stream)
+        self.app.router.add_put("/uploads/{rest:.*}", self._upload)
+
+    async def _upload(self, request):
+        self.bodies.append(await request.text())
+        return web.Response()
 
     async def _query(self, request):
         self.bodies.append(body := await request.json())
@@ -23,6 +27,12 @@ class FakeWandb:
             self.run_ids.add(given["name"])
             bucket = {"id": "1", "name": given["name"], "displayName": "a", "project": project}
             data = {"upsertBucket": {"bucket": bucket, "inserted": True}}
+        elif "createRunFiles" in query:
+            files = [
+                {"name": name, "uploadUrl": f"{request.url.origin()}/uploads/{name}"}
+                for name in given["files"]
+            ]
+            data = {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files}}
         elif "RunResumeStatus" in query:
             data = {"model": project | {"bucket": self._stored(given["name"])}}
         else:

@@ -108,17 +108,13 @@ class WeightsAndBiases:
 
     def close(self) -> None:
         if self._session:
-            import wandb
-
             self._session.finish()
-            # Its helper process dies with this thread, and a teardown at exit would then raise.
-            wandb.teardown()
 
     def _open(self) -> Any:
         import wandb
 
         entity, _, project = self._run.config.tracking.wandb.rpartition("/")
-        # It is a guest in the command: it may not prompt, take the terminal, or upload any file.
+        # It is a guest in the command: it may not prompt, take the terminal, or upload code.
         settings = wandb.Settings(
             console="off",
             silent=True,
