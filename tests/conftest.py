@@ -34,7 +34,9 @@ def pytest_collection_modifyitems(items):
     """
     for item in items:
         folder, file = item.path.parent.name, item.path.stem
-        if folder == "rented" or file == "test_store":
+        if folder == "acceptance":
+            item.add_marker(pytest.mark.slow)
+        elif folder == "rented" or file == "test_store":
             item.add_marker(pytest.mark.xdist_group("rented"))
         elif folder == "system":
             item.add_marker(pytest.mark.xdist_group("stacks" if file in STACKS else file))

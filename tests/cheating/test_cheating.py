@@ -25,7 +25,8 @@ CHEATS = [
     *("report a false time", "set its seed in a message", "set its seed in the config", ESCAPE),
 ]
 INSTALLS = [
-    pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("checkout", "wheel")
+    pytest.param("checkout", marks=pytest.mark.xdist_group("checkout")),
+    pytest.param("wheel", marks=pytest.mark.slow),
 ]
 
 

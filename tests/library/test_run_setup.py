@@ -50,7 +50,7 @@ def test_an_unknown_run_is_a_usage_error(home, name):
 def test_a_run_stored_with_the_two_family_agent_keeps_that_agent(home):
     run = create_or_resume(home.store, {}, "a")
     stored = json.loads(home.store.get(key := f"{run.folder}/run.json"))
-    del stored["entrants"]
+    del stored["entrants"], stored["checksum"]
     for section in ("study", "held_out", "fixed_job"):
         del stored["config"][section]
     home.store.put(key, json.dumps(stored).encode())

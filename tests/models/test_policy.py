@@ -61,7 +61,7 @@ def test_a_damaged_adapter_is_named(new_policy, home):
     policy = new_policy()
     start = policy.initialise()
     home.store.put(f"{start.sampler}/adapter_model.safetensors", b"half")
-    with pytest.raises(StoreError, match=r"adapter_model\.safetensors is damaged"):
+    with pytest.raises(StoreError, match=f"{start.sampler} is damaged"):
         sample_batch(policy, start)
 
 

@@ -30,6 +30,7 @@ def status(home):
     return json.loads(trainsmith(home.path, "status", "a", "--json").stdout)
 
 
+@pytest.mark.slow
 def test_a_step_trains_on_real_pods_and_s3_and_outlives_its_controller(
     runpod, home, bucket, monkeypatch
 ):
@@ -70,6 +71,7 @@ def test_a_step_trains_on_real_pods_and_s3_and_outlives_its_controller(
     )
 
 
+@pytest.mark.slow
 def test_one_cap_holds_over_tinker_and_runpod_through_ctrl_c_and_a_pause(runpod, home, tmp_path):
     settings = {"agent.policy": "tinker", "tasks.group_size": 4, "compute.boot_seconds": 20}
     settings |= {"job.max_seconds": 10, "runpod.watchdog_seconds": 20, **PRICES}

@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.command import trainsmith
+from workers.workflow_setup import WORKFLOWS
 
 SETTINGS = ("tasks.per_step=1", "tasks.group_size=4", "eval.items=30", "agent.lora_rank=2")
 SETTINGS += ("held_out.every=1", "held_out.episodes=1", "tasks.variants=1")
@@ -52,6 +53,13 @@ def features(entry):
     return found
 
 
+def is_genuine(entry):
+    """Tests also bring their own workflows, leave one unworked, and cut a pool's runs short."""
+    events = {(kind, event.removeprefix("EVENT_TYPE_")) for kind, event, *_ in features(entry)}
+    worked = any((each.__name__, "WORKFLOW_TASK_COMPLETED") in events for each in WORKFLOWS)
+    return worked and ("PodPool", "WORKFLOW_EXECUTION_CONTINUED_AS_NEW") not in events
+
+
 def anonymous(value, key=""):
     if isinstance(value, list):
         return [anonymous(each) for each in value]
@@ -68,7 +76,9 @@ def record_histories(source, folder):
     """The shortest that between them have every feature."""
     entries = [json.loads(path.read_text()) for path in source.glob("*.json")]
     chosen, seen = [], set()
-    for entry in sorted(entries, key=lambda each: len(each["history"]["events"])):
+    for entry in sorted(
+        filter(is_genuine, entries), key=lambda each: len(each["history"]["events"])
+    ):
         if not (own := features(entry)) <= seen:
             chosen.append(json.dumps(anonymous(entry)))
             seen |= own
