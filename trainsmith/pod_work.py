@@ -51,7 +51,8 @@ def train_job(
             training = runner.train(job, request, report, interrupt)
         except Withdrawn:
             # If only this worker is stopping, the job goes on, and the next attaches to it.
-            _discard(runner, job)
+            with suppress(PodLost):
+                _discard(runner, job)
             raise
         # Replaced, not committed: if lost weights were trained again, this describes the new ones.
         episode.training.write(with_overlap(training, exam_of(episode.assignment).items))
@@ -119,6 +120,10 @@ def _clear_away(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Inter
 
 
 def _discard(runner: RunnerClient, job: str) -> None:
-    # Nothing on the pod is needed any more, so losing it now costs nothing.
-    with suppress(PodLost, Cancelled):
-        runner.discard(job)
+    try:
+        with suppress(Cancelled):
+            runner.discard(job)
+    except PodLost:
+        # Local pods share a shelf that outlives them, so the next lease must clear it.
+        if runner.is_local:
+            raise

@@ -115,6 +115,10 @@ class RunnerClient:
             start += len(reply.content)
             yield reply.content
 
+    @property
+    def is_local(self) -> bool:
+        return not self._pod.remote and self._pod.rented_for is None
+
     def discard(self, job: str) -> None:
         """Cancel the job if it is running, and delete its weights."""
         self._call("DELETE", f"/jobs/{job}")
