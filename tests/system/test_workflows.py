@@ -14,8 +14,9 @@ from tests.support.jobs import quick_job
 from tests.support.scripted import SUBMIT, call, write_and_submit
 from tests.support.scripts import FOUR_STEPS, SEED, SOUND, give_baselines, misbehaving
 from tests.support.waiting import eventually
-from trainsmith.errors import RequestRefused
+from trainsmith.errors import PodLost, RequestRefused
 from trainsmith.references import WORKFLOW_QUEUE
+from trainsmith.runner.client import RunnerClient
 from trainsmith.runs import open_run
 from trainsmith_cli.main import main
 from workers.workflow_setup import WORKFLOW_RUNNER, WORKFLOWS
@@ -112,6 +113,20 @@ async def test_a_job_whose_pod_dies_is_trained_on_another(scripted, home):
     first, second = open_run("a").episodes()
     assert (first.outcome, first.post) == ("trained", second.post)
     assert len(list(home.path.glob("logs/pod-*"))) == 2
+
+
+async def test_weights_are_cleared_if_their_pod_dies_after_the_eval(scripted, home, monkeypatch):
+    def die_once(runner, job):
+        monkeypatch.setattr(RunnerClient, "discard", discard)
+        raise PodLost("it does not answer")
+
+    discard = RunnerClient.discard
+    monkeypatch.setattr(RunnerClient, "discard", die_once)
+    give_baselines(home)
+    async with scripted([[SOUND], []]) as (handle, _, _):
+        await handle.result()
+    assert open_run("a").episodes()[0].outcome == "trained"
+    assert (len(logged(home.path, "training_started")), list(home.path.glob("jobs/*"))) == (1, [])
 
 
 async def resume(client, **settings):
