@@ -7,9 +7,11 @@ from temporalio import activity
 from activities.rentals import schedule_reaper, server_suffix
 from activities.running import Work, in_thread
 from trainsmith.compute import Compute, boot_pod, delete_pod
+from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.compute.standing import StandingRunners
+from trainsmith.errors import PodDidNotStart
 from trainsmith.references import WORKFLOW_QUEUE, PodRef, PoolCall, PoolState
 from trainsmith.revisions import ask_for_pods
 from trainsmith.runs import Run
@@ -46,8 +48,15 @@ class PoolActivities:
             pool = pod.pool or activity.info().workflow_run_id or ""
             if self.runners:
                 self.runners.boot(store, pod.name, pod.compute, pool, work.interrupt)
-            else:
+                return
+            try:
                 boot_pod(self.compute, store, pod.name, pod.compute, work.interrupt)
+            except PodDidNotStart as error:
+                if isinstance(self.compute, LocalCompute) and self.compute.was_struck(pod.name):
+                    self.compute.delete(pod.name)
+                    # Unlike an error of ours, this is tried again.
+                    raise ChildProcessError(str(error)) from None
+                raise
 
         if pod.compute.provider == "runpod":
             await self._rent(pod)

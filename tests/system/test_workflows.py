@@ -115,7 +115,7 @@ async def test_a_job_whose_pod_dies_is_trained_on_another(scripted, home):
     assert len(list(home.path.glob("logs/pod-*"))) == 2
 
 
-async def test_weights_are_cleared_if_their_pod_dies_after_the_eval(scripted, home, monkeypatch):
+async def test_a_pod_may_die_as_it_starts_or_just_after_an_eval(scripted, home, monkeypatch):
     def die_once(runner, job):
         monkeypatch.setattr(RunnerClient, "discard", discard)
         raise PodLost("it does not answer")
@@ -123,7 +123,9 @@ async def test_weights_are_cleared_if_their_pod_dies_after_the_eval(scripted, ho
     discard = RunnerClient.discard
     monkeypatch.setattr(RunnerClient, "discard", die_once)
     give_baselines(home)
-    async with scripted([[SOUND], []]) as (handle, _, _):
+    async with scripted([[SOUND], []]) as (handle, _, compute):
+        await eventually(compute.names)
+        compute._children[compute.names()[0]].kill()
         await handle.result()
     assert open_run("a").episodes()[0].outcome == "trained"
     assert (len(logged(home.path, "training_started")), list(home.path.glob("jobs/*"))) == (1, [])

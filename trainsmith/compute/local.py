@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+import signal
 import socket
 import threading
 from contextlib import suppress
@@ -75,6 +76,12 @@ class LocalCompute:
     def names(self) -> list[str]:
         folders = sorted(self._home.folder("pods").iterdir())
         return [folder.name for folder in folders if self._alive(folder.name)]
+
+    def was_struck(self, name: str) -> bool:
+        """Whether it was killed or frozen from outside, so that another might do better."""
+        child, process = self._children.get(name), self._alive(name)
+        killed = child is not None and child.poll() in {-signal.SIGKILL, -signal.SIGTERM}
+        return killed or (process is not None and process.status() == psutil.STATUS_STOPPED)
 
     def delete_own(self, store: Store) -> None:
         """The pods that this process started."""
