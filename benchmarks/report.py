@@ -78,7 +78,7 @@ async def _open(page: Path) -> float:
     async with new_tab(offline=True) as tab:
         seconds = await tab.open_report(page)
         await tab.page.locator("#episodes button").first.click()
-        await tab.page.get_by_text("Transcript").wait_for()
+        await tab.page.get_by_role("heading", name="Transcript").wait_for()
     if tab.complaints:
         raise RuntimeError(tab.complaints)
     return seconds

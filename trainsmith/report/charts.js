@@ -40,10 +40,11 @@ function bars(name, steps, pick, color) {
 }
 
 function plot(place, traces, layout) {
-  const axis = { gridcolor: "#eceff3", zeroline: false, automargin: true };
+  const axis = { gridcolor: "#eceff3", zeroline: false };
   const span = Math.max(...traces.flatMap((trace) => trace.x), 0);
   return Plotly.newPlot(place, traces, {
-    margin: { l: 8, r: 8, t: 8, b: 8 }, font: { size: 11 }, hovermode: "x unified", barmode: "stack",
+    // Fixed, since a margin that fits itself to the labels draws each chart again.
+    margin: { l: 44, r: layout.yaxis2 ? 32 : 8, t: 8, b: 36 }, font: { size: 11 }, hovermode: "x unified", barmode: "stack",
     showlegend: true, legend: { orientation: "h", y: -0.2, yanchor: "top", traceorder: "normal", tracegroupgap: 0 },
     ...layout,
     xaxis: { ...axis, title: { text: "step", standoff: 2 }, ...(span < 10 && { dtick: 1 }), ...layout.xaxis },
@@ -96,7 +97,7 @@ function chartList() {
     ["Pool use", "The share of compute.pods that was training or scoring. A stop in a step counts as idle.",
       [bars("busy", pooled, (step) => step.pool.busy, `${colour(0)}b0`),
         line("minutes (right)", pooled, (step) => step.pool.seconds / 60, colour(1), "solid", { yaxis: "y2" })],
-      { ...share, yaxis2: { overlaying: "y", side: "right", rangemode: "tozero", showgrid: false, automargin: true, tickmode: "auto" } },
+      { ...share, yaxis2: { overlaying: "y", side: "right", rangemode: "tozero", showgrid: false, tickmode: "auto" } },
       "It was not recorded."],
     ["Cost", "Each step's adopted work on Tinker, and its pods. The total above also has all other work.",
       paid.map(([name, pick], index) => bars(name, steps, pick, colour(index))),

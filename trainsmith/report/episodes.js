@@ -54,8 +54,11 @@ function openById(index, id, revision) {
   return openEpisode(rows.find((row) => row.index === index && row.id === id && row.revision === revision));
 }
 
+const parsed = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
+
 async function unpack(block) {
-  const bytes = Uint8Array.from(atob(detailBlocks[block].textContent), (c) => c.charCodeAt(0));
+  await parsed;
+  const bytes = Uint8Array.from(atob(byId("details").children[block].textContent), (c) => c.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 

@@ -1,12 +1,8 @@
 // The head of the page, and what its other parts share. Data enters the page only as text nodes.
 "use strict";
 
-const [dataBlock, ...detailBlocks] = document.getElementById("data").children;
-const data = JSON.parse(dataBlock.textContent);
+const data = JSON.parse(document.getElementById("data").textContent);
 const own = data.runs.at(-1);
-const RELOAD_SECONDS = 30;
-// A copy that nobody rewrites stops reloading.
-const LIVE_SECONDS = 6 * 3600;
 
 const byId = (id) => document.getElementById(id);
 const fixed = (value, digits = 3) => (value == null ? "-" : value.toFixed(digits));
@@ -77,15 +73,3 @@ function drawRuns() {
     byId("runs").append(element("section", parts, { className: "wide" }));
   });
 }
-
-addEventListener("DOMContentLoaded", async () => {
-  drawHead();
-  drawRuns();
-  drawFilters();
-  await drawCharts();
-  document.body.dataset.drawn = performance.now();
-  setInterval(() => {
-    const inUse = byId("episode").open || byId("filters").contains(document.activeElement);
-    if (data.live && !inUse && Date.now() / 1000 - data.built < LIVE_SECONDS) location.reload();
-  }, 1000 * RELOAD_SECONDS);
-});

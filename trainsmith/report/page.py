@@ -14,18 +14,20 @@ from trainsmith.errors import TrainsmithError
 from trainsmith.report.figures import Json
 
 _HERE = Path(__file__).parent
+# plotly.js makes an Error as it loads. To give that a stack, Chromium parses it three more times.
+_WITHOUT_STACKS = "Error.stackTraceLimit = undefined;\n{}\n;Error.stackTraceLimit = 10;"
 
 
 def page(title: str, data: Json, details: Sequence[str]) -> str:
     scripts, hashes = _scripts()
-    # Or `</script>` in a cause would end the block.
-    blocks = [json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"), *details]
     return Template(_text(_HERE / "page.html")).substitute(
         title=html.escape(title),
         hashes=hashes,
         style=_text(_HERE / "page.css"),
-        data="\n".join(f'<script type="text/plain">{block}</script>' for block in blocks),
+        # Or `</script>` in a cause would end the block.
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         scripts=scripts,
+        details="\n".join(f'<script type="text/plain">{block}</script>' for block in details),
     )
 
 
@@ -36,8 +38,9 @@ def _scripts() -> tuple[str, str]:
     plotly = find_spec("plotly")
     if plotly is None or plotly.origin is None:
         raise TrainsmithError("the report needs the package plotly")
-    library = _text(Path(plotly.origin).parent / "package_data/plotly.min.js")
-    ours = "\n".join(_text(_HERE / f"{name}.js") for name in ("page", "charts", "episodes"))
+    bundle = Path(plotly.origin).parent / "package_data/plotly.min.js"
+    library = _WITHOUT_STACKS.format(_text(bundle))
+    ours = "\n".join(_text(_HERE / f"{name}.js") for name in ("page", "charts", "episodes", "start"))
     digests = (hashlib.sha256(script.encode()).digest() for script in (library, ours))
     hashes = " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
     return f"<script>{library}</script>\n<script>{ours}</script>", hashes

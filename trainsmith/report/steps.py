@@ -91,7 +91,7 @@ class StepReader:
             "episodes": [_row(read.result) for _, read in pairs],
             **(_health(run, step) if closed else {"pool": None}),
         }
-        packed = gzip.compress(json.dumps([read.details for _, read in pairs]).encode(), 6, mtime=0)
+        packed = gzip.compress(json.dumps([read.details for _, read in pairs]).encode(), 3, mtime=0)
         return StepPart(step, own, public, base64.b64encode(packed).decode())
 
 
