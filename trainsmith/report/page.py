@@ -14,6 +14,7 @@ from trainsmith.errors import TrainsmithError
 from trainsmith.report.figures import Json
 
 _HERE = Path(__file__).parent
+_OUR_SCRIPTS = ("page", "charts", "episodes", "start")
 # plotly.js makes an Error as it loads. To give that a stack, Chromium parses it three more times.
 _WITHOUT_STACKS = "Error.stackTraceLimit = undefined;\n{}\n;Error.stackTraceLimit = 10;"
 
@@ -40,7 +41,7 @@ def _scripts() -> tuple[str, str]:
         raise TrainsmithError("the report needs the package plotly")
     bundle = Path(plotly.origin).parent / "package_data/plotly.min.js"
     library = _WITHOUT_STACKS.format(_text(bundle))
-    ours = "\n".join(_text(_HERE / f"{name}.js") for name in ("page", "charts", "episodes", "start"))
+    ours = "\n".join(_text(_HERE / f"{name}.js") for name in _OUR_SCRIPTS)
     digests = (hashlib.sha256(script.encode()).digest() for script in (library, ours))
     hashes = " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
     return f"<script>{library}</script>\n<script>{ours}</script>", hashes
