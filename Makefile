@@ -14,8 +14,7 @@ test: setup
 	$(BIN)/pytest -n 3 --dist loadgroup -m 'not slow' $(ARGS)
 
 acceptance: setup
-	$(BIN)/pytest tests/acceptance tests/cheating tests/models tests/rented -m slow -v -rP \
-		--show-capture=stdout $(ARGS)
+	$(BIN)/pytest -m slow -v -rP --show-capture=stdout $(ARGS)
 
 chaos: setup
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

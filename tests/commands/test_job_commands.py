@@ -52,12 +52,14 @@ def test_train_stops_at_an_invalid_job(tmp_path, folder):
     assert (done.returncode, json.loads(done.stdout)["outcome"]) == (1, "invalid")
 
 
+@pytest.mark.slow
 def test_train_names_the_fault_of_a_job_that_teaches_nothing(tmp_path, folder):
     done = trainsmith(tmp_path, "train", folder({REWARD_BODY: "return 1"}), "--family=calc_chain")
     assert done.returncode == 1
     assert "The job failed: environment.py: no_learning_signal" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_family_from_a_file_goes_through_baseline_and_train(tmp_path):
     (family := tmp_path / "deep hops.py").write_text(DEEP_HOPS)
     task = (f"--family={family}", "--seed=0", "--set=eval.items=50", "--set=fixed_job.steps=4")

@@ -46,6 +46,7 @@ def test_appending_a_turn_gives_the_tokens_of_rendering_it_all():
     assert appended == chat.prompt([question, {"role": "assistant", "content": "Well"}, result], [])
 
 
+@pytest.mark.slow
 def test_the_recipe_follows_its_seed(tmp_path, monkeypatch):
     shape = replace(agent.SHAPE, steps=2, batch=4)
     monkeypatch.setattr(agent, "SHAPE", shape)

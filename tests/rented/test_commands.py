@@ -136,6 +136,7 @@ def test_doctor_finds_what_would_stop_a_run_and_spends_nothing(runpod, home, cap
     assert (failed, runpod.pods) == (["base models", "balance", "stock"], {})
 
 
+@pytest.mark.slow
 def test_doctor_live_runs_an_episode_through_prime_rl_and_sees_the_pod_go(runpod, home, tmp_path):
     runpod.real, runpod.image_variables = True, install_rl(tmp_path)
     runpod.prices = {A40: 0.4, A6000: 0.5}

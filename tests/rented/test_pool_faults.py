@@ -206,6 +206,7 @@ async def test_a_job_that_breaks_two_pods_has_no_reward(controller, runpod):
     assert sorted(runpod.jobs_begun.values()) == [1, 1, 2]
 
 
+@pytest.mark.slow
 async def test_warm_pods_serve_later_steps_and_other_runs_which_each_pay(controller, runpod, home):
     runpod.jobs_may_end = False
     async with controller.serving():
@@ -223,6 +224,7 @@ async def test_warm_pods_serve_later_steps_and_other_runs_which_each_pay(control
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 async def test_under_random_faults_the_bill_stays_under_each_cap(controller, runpod, home, seed):
     chance = random.Random(seed)
     runpod.random.seed(seed)

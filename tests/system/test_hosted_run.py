@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from benchmarks.command import started, trainsmith
 from benchmarks.evidence import finished_work, work_begun
 from benchmarks.fake_tinker import Fault
@@ -79,6 +81,7 @@ def test_a_tinker_run_waits_stops_with_its_cause_and_goes_on(home, tmp_path):
     assert_nowhere(home, DUMMY_KEY)
 
 
+@pytest.mark.slow
 def test_an_endpoint_earns_real_rewards_and_is_not_trained(home):
     def answer(request):
         writes = (("write_file", {"path": p, "content": text}) for p, text in quick_job().items())

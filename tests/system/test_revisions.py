@@ -6,6 +6,7 @@ import os
 import re
 import uuid
 
+import pytest
 from playwright.async_api import expect
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
@@ -37,6 +38,7 @@ def outcomes():
     return [result and result.outcome for result in results]
 
 
+@pytest.mark.slow
 async def test_a_reset_in_the_web_ui_makes_a_revision(scripted, server, client, home, tab):
     give_baselines(home)
     page = tab.page

@@ -132,6 +132,7 @@ def test_a_run_under_faults_ends_as_the_undisturbed_one_and_repeats_nothing(undi
     assert all(words in found for words in ("s000-g00-e00 is None", "begun again", "holds a key"))
 
 
+@pytest.mark.slow
 def test_stopping_sharing_and_extending_leave_the_result_as_it_was(undisturbed, tmp_path):
     with started(tmp_path, *RUN, "--steps=1") as first:
         first.wait_until(lambda: results(tmp_path) >= 2)

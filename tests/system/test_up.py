@@ -97,6 +97,7 @@ def test_the_bare_command_runs_the_default_preset_under_the_workflows_id(up, tmp
     assert (run.state, run.config) == ("cancelled", RunConfig(name=name, seed=run.config.seed))
 
 
+@pytest.mark.slow
 def test_temporal_address_names_the_server_to_use(server, tmp_path):
     settings = ("tasks.per_step=1", "tasks.group_size=2", "eval.items=10", "steps=1")
     arguments = [f"--set={setting}" for setting in settings]

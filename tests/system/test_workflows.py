@@ -115,6 +115,7 @@ async def test_a_job_whose_pod_dies_is_trained_on_another(scripted, home):
     assert len(list(home.path.glob("logs/pod-*"))) == 2
 
 
+@pytest.mark.slow
 async def test_a_pod_may_die_as_it_starts_or_just_after_an_eval(scripted, home, monkeypatch):
     def die_once(runner, job):
         monkeypatch.setattr(RunnerClient, "discard", discard)
