@@ -9,11 +9,13 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import structlog
+from temporalio.client import Client
 
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.references import Queue
 from workers.connection import connect
+from workers.lost_pods import report_lost_pods
 from workers.queues import SLOTS, Equipment, worker_for
 
 log = structlog.get_logger()
@@ -39,7 +41,7 @@ async def work(home: Home, address: str, shift: Shift) -> None:
         draining.set()
 
     async with AsyncExitStack() as parts:
-        equipment = _equipment(home, shift.queues, parts)
+        equipment = await _equipment(client, home, shift.queues, parts)
         workers = [
             worker_for(client, queue, equipment, shift.slots, shift.drain_seconds)
             for queue in shift.queues
@@ -72,7 +74,9 @@ async def work(home: Home, address: str, shift: Shift) -> None:
     log.info("worker_stopped")
 
 
-def _equipment(home: Home, queues: Sequence[Queue], parts: AsyncExitStack) -> Equipment:
+async def _equipment(
+    client: Client, home: Home, queues: Sequence[Queue], parts: AsyncExitStack
+) -> Equipment:
     equipment = Equipment(home.store)
     if "probe" in queues:
         from trainsmith.sandbox.host import Sandbox
@@ -83,6 +87,6 @@ def _equipment(home: Home, queues: Sequence[Queue], parts: AsyncExitStack) -> Eq
         from trainsmith.compute.local import LocalCompute
 
         equipment.compute = compute = LocalCompute(home)
-        compute.sweep()
+        await report_lost_pods(client, compute.sweep())
         parts.callback(compute.delete_own, home.store)
     return equipment

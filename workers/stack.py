@@ -24,6 +24,7 @@ from trainsmith.processes import log_tail
 from trainsmith.sandbox.host import Sandbox
 from workers.binary import temporal_binary
 from workers.connection import connect, external_address
+from workers.lost_pods import report_lost_pods
 from workers.model_process import ModelProcess
 from workers.queues import controller_workers
 from workers.server import EmbeddedServer
@@ -117,7 +118,8 @@ class Stack:
             self.client = await self._server.start()
             address, ui = self._server.address, self._server.ui
         self.where = Whereabouts(address=address, ui=ui, pid=os.getpid())
-        (compute := LocalCompute(self._home)).sweep()
+        compute = LocalCompute(self._home)
+        await report_lost_pods(self.client, compute.sweep())
         self._parts.callback(compute.delete_own, self._home.store)
         sandbox = self._parts.enter_context(Sandbox(self._home))
         workers = controller_workers(self.client, self._home.store, compute, sandbox)

@@ -93,6 +93,16 @@ class PodPool:
             else:
                 self._free(pod)
 
+    @workflow.signal
+    def lost(self, names: list[str]) -> None:
+        """Pods known to be dead. Each holder will ask for another, which starts booting now."""
+        self._changed = True
+        for name in names:
+            if pod := self._pods.get(name):
+                self._retire(name)
+                if pod.holder:
+                    self._boot_for(pod.holder)
+
     @workflow.query
     def state(self) -> PoolState:
         return PoolState(
@@ -132,9 +142,12 @@ class PodPool:
         room = self._compute.pods - len(self._pods) - booting - len(self._deleting)
         wanted = max(0, min(room, self._buying.allowed(len(self._pods), booting)))
         for request in list(self._waiting.values())[booting:][:wanted]:
-            name = f"pod-{workflow.uuid4().hex[:10]}"
-            self._booting[name] = request.run
-            self._send(self._boot(name, request))
+            self._boot_for(request)
+
+    def _boot_for(self, request: LeaseRequest) -> None:
+        name = f"pod-{workflow.uuid4().hex[:10]}"
+        self._booting[name] = request.run
+        self._send(self._boot(name, request))
 
     def _tend_when_due(self) -> None:
         if self._runpod and self._next_round is not None and workflow.time() >= self._next_round:

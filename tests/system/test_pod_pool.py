@@ -14,6 +14,7 @@ from tests.support.borrower import Borrower
 from tests.support.waiting import eventually
 from trainsmith.config import ComputeConfig, RetryConfig
 from trainsmith.references import WORKFLOW_QUEUE, Lease, PodRef, RunPlan
+from workers.lost_pods import report_lost_pods
 from workflows import pod_pool
 from workflows.pod_pool import PodPool
 
@@ -154,6 +155,24 @@ async def test_a_lost_pod_is_deleted_and_the_work_moves_to_a_new_one(site):
     await finish(borrower, site.pool)
     assert [lease.pod for lease in site.leases] == site.booted
     assert (len(site.booted), site.most_pods, site.pods) == (2, 1, set())
+
+
+async def test_a_pod_reported_lost_is_replaced_before_its_holder_finds_out(site):
+    borrower = await site.borrow(idle_seconds=8)
+    await eventually(lambda: site.holding)
+    site.lost |= site.pods
+
+    # The list of workflows lags a little, and a report may be repeated.
+    async def replaced():
+        await report_lost_pods(site.client, [*site.lost, "pod-of-another-pool"])
+        return site.pods and not site.pods & site.lost
+
+    await eventually(replaced)
+    assert len(site.leases) == 1
+    site.may_finish.set()
+    await finish(borrower)
+    assert [lease.pod for lease in site.leases] == site.booted
+    assert len(site.booted) == 2
 
 
 async def test_if_no_pod_starts_the_waiters_learn_why(site):

@@ -96,11 +96,13 @@ class LocalCompute:
                 process.kill()
         shutil.rmtree(self._folder(name), ignore_errors=True)
 
-    def sweep(self) -> None:
-        """Remove the unfinished output of runners that died with their owner."""
-        for folder in self._home.folder("pods").iterdir():
-            if (folder / "process.json").exists() and not self._alive(folder.name):
-                shutil.rmtree(folder, ignore_errors=True)
+    def sweep(self) -> list[str]:
+        """Remove the unfinished output of runners that died with their owner, and name them."""
+        started = [file.parent.name for file in self._home.folder("pods").glob("*/process.json")]
+        dead = [name for name in started if not self._alive(name)]
+        for name in dead:
+            shutil.rmtree(self._folder(name), ignore_errors=True)
+        return dead
 
     def log_tail(self, name: str) -> str:
         return log_tail(self._home.log(name))
