@@ -2,10 +2,12 @@
 
 import asyncio
 import contextvars
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -18,6 +20,8 @@ T = TypeVar("T")
 # Workers limit how many activities run. asyncio's own few threads would be a second, hidden limit.
 _THREADS = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="activity")
 _BEATS_PER_TIMEOUT = 5
+# One for each activity that has a thread in this process.
+_TURNS: WeakValueDictionary[tuple[str | None, str], threading.Lock] = WeakValueDictionary()
 
 
 class Work:
@@ -38,7 +42,7 @@ async def in_thread(function: Callable[[Work], T]) -> T:
     pause = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else None
     context = contextvars.copy_context()
     context.run(current_interrupt.set, work.interrupt)
-    future = asyncio.wrap_future(_THREADS.submit(context.run, function, work))
+    future = asyncio.wrap_future(_THREADS.submit(context.run, _in_turn(function), work))
     try:
         while not (await asyncio.wait([future], timeout=pause))[0]:
             activity.heartbeat(work.progress)
@@ -53,3 +57,22 @@ async def in_thread(function: Callable[[Work], T]) -> T:
         details = activity.cancellation_details()
         work.stop_with = Withdrawn if details and details.cancel_requested else Cancelled
         future.cancel()
+
+
+def _in_turn(function: Callable[[Work], T]) -> Callable[[Work], T]:
+    """A worker that was frozen can get a retry while the earlier attempt's thread still runs.
+
+    The retry waits for it, and so finds its result and does not pay for the work again.
+    """
+    info = activity.info()
+    turn = _TURNS.setdefault((info.workflow_run_id, info.activity_id), threading.Lock())
+
+    def when_free(work: Work) -> T:
+        while not turn.acquire(timeout=0.2):
+            work.interrupt()
+        try:
+            return function(work)
+        finally:
+            turn.release()
+
+    return when_free
