@@ -105,16 +105,20 @@ class OuterLoop:
                 finished &= await self._play_step(plan)
             if self._pausing and not finished:
                 await self._rest(plan)
-            # The step may have ended just before it could be cancelled.
-            cancelled = self._cancelling or workflow.cancellation_reason() is not None
-            if cancelled and workflow.patched("late-cancels-count"):
-                raise asyncio.CancelledError
+            self._stop_if_cancelled()
             return finished
         finally:
             self._working = None
 
+    def _stop_if_cancelled(self) -> None:
+        """The SDK drops a cancellation if what it interrupts gives a result all the same."""
+        cancelled = self._cancelling or workflow.cancellation_reason() is not None
+        if cancelled and workflow.patched("late-cancels-count"):
+            raise asyncio.CancelledError
+
     async def _rest(self, plan: RunPlan) -> None:
         await _end(plan, RunEnding(run=plan.name, state="paused", by_user=True))
+        self._stop_if_cancelled()
         workflow.set_current_details("Paused. The signal `resume` goes on.")
         await workflow.wait_condition(lambda: not self._pausing)
 
@@ -126,6 +130,7 @@ class OuterLoop:
         """
         step, done = plan.steps_done, None
         while not self._pausing:
+            self._stop_if_cancelled()
             try:
                 return await self._try_step(plan, step)
             except ChildWorkflowError as error:
