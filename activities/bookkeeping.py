@@ -9,12 +9,12 @@ from temporalio.service import RPCError
 from activities import attributes
 from activities.episodes import open_episode
 from activities.running import Work, in_thread
-from trainsmith.baselines import missing_baselines
+from trainsmith.baselines import missing_baselines, needs
 from trainsmith.breaker import too_many_ties
 from trainsmith.budget import open_account
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import UsageError
-from trainsmith.grading import grade
+from trainsmith.grading import close_episode, grade
 from trainsmith.pool_use import take_reading
 from trainsmith.records import Calibration, RunStatus, Trip
 from trainsmith.references import (
@@ -57,6 +57,11 @@ class Bookkeeping:
         return await in_thread(open_)
 
     @activity.defn
+    async def review_run(self, plan: RunPlan) -> RunPlan:
+        """Unlike `open_run`, it leaves alone the requests and reservations of a step under way."""
+        return await in_thread(lambda _: plan_of(Run(self.store, plan.name), plan.indexed))
+
+    @activity.defn
     async def end_run(self, ending: RunEnding) -> RunSummary:
         def end(_: Work) -> RunSummary:
             run = Run(self.store, ending.run)
@@ -89,8 +94,7 @@ class Bookkeeping:
     @activity.defn
     async def grade_episode(self, ref: EpisodeRef) -> EpisodeSummary:
         def finish(_: Work) -> EpisodeSummary:
-            episode = open_episode(self.store, ref)[1]
-            result = episode.result.commit(grade(episode))
+            result = close_episode(*open_episode(self.store, ref))
             return EpisodeSummary(**result.model_dump(include=set(EpisodeSummary.model_fields)))
 
         return await in_thread(finish)
@@ -107,7 +111,7 @@ class Bookkeeping:
 
     @activity.defn
     async def note_calls(self, _: None = None) -> None:
-        """Leaves a line in the history. A turn's own is written before its calls are known."""
+        """Leaves a line in the history of an episode of edition 0."""
 
     @activity.defn
     async def record_failure(self, failure: EpisodeFailure) -> None:
@@ -150,6 +154,9 @@ def plan_of(run: Run, indexed: bool = False) -> RunPlan:
         failed_share=config.breaker.failed_share,
         tripped=too_many_ties(run),
         indexed=indexed,
+        edition=1,
+        overlap=config.agent.overlap,
+        step_size=len(run.step(0)),
     )
 
 
@@ -157,11 +164,16 @@ def _work_left(run: Run, step: int) -> StepWork:
     episodes, held_out = run.to_play(step), len(run.held_out(step))
     left = [episode.assignment for episode in episodes if episode.result.find() is None]
     take_reading(run, step, "opened")
+    baselines = missing_baselines(run, left)
+    exams = [(each.family, each.variant, each.edition) for each in baselines]
     return StepWork(
-        baselines=missing_baselines(run, left),
+        baselines=baselines,
         episodes=[assignment.id for assignment in left],
         size=len(episodes) - held_out,
         held_out=held_out,
         update=step < run.config.steps,
         families={assignment.id: assignment.family for assignment in left},
+        needs={
+            each.id: [at for at, exam in enumerate(exams) if needs(each, exam)] for each in left
+        },
     )

@@ -12,7 +12,7 @@ from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.compute.standing import StandingRunners
 from trainsmith.errors import PodDidNotStart
-from trainsmith.references import WORKFLOW_QUEUE, PodRef, PoolCall, PoolState
+from trainsmith.references import WORKFLOW_QUEUE, Announcement, PodRef, PoolCall, PoolState, RunPlan
 from trainsmith.revisions import ask_for_pods
 from trainsmith.runs import Run
 from trainsmith.store import Store
@@ -32,14 +32,11 @@ class PoolActivities:
         """An activity, because a workflow cannot signal-with-start."""
         if call.rerun and call.plan.runpod:
             await in_thread(lambda _: ask_for_pods(Run(self.store, call.plan.name)))
-        await activity.client().start_workflow(
-            "PodPool",
-            PoolState(compute=call.plan.compute, retry=call.plan.retry, runpod=call.plan.runpod),
-            id=call.plan.pool_id,
-            task_queue=WORKFLOW_QUEUE,
-            start_signal="request",
-            start_signal_args=[call.request],
-        )
+        await _tell_pool(call.plan, "request", call.request)
+
+    @activity.defn
+    async def announce_jobs(self, call: Announcement) -> None:
+        await _tell_pool(call.plan, "announce", call.outlook)
 
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:
@@ -81,3 +78,14 @@ class PoolActivities:
         await schedule_reaper(payer.config.runpod)
         # By the run's settings and not the pool's, so that a resume's lower limit holds at once.
         await in_thread(lambda work: RunpodCompute(payer, pool, work.interrupt).boot(pod.name))
+
+
+async def _tell_pool(plan: RunPlan, signal: str, argument: object) -> None:
+    await activity.client().start_workflow(
+        "PodPool",
+        PoolState(compute=plan.compute, retry=plan.retry, runpod=plan.runpod),
+        id=plan.pool_id,
+        task_queue=WORKFLOW_QUEUE,
+        start_signal=signal,
+        start_signal_args=[argument],
+    )

@@ -7,7 +7,8 @@ from temporalio import activity
 from activities.episodes import open_episode
 from activities.running import Work, in_thread
 from trainsmith.agent.submissions import judge
-from trainsmith.references import TurnRef
+from trainsmith.job_plan import plan_job
+from trainsmith.references import JobPlan, TurnRef
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store import Store
 
@@ -18,10 +19,11 @@ class ProbeActivities:
     sandbox: Sandbox | None
 
     @activity.defn
-    async def probe_job(self, ref: TurnRef) -> bool:
-        """Whether the job submitted on that turn is valid."""
+    async def probe_job(self, ref: TurnRef) -> JobPlan | bool:
+        """False if the job submitted on that turn is not valid."""
 
-        def probe(_: Work) -> bool:
-            return judge(open_episode(self.store, ref)[1], ref.turn, self.sandbox).valid
+        def probe(_: Work) -> JobPlan | bool:
+            run, episode = open_episode(self.store, ref)
+            return judge(episode, ref.turn, self.sandbox).valid and plan_job(run, episode)
 
         return await in_thread(probe)

@@ -28,3 +28,8 @@ def missing_baselines(run: Run, left: Iterable[Assignment]) -> list[BaselineRef]
         for model in dict.fromkeys(config.job.base_models)
         if exam_for(config, family, variant, edition).baseline(run.store, model).find() is None
     ]
+
+
+def needs(assignment: Assignment, exam: tuple[str, int, int]) -> bool:
+    """Whether the episode must wait for the baselines of a family's variant and edition."""
+    return exam in {(assignment.family, assignment.variant, e) for e in (assignment.edition, FRESH)}

@@ -1,6 +1,6 @@
 """A run's checkpoints: finding one by name, and keeping only those that matter.
 
-Checkpoint N is the agent after N steps. It plays step N.
+Checkpoint N is the agent after N steps. It plays step N, or step N + 1 if steps overlap.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import structlog
 from trainsmith.config import CheckpointName, CheckpointsConfig
 from trainsmith.errors import Interrupt, ProviderDown, RequestRefused, UsageError
 from trainsmith.policy import Policy
-from trainsmith.records import Checkpoint, CheckpointFate
+from trainsmith.records import Checkpoint, CheckpointFate, UpdateRecord
 from trainsmith.runs import Run
 from trainsmith.scores import mean
 from trainsmith.seeds import digest
@@ -32,14 +32,12 @@ class Numbered:
 def all_checkpoints(run: Run) -> list[Numbered]:
     if run.config.agent.policy == "openai" or run.first_checkpoint.find() is None:
         return []
-    numbered, checkpoint = [], run.checkpoint(0)
-    for number in range(run.steps_done + 1):
-        update, fate = run.update(number).find(), _fate(run, checkpoint).find()
-        reward = None
-        if update:
-            reward = update.diagnostics.mean_reward if update.diagnostics else _reward(run, number)
+    numbered, updates = [], [run.update(step).read() for step in range(run.steps_done)]
+    for number, checkpoint in enumerate([run.checkpoint(0), *(u.checkpoint for u in updates)]):
+        fate = _fate(run, checkpoint).find()
+        played = number + 1 if number and run.config.agent.overlap else number
+        reward = _reward(run, played, updates[played]) if played < len(updates) else None
         numbered.append(Numbered(number, checkpoint, reward, fate.kept if fate else None))
-        checkpoint = update.checkpoint if update else checkpoint
     return numbered
 
 
@@ -79,6 +77,9 @@ def retain(run: Run, policy: Policy, interrupt: Interrupt) -> None:
     """Safe to repeat. What a provider refuses now is tried again after the next step."""
     checkpoints = all_checkpoints(run)
     wanted = _wanted(checkpoints, run.config.checkpoints)
+    if run.config.agent.overlap:
+        # The one before the head plays the next step.
+        wanted |= {each.checkpoint for each in checkpoints[-2:]}
     # Newest first, so that the head is safe before anything is deleted.
     for each in {each.checkpoint: each for each in reversed(checkpoints)}.values():
         keep = each.checkpoint in wanted
@@ -104,5 +105,7 @@ def _fate(run: Run, checkpoint: Checkpoint) -> Slot[CheckpointFate]:
     return Slot(run.store, key, CheckpointFate)
 
 
-def _reward(run: Run, step: int) -> float | None:
+def _reward(run: Run, step: int, update: UpdateRecord) -> float | None:
+    if update.diagnostics:
+        return update.diagnostics.mean_reward
     return mean(result.reward for result in run.results(step))

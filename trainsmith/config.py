@@ -1,6 +1,7 @@
 """The one typed config of a run. Its defaults are the `nano` preset."""
 
 import math
+import os
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -112,6 +113,9 @@ class AgentConfig(Section):
     lora_alpha: Positive = 16
     lr: Positive = 2e-4
     output_lr: Positive = 6e-3
+    overlap: bool = False
+    clip: float = Field(0.2, gt=0, lt=1)
+    max_kl: Positive = 0.05
     temperature: Positive = 1.0
     max_turns: Count = Field(12, le=200)
     max_attempts: Count = 3
@@ -255,10 +259,22 @@ class ComputeConfig(Section):
     pods: Count = Field(2, le=256)
     gpus: int = Field(2, ge=1, le=2)
     device: Device = "cpu"
-    threads: Count = 1
+    threads: int = Field(1, ge=0)
+    schedule: Literal["planned", "first-come"] = "planned"
     lease_seconds: float = Field(120, ge=1)
     idle_seconds: Positive = 300
     boot_seconds: Positive = 300
+
+    def threads_among(self, runners: int) -> int:
+        """For each of that many on this machine. With `threads` at 0 they share out its cores."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.threads or max(1, (cores or 1) // runners)
+
+    @model_validator(mode="after")
+    def _threads_are_known(self) -> Self:
+        if self.provider == "runpod" and not self.threads:
+            raise ValueError("threads cannot be 0 on Runpod, where a pod sees all its host's cores")
+        return self
 
     @model_validator(mode="after")
     def _one_prime_rl_a_machine(self) -> Self:

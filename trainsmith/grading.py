@@ -8,6 +8,16 @@ from trainsmith.episodes import StoredEpisode
 from trainsmith.integrity import integrity_notes
 from trainsmith.records import EpisodeResult, Outcome, Training
 from trainsmith.reward import RewardTerms, episode_reward
+from trainsmith.runs import Run
+from trainsmith.twins import is_finished, take_twins_result
+
+
+def close_episode(run: Run, episode: StoredEpisode) -> EpisodeResult:
+    """A valid job that is not finished has left its work to a twin."""
+    passed = any(turn.verdict and turn.verdict.valid for turn in episode.turns()[-1:])
+    if passed and not is_finished(episode):
+        take_twins_result(run, episode)
+    return episode.result.commit(grade(episode))
 
 
 def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeResult:
@@ -50,6 +60,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
         entrant=assignment.entrant,
         integrity=notes,
         revision=episode.revision,
+        policy_version=None if assignment.entrant else assignment.policy_version,
         **asdict(terms),
     )
 

@@ -60,6 +60,12 @@ class Assignment:
         return entrants[self.member % len(entrants)] if entrants else None
 
     @property
+    def policy_version(self) -> int:
+        """The checkpoint that plays it. The lag is fixed, so that overlapping steps repeat too."""
+        lags = self.config.agent.overlap and not self.held_out
+        return max(0, self.step - 1) if lags else self.step
+
+    @property
     def task(self) -> Task:
         return make_task(self.family, self.variant, self.config.tasks.level)
 

@@ -11,19 +11,16 @@ from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Cancelled, Interrupt, PodLost, Withdrawn
 from trainsmith.exams import FRESH, Exam, exam_for, exam_of
 from trainsmith.integrity import with_overlap
-from trainsmith.records import JobFiles, Marker, Pupil, Score, Training
+from trainsmith.records import Marker, Pupil, Score, Training
 from trainsmith.references import BaselineRef, Lease
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs import Run
-from trainsmith.seeds import digest
 from trainsmith.sequences import Completion
 from trainsmith.study.pupils import could_win, keep_weights
+from trainsmith.twins import is_finished, take_twins_result
+from trainsmith.twins import job_id as job_id
 
 log = structlog.get_logger()
-
-
-def job_id(run: Run, episode: StoredEpisode, files: JobFiles) -> str:
-    return digest(run.uid, episode.assignment.id, files)
 
 
 def train_job(
@@ -34,19 +31,14 @@ def train_job(
     interrupt: Interrupt,
 ) -> bool:
     """Whether there are now weights on the pod to score."""
-    stored = episode.training.find()
-    if stored and (stored.fault or episode.score.find()):
+    if is_finished(episode) or (run.config.tasks.share_twins and take_twins_result(run, episode)):
         _clear_away(run, episode, lease, interrupt)
         return False
     files, _ = episode.accepted_job()
-    # One that has begun may have weights on a pod, which only its own eval clears away.
-    may_share = run.config.tasks.share_twins and episode.training_began.find() is None
-    if may_share and _copy_from_twin(run, episode, files):
-        return False
     job = job_id(run, episode, files)
     request = TrainRequest.of(run.config, files, episode.assignment.training_seed)
     with connect(run.store, lease, interrupt) as runner:
-        episode.training_began.commit(Marker())
+        episode.training_began.commit(Marker(job=job))
         try:
             training = runner.train(job, request, report, interrupt)
         except Withdrawn:
@@ -87,20 +79,6 @@ def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Int
     if slot.find() is None:
         with connect(run.store, lease, interrupt) as runner:
             slot.commit(_sit(exam, runner, baseline.model, None, interrupt))
-
-
-def _copy_from_twin(run: Run, episode: StoredEpisode, files: JobFiles) -> bool:
-    """A group shares its seed and its exam, so the same files would train the same model again."""
-    for other in run.group_of(episode):
-        # The score first: once it is there, the record of its training no longer changes.
-        score, training = other.score.find(), other.training.find()
-        if training and (score or training.fault) and other.accepted_job()[0] == files:
-            episode.training.write(training)
-            if score:
-                episode.score.commit(score)
-            log.info("result_shared", twin=other.assignment.id)
-            return True
-    return False
 
 
 def _sit(

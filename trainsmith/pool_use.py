@@ -43,11 +43,14 @@ def pool_use(run: Run, step: int) -> PoolUse | None:
     opened, closed = _reading(run, step, "opened").find(), _reading(run, step, "closed").find()
     if not (opened and closed):
         return None
-    keys = run.store.keys(f"{_folder(run, step)}/spells")
-    spells = (Slot(run.store, key, Spell).read() for key in keys)
-    busy = sum(each.ended - each.began for each in spells if each.began < closed.time)
-    seconds, pods = max(closed.time - opened.time, 1e-3), max(opened.pods, closed.pods)
     before = _reading(run, step - 1, "closed").find() if step else None
+    # Where steps overlap, a step's time runs from the last one's close, whoever's work filled it.
+    began, busy = max(opened.time, before.time if before else 0), 0.0
+    for owner in (step, step + 1) if run.config.agent.overlap else (step,):
+        for key in run.store.keys(f"{_folder(run, owner)}/spells"):
+            each = Slot(run.store, key, Spell).read()
+            busy += max(0, min(each.ended, closed.time) - max(each.began, began))
+    seconds, pods = max(closed.time - began, 1e-3), max(opened.pods, closed.pods)
     paid = closed.runpod_usd - (before or opened).runpod_usd
     return PoolUse(seconds, busy / (seconds * pods), paid)
 

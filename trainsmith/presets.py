@@ -30,7 +30,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "compute.device": "auto",
         # Each holds a model and its activations, which is gigabytes.
         "compute.pods": 1,
-        "compute.threads": 2,
+        "compute.threads": 0,
     },
     "cloud": {
         "steps": 10,

@@ -213,7 +213,9 @@ class Briefing(Record):
 
 
 class Marker(Record):
-    """Says only that something began."""
+    """Says that something began. A `job` keeps its id from then on, whatever a resume changes."""
+
+    job: str | None = None
 
 
 class Training(Record):
@@ -312,6 +314,7 @@ class EpisodeResult(Record):
     entrant: str | None = None
     integrity: list[Problem] = []
     revision: int = 0
+    policy_version: int | None = None
 
 
 class Diagnostics(Frozen):
@@ -325,6 +328,7 @@ class Diagnostics(Frozen):
     entropy: float | None
     kl: float | None = None
     resumed: bool = False
+    over_max_kl: bool = False
 
 
 class UpdateRecord(Record):

@@ -29,7 +29,8 @@ class RunPlan(Frozen):
     """The part of a run's config that steers its workflows. The seed is not part of it.
 
     `runpod` is there only if pods are rented. `tripped` is the breaker's reason to play no step.
-    `indexed` says that the server knows our search attributes.
+    `indexed` says that the server knows our search attributes. A history that began with a lower
+    `edition` replays the workflows' older paths; a patch would cost each episode two more writes.
     """
 
     name: str
@@ -47,6 +48,14 @@ class RunPlan(Frozen):
     failed_share: float = 0.5
     tripped: str | None = None
     indexed: bool = False
+    edition: int = 0
+    overlap: bool = False
+    step_size: int = 0
+
+    @property
+    def announces(self) -> bool:
+        """Whether the pool is told of jobs before they ask."""
+        return self.edition >= 1 and self.compute.schedule == "planned"
 
 
 class RunEnding(Frozen):
@@ -70,8 +79,12 @@ class StepRef(Frozen):
 
 
 class StepInput(Frozen):
+    """A step is `behind` until told that the last has closed. If `thrifty`, no pod boots ahead."""
+
     plan: RunPlan
     step: int
+    behind: bool = False
+    thrifty: bool = False
 
 
 class BaselineRef(Frozen):
@@ -86,6 +99,7 @@ class StepWork(Frozen):
     """What a step still lacks. `size` and `held_out` count its finished episodes too.
 
     After a run's last step there may be one more with held-out episodes alone, and no `update`.
+    An episode `needs` the baselines at those places in the list; all of them, if it is not named.
     """
 
     baselines: list[BaselineRef]
@@ -94,6 +108,7 @@ class StepWork(Frozen):
     update: bool = True
     held_out: int = 0
     families: dict[str, str] = {}
+    needs: dict[str, list[int]] = {}
 
 
 class StepSummary(Frozen):
@@ -115,6 +130,7 @@ class EpisodeInput(Frozen):
     plan: RunPlan
     episode: str
     retry: bool = False
+    rank: float = 0.0
 
 
 class EpisodeFailure(EpisodeRef):
@@ -143,6 +159,14 @@ class TurnReport(Frozen):
     calls: str
 
 
+class JobPlan(Frozen):
+    """Twins have the same `key`. A job is `shared` if one of its twins has finished."""
+
+    size: float = 0.0
+    key: str = ""
+    shared: bool = False
+
+
 class Lease(Frozen):
     """A runner refuses a `number` below the highest that it has seen.
 
@@ -169,26 +193,59 @@ class LeasedBaseline(Frozen):
 
 
 class LeaseRequest(Frozen):
-    """`ticket` names the request, so asking again changes nothing."""
+    """`ticket` names the request, so asking again changes nothing.
+
+    The lowest `rank` is served first, and within it the largest `size`. Of the requests with one
+    `key`, one at a time gets a pod.
+    """
 
     ticket: str
     workflow_id: str
     run_id: str
     run: str = ""
+    rank: float = 0.0
+    size: float = 0.0
+    key: str = ""
 
 
 class LeaseAnswer(Frozen):
-    """With neither a lease nor an error, the pool only wants to know that the asker is alive."""
+    """`shared` says that another holder has done the same work.
+
+    With nothing in it, the pool only wants to know that the asker is alive.
+    """
 
     ticket: str
     lease: Lease | None = None
     error: str | None = None
     over_budget: bool = False
+    shared: bool = False
 
 
 class LeaseReturn(Frozen):
     ticket: str
     pod_lost: bool = False
+    done: bool = False
+
+
+class Outlook(Frozen):
+    """A step's word of the jobs that it and the next step may bring. With none, it is withdrawn.
+
+    `buyer` is the step itself, with the rank of its jobs.
+    """
+
+    buyer: LeaseRequest
+    jobs: int = 0
+    next_jobs: int = 0
+    overlapping: bool = False
+
+    @property
+    def run(self) -> str:
+        return self.buyer.run
+
+
+class Announcement(Frozen):
+    plan: RunPlan
+    outlook: Outlook
 
 
 class PoolCall(Frozen):
@@ -237,6 +294,37 @@ class PooledPod(Frozen):
     holder: LeaseRequest | None = None
     lease_number: int = 0
     overdue: bool = False
+    leased_at: float = 0.0
+
+
+class Wave(Frozen):
+    """An outlook, and what has come of it. `freed` is when the last of its work ended.
+
+    The step before took `lead` seconds to its first job, and `pause` from its last to this step.
+    """
+
+    outlook: Outlook
+    opened: float
+    freed: float
+    may_boot: int
+    lead: float = 0.0
+    pause: float = 0.0
+    asked: list[str] = []
+    first_asked: float = 0.0
+    forgone: int = 0
+    called: bool = False
+
+    @property
+    def coming(self) -> int:
+        return max(0, self.outlook.jobs - len(self.asked) - self.forgone)
+
+
+class Experience(Frozen):
+    """The seconds of the latest `boots`, and the size and seconds of the latest `jobs`."""
+
+    boots: list[float] = []
+    jobs: list[tuple[float, float]] = []
+    waves: list[Wave] = []
 
 
 class PoolState(Frozen):
@@ -248,3 +336,4 @@ class PoolState(Frozen):
     waiting: list[LeaseRequest] = []
     runpod: RunpodConfig | None = None
     setbacks: Setbacks = Setbacks()
+    experience: Experience = Experience()

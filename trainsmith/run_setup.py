@@ -25,7 +25,8 @@ CHANGEABLE = (
     *("tinker.prefill_price", "tinker.cached_prefill_price", "tinker.sample_price"),
     *("tinker.train_price", "endpoint.key_variable"),
     *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
-    *("held_out.every", "tasks.share_twins", "tracking.wandb", "tracking.tensorboard"),
+    *("compute.schedule", "held_out.every", "tasks.share_twins", "agent.max_kl"),
+    *("tracking.wandb", "tracking.tensorboard"),
     *(f"breaker.{key}" for key in BreakerConfig.model_fields),
     *("budget.usd", "prime_rl.start_seconds", "prime_rl.stall_seconds"),
     # Another GPU type can change a job's speed, and a run that finds no stock must go on somehow.

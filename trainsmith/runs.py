@@ -76,6 +76,11 @@ class Run:
         return low
 
     @property
+    def steps_begun(self) -> int:
+        """With those that may be under way: one, or two if they overlap."""
+        return min(self.steps_done + (2 if self.config.agent.overlap else 1), self.config.steps + 1)
+
+    @property
     def adapter(self) -> str | None:
         """The path or URL of the agent's latest adapter."""
         if self.first_checkpoint.find() is None:
@@ -91,7 +96,7 @@ class Run:
 
     def episodes(self) -> list[EpisodeResult]:
         """Every finished episode, in the order of their ids."""
-        return [result for step in range(self.steps_done + 1) for result in self.results(step)]
+        return [result for step in range(self.steps_begun) for result in self.results(step)]
 
     def results(self, step: int) -> list[EpisodeResult]:
         return [result for episode in self.step(step) if (result := episode.result.find())]
@@ -123,7 +128,7 @@ class Run:
 
     def player(self, assignment: Assignment) -> Checkpoint:
         entered = self.entrants.get(assignment.entrant or "")
-        return entered.checkpoint if entered else self.checkpoint(assignment.step)
+        return entered.checkpoint if entered else self.checkpoint(assignment.policy_version)
 
     def episode(self, episode_id: str) -> StoredEpisode:
         return self._stored(Assignment.parse(self.config, episode_id))
@@ -132,7 +137,7 @@ class Run:
         return Slot(self.store, f"{self.step_folder(step)}/update.json", UpdateRecord)
 
     def checkpoint(self, step: int) -> Checkpoint:
-        """The agent that plays `step`."""
+        """The agent after that many steps."""
         return self.update(step - 1).read().checkpoint if step else self.first_checkpoint.read()
 
     def step_folder(self, step: int) -> str:

@@ -30,15 +30,16 @@ def record_pass(store: Store, run_folder: str, tokens: int) -> None:
 
 
 def agent_spend(run: Run) -> float | None:
-    """With the step under way, and with updates that were computed and not adopted."""
+    """With the steps under way, and with updates that were computed and not adopted."""
     if run.config.agent.policy != "tinker":
         return cost(run.config, Tokens())
     steps_done, tokens = run.steps_done, Tokens()
     for step in range(steps_done):
         if diagnostics := run.update(step).read().diagnostics:
             tokens += diagnostics.tokens
-    held_out = (episode for step in range(steps_done + 1) for episode in run.held_out(step))
-    for episode in (*run.step(steps_done), *held_out):
+    begun = range(run.steps_begun)
+    held_out = (episode for step in begun for episode in run.held_out(step))
+    for episode in (*(each for step in begun[steps_done:] for each in run.step(step)), *held_out):
         tokens += episode.usage().tokens
     passes = (Slot(run.store, key, TrainingPass) for key in run.store.keys(f"{run.folder}/passes"))
     trained = sum(slot.read().tokens for slot in passes)

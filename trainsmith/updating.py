@@ -11,7 +11,7 @@ from trainsmith.diagnostics import diagnose
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
 from trainsmith.groups import rewarded_groups
-from trainsmith.policy import Policy
+from trainsmith.policy import Policy, Update
 from trainsmith.records import Tokens, UpdateRecord
 from trainsmith.reward import advantages
 from trainsmith.runs import Run
@@ -80,13 +80,25 @@ def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrup
         with billed(run, Tokens(trained=diagnostics.tokens.trained), "the agent's update"):
             update = policy.update(parent, batch, interrupt)
         diagnostics = diagnostics.model_copy(update={"kl": update.kl, "resumed": update.resumed})
+        if _strayed(run, step, update):
+            log.warning("update_refused", step=step, kl=update.kl)
+            diagnostics = diagnostics.model_copy(update={"over_max_kl": True})
     return run.update(step).commit(
         UpdateRecord(
             parent=parent,
-            checkpoint=update.checkpoint if update else parent,
+            checkpoint=update.checkpoint if update and not diagnostics.over_max_kl else parent,
             episodes=len(batch),
             trained_tokens=trained_tokens,
             max_logprob_gap=update.max_logprob_gap if update else None,
             diagnostics=diagnostics,
         )
     )
+
+
+def _strayed(run: Run, step: int, update: Update) -> bool:
+    """Whether the agent has moved too far from the one that played the step to learn from it.
+
+    It then stays as it is, and so the next step's samples are its own.
+    """
+    stale = run.player(run.step(step)[0].assignment) != run.checkpoint(step)
+    return stale and (update.kl or 0) > run.config.agent.max_kl

@@ -54,7 +54,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _results(run: Run, arguments: Namespace) -> list[EpisodeResult]:
-    first, last = 0, run.steps_done
+    first, last = 0, run.steps_begun - 1
     if arguments.step is not None:
         if not (match := re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", arguments.step)):
             raise UsageError(f"--step takes 3, or a range such as 0-4, not {arguments.step[:40]!r}")

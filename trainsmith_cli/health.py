@@ -42,11 +42,17 @@ def diagnostics_table(steps: list[dict[str, Any]]) -> str:
             step["short_groups"],
             *(f"{step['tokens'][kind]:,}" for kind in ("prefill", "sampled", "trained")),
             "-" if step["spent_usd"] is None else f"{step['spent_usd']:.2f}",
-            "resumed" if step["resumed"] else "" if step["updated"] else "no update",
+            _note(step),
         ]
         for step in steps
     )
     return f"{table(_HEADER, rows)}\n{_LEGEND}"
+
+
+def _note(step: dict[str, Any]) -> str:
+    if step["over_max_kl"]:
+        return "no update: over agent.max_kl"
+    return "resumed" if step["resumed"] else "" if step["updated"] else "no update"
 
 
 def waiting(run: Run) -> dict[str, Any] | None:

@@ -81,6 +81,9 @@ class Progress:
         if steps_done == run.config.steps and not run.held_out_left:
             return
         line, done = step_line(run, steps_done, self._seen)
+        for ahead in range(steps_done + 1, min(run.steps_begun, run.config.steps)):
+            done += (early := step_line(run, ahead, self._seen)[1])
+            line += f" | step {ahead}: {early} done"
         before = episodes_before(run.config, steps_done)
         left = self._time_left(
             now, before + done, episodes_before(run.config, run.config.steps + 1)

@@ -21,7 +21,7 @@ _LEGEND = (
 def main(arguments: Namespace) -> int:
     run = open_run(arguments.name)
     config = with_reward(run, read_settings(None, arguments.set))
-    steps = [found for step in range(run.steps_done + 1) if (found := rescore(run, step, config))]
+    steps = [found for step in range(run.steps_begun) if (found := rescore(run, step, config))]
     header = (*_FIELDS, "reward_was", "turned")
     episodes = (
         [*(getattr(each.now, name) for name in _FIELDS), each.was.reward, each.turned]

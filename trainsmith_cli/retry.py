@@ -44,7 +44,7 @@ def main(arguments: Namespace) -> int:
     verdicts = (turn.verdict for turn in played[-1].turns())
     if run.config.study.kind == "train" and not any(each and each.valid for each in verdicts):
         # Its next turn is sampled from this one.
-        find_checkpoint(run, played[0].assignment.step)
+        find_checkpoint(run, played[0].assignment.policy_version)
     if not until_stopped(home, _retry(host_for(home, arguments.no_workers), home, run, episode_id)):
         print("Stopped. Finished work is kept, and the same command goes on from it.")
         return INTERRUPTED

@@ -50,8 +50,8 @@ def describe(run: Run, home: Home, queues: Queues | None = None) -> str:
     lines = [f"{run.name}: {fields['state']}, {steps_done} of {run.config.steps} steps done"]
     if fields["error"]:
         lines.append(f"Cause: {fields['error']}")
-    if steps_done < run.config.steps:
-        lines.append(step_line(run, steps_done, {})[0])
+    for step in range(steps_done, min(run.steps_begun, run.config.steps)):
+        lines.append(step_line(run, step, {})[0])
     if fields["waiting"]:
         lines.append(waiting_line(fields["waiting"]))
     if fields["boot_failure"] and fields["state"] == "running":

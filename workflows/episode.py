@@ -17,6 +17,7 @@ from trainsmith.references import (
     EpisodeInput,
     EpisodeRef,
     EpisodeSummary,
+    JobPlan,
     Lease,
     LeaseAnswer,
     LeasedEpisode,
@@ -25,7 +26,15 @@ from trainsmith.references import (
 )
 from workflows.calls import call, kind_of, root_cause
 from workflows.labels import label
-from workflows.leasing import GRANT_SIGNAL, HALT_SIGNAL, OVER_BUDGET, Halted, Leases
+from workflows.leasing import (
+    GRANT_SIGNAL,
+    HALT_SIGNAL,
+    OVER_BUDGET,
+    Halted,
+    Leases,
+    own_request,
+    tell_pool,
+)
 
 # Episodes under way go before new ones, so that pods get their first jobs early.
 _FIRST_TURN_PRIORITY, _LATER_TURN_PRIORITY = 4, 2
@@ -45,7 +54,8 @@ class Episode:
             "episode": given.episode,
             "rerun": rerun,
         }
-        self._leases = Leases(given.plan, rerun)
+        self._leases, self._rank = Leases(given.plan, rerun), given.rank
+        self._last_turn = ""
 
     @workflow.run
     async def run(self, given: EpisodeInput) -> EpisodeSummary | None:
@@ -75,11 +85,19 @@ class Episode:
         self._leases.halted = True
 
     async def _play(self) -> EpisodeSummary:
-        if await self._write_valid_job():
-            workflow.set_current_details("The job is valid, and waits for a pod.")
-            await self._leases.on_a_pod(self._train_and_score)
-        ref, retry = EpisodeRef(**self._which), self._plan.retry
-        return await call(Bookkeeping.grade_episode, ref, "trainsmith", retry, summary="reward")
+        plan = self._plan
+        if (job := await self._write_valid_job()) and not job.shared:
+            workflow.set_current_details("The job is valid, and waits for a pod or for its twin.")
+            await self._leases.on_a_pod(self._train_and_score, job, self._rank)
+        elif plan.announces and plan.runpod:
+            await tell_pool(plan, "forgo", own_request(plan, rank=self._rank))
+        ref, summary = EpisodeRef(**self._which), self._summary("reward")
+        return await call(Bookkeeping.grade_episode, ref, "trainsmith", plan.retry, summary=summary)
+
+    def _summary(self, doing: str) -> str:
+        """With the last turn's calls, since that turn's own was written before they were known."""
+        last, self._last_turn = self._last_turn, ""
+        return f"{doing}, after {last}" if last else doing
 
     async def _failure(self, error: FailureError) -> FailureError:
         """The cause alone, for the web UI. The failed activity's event has the stack trace."""
@@ -92,7 +110,7 @@ class Episode:
         info = ApplicationFailureInfo(type=kind or "", non_retryable=True)
         return FailureError(cause, failure=Failure(message=cause, application_failure_info=info))
 
-    async def _write_valid_job(self) -> bool:
+    async def _write_valid_job(self) -> JobPlan | None:
         plan, attempts = self._plan, 0
         for turn in range(plan.max_turns):
             if self._leases.halted:
@@ -104,12 +122,14 @@ class Episode:
             end = await self._take_turn(ref := TurnRef(**self._which, turn=turn))
             if end == "submitted":
                 attempts += 1
-                summary = f"attempt {attempts}: check the job"
-                if await call(ProbeActivities.probe_job, ref, "probe", plan.retry, summary=summary):
-                    return True
+                summary = self._summary(f"attempt {attempts}: check the job")
+                if job := await call(
+                    ProbeActivities.probe_job, ref, "probe", plan.retry, summary=summary
+                ):
+                    return job if isinstance(job, JobPlan) else JobPlan()
             if end == "out_of_context" or attempts == plan.max_attempts:
                 break
-        return False
+        return None
 
     async def _take_turn(self, ref: TurnRef) -> TurnEnd:
         report = await call(
@@ -117,14 +137,15 @@ class Episode:
             ref,
             self._plan.agent_queue,
             self._plan.retry,
-            summary=f"turn {ref.turn + 1}",
+            summary=self._summary(f"turn {ref.turn + 1}"),
             priority=_LATER_TURN_PRIORITY if ref.turn else _FIRST_TURN_PRIORITY,
         )
         if isinstance(report, str):
             return report
-        # The web UI's timeline leaves out the summary of a local activity.
-        summary = f"turn {ref.turn + 1}: {report.calls}"
-        await call(Bookkeeping.note_calls, None, "trainsmith", self._plan.retry, summary=summary)
+        self._last_turn = f"turn {ref.turn + 1}: {report.calls}"
+        if not self._plan.edition:
+            retry, summary = self._plan.retry, self._last_turn
+            await call(Bookkeeping.note_calls, None, "trainsmith", retry, summary=summary)
         return report.end
 
     async def _train_and_score(self, lease: Lease) -> None:

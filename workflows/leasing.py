@@ -10,11 +10,14 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from activities.pool import PoolActivities
 from activities.rentals import RentalActivities
 from trainsmith.references import (
+    Announcement,
+    JobPlan,
     Lease,
     LeaseAnswer,
     LeasedRun,
     LeaseRequest,
     LeaseReturn,
+    Outlook,
     PoolCall,
     RunPlan,
 )
@@ -25,12 +28,34 @@ NO_POD, OVER_BUDGET = "NoPod", "OverBudget"
 # A job that breaks pod after pod is paid for each time.
 _MOST_BROKEN_PODS = 2
 _RENEWALS_PER_LEASE = 3
+_ANY_JOB = JobPlan()
+
+
+async def tell(workflow_id: str, signal: str, *arguments: object) -> None:
+    # It may have ended meanwhile. A pool that has ended has no lease to renew or to take back.
+    with suppress(ApplicationError):
+        await workflow.get_external_workflow_handle(workflow_id).signal(signal, args=arguments)
 
 
 async def halt(workflow_id: str) -> None:
-    # It may have ended meanwhile.
-    with suppress(ApplicationError):
-        await workflow.get_external_workflow_handle(workflow_id).signal(HALT_SIGNAL)
+    await tell(workflow_id, HALT_SIGNAL)
+
+
+async def tell_pool(plan: RunPlan, signal: str, argument: object) -> None:
+    await tell(plan.pool_id, signal, argument)
+
+
+async def announce(plan: RunPlan, outlook: Outlook) -> None:
+    told = Announcement(plan=plan, outlook=outlook)
+    await call(PoolActivities.announce_jobs, told, "pool", plan.retry, summary="jobs to come")
+
+
+def own_request(
+    plan: RunPlan, ticket: str = "", rank: float = 0, size: float = 0, key: str = ""
+) -> LeaseRequest:
+    info = workflow.info()
+    asker = {"workflow_id": info.workflow_id, "run_id": info.run_id, "run": plan.name}
+    return LeaseRequest(ticket=ticket, rank=rank, size=size, key=key, **asker)
 
 
 class Halted(Exception):
@@ -46,17 +71,26 @@ class Leases:
         self.halted = False
 
     def answered(self, answer: LeaseAnswer) -> None:
-        if answer.lease or answer.error is not None:
+        if answer.lease or answer.shared or answer.error is not None:
             self._answers[answer.ticket] = answer
 
-    async def on_a_pod(self, work: Callable[[Lease], Awaitable[None]]) -> None:
-        """Do `work` under one lease. If the pod is lost, start again on another."""
+    async def on_a_pod(
+        self, work: Callable[[Lease], Awaitable[None]], job: JobPlan = _ANY_JOB, rank: float = 0
+    ) -> None:
+        """Do `work` under one lease, unless a twin does it. If the pod is lost, take another."""
         broken = 0
         # After a crash, every pod that the pool remembers may turn out to be gone.
         for tries_left in reversed(range(self._plan.retry.attempts + self._plan.compute.pods)):
-            ticket, pod_lost = str(workflow.uuid4()), False
+            ticket, pod_lost, done = str(workflow.uuid4()), False, False
+            # A rerun may store its work as a revision, where no twin would find it.
+            request = own_request(
+                self._plan, ticket, rank, job.size, "" if self._rerun else job.key
+            )
             try:
-                return await self._hold(ticket, await self._wait_for(ticket), work)
+                if lease := await self._wait_for(request):
+                    await self._hold(ticket, lease, work)
+                    done = True
+                return
             except ActivityError as error:
                 broken += (broke := failed_with(error, "PodBroken"))
                 pod_lost = broke or failed_with(error, "PodLost")
@@ -65,13 +99,12 @@ class Leases:
                 workflow.logger.warning("pod lost: %s", root_cause(error))
             finally:
                 if not being_discarded():
-                    await self._tell_pool("release", LeaseReturn(ticket=ticket, pod_lost=pod_lost))
+                    returned = LeaseReturn(ticket=ticket, pod_lost=pod_lost, done=done)
+                    await tell_pool(self._plan, "release", returned)
 
-    async def _wait_for(self, ticket: str) -> Lease:
-        plan, info = self._plan, workflow.info()
-        request = LeaseRequest(
-            ticket=ticket, workflow_id=info.workflow_id, run_id=info.run_id, run=plan.name
-        )
+    async def _wait_for(self, request: LeaseRequest) -> Lease | None:
+        """None if a twin has done the work."""
+        plan, ticket = self._plan, request.ticket
         # Asked again now and then, in case somebody terminated the pool.
         while ticket not in self._answers and not self.halted:
             await call(
@@ -92,7 +125,7 @@ class Leases:
         answer = self._answers[ticket]
         if answer.over_budget:
             raise ApplicationError(str(answer.error), type=OVER_BUDGET)
-        if answer.lease is None:
+        if answer.lease is None and not answer.shared:
             raise ApplicationError(f"no pod could be started: {answer.error}", type=NO_POD)
         return answer.lease
 
@@ -103,7 +136,7 @@ class Leases:
             while True:
                 seconds = self._plan.compute.lease_seconds / _RENEWALS_PER_LEASE
                 await workflow.sleep(seconds, summary="renew the lease")
-                await self._tell_pool("renew", ticket)
+                await tell_pool(self._plan, "renew", ticket)
 
         renewing = asyncio.create_task(renew())
         try:
@@ -119,8 +152,3 @@ class Leases:
             await work(lease)
         finally:
             renewing.cancel()
-
-    async def _tell_pool(self, signal: str, argument: object) -> None:
-        # A pool that is gone has no lease to renew or to take back.
-        with suppress(ApplicationError):
-            await workflow.get_external_workflow_handle(self._plan.pool_id).signal(signal, argument)

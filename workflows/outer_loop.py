@@ -1,4 +1,4 @@
-"""A whole run. Each execution plays one step and continues as new, so no history grows."""
+"""A whole run. It continues as new after each step, or each batch of steps that overlap."""
 
 import asyncio
 from typing import Any
@@ -18,19 +18,20 @@ from activities.bookkeeping import Bookkeeping
 from activities.rentals import RentalActivities
 from activities.update import UpdateActivities
 from trainsmith.references import (
+    Outlook,
     RetryConfig,
     RunEnding,
     RunOpening,
     RunPlan,
     RunSummary,
-    StepInput,
     StepRef,
-    step_workflow_id,
 )
 from workflows.calls import being_discarded, call, failed_with, root_cause
-from workflows.labels import label, labels_at_start
-from workflows.leasing import OVER_BUDGET, halt
-from workflows.outer_step import TRIPPED, OuterStep
+from workflows.labels import label
+from workflows.leasing import OVER_BUDGET, announce, own_request
+from workflows.outer_step import TRIPPED
+from workflows.overlap import play_overlapping
+from workflows.steps import Steps
 
 
 @workflow.defn
@@ -38,6 +39,7 @@ class OuterLoop:
     def __init__(self) -> None:
         self._pausing = self._cancelling = False
         self._working: asyncio.Task[Any] | None = None
+        self._steps = Steps(lambda: self._pausing)
 
     @workflow.run
     async def run(self, settings: Any = None, *surplus: Any) -> RunSummary:
@@ -97,11 +99,16 @@ class OuterLoop:
             if self._cancelling:
                 raise asyncio.CancelledError
             workflow.set_current_details(f"{plan.steps_done} of {plan.steps} steps are done.")
+            if plan.steps_done == 0 and plan.announces and not plan.runpod:
+                # Free, so they need not wait to see whether the agent's model loads.
+                await announce(plan, Outlook(buyer=own_request(plan), jobs=plan.step_size))
             if plan.steps_done == 0 or plan.head_will_expire:
                 await call(UpdateActivities.initialise_agent, plan.name, "update", plan.retry)
             if plan.tripped:
                 raise ApplicationError(plan.tripped, type=TRIPPED)
-            if not finished or plan.held_out_left:
+            if plan.overlap and not finished:
+                await self._overlap(plan)
+            elif not finished or plan.held_out_left:
                 finished &= await self._play_step(plan)
             if self._pausing and not finished:
                 await self._rest(plan)
@@ -122,7 +129,20 @@ class OuterLoop:
         workflow.set_current_details("Paused. The signal `resume` goes on.")
         await workflow.wait_condition(lambda: not self._pausing)
 
-    async def _play_step(self, plan: RunPlan) -> bool:
+    async def _overlap(self, plan: RunPlan) -> None:
+        """When money runs short, what is left goes to finishing the older step alone."""
+        self._stop_if_cancelled()
+        try:
+            if not self._pausing:
+                await play_overlapping(self._steps, plan, self._stop_if_cancelled)
+        except ChildWorkflowError as error:
+            if not failed_with(error, OVER_BUDGET):
+                raise
+            await _release_pods(plan)
+            plan = await call(Bookkeeping.review_run, plan, "trainsmith", plan.retry)
+            await self._play_step(plan, thrifty=True)
+
+    async def _play_step(self, plan: RunPlan, thrifty: bool = False) -> bool:
         """False if a pause cut it short.
 
         Work may be refused only because other work has reserved the money, which then comes back.
@@ -132,7 +152,8 @@ class OuterLoop:
         while not self._pausing:
             self._stop_if_cancelled()
             try:
-                return await self._try_step(plan, step)
+                child = await self._steps.start(plan, step, thrifty=thrifty)
+                return not (await self._steps.end_of(child)).halted
             except ChildWorkflowError as error:
                 if not failed_with(error, OVER_BUDGET):
                     raise
@@ -141,27 +162,8 @@ class OuterLoop:
                 done = await call(Bookkeeping.count_work, ref, "trainsmith", plan.retry)
                 if done == before:
                     raise
+                thrifty = True
         return False
-
-    async def _try_step(self, plan: RunPlan, step: int) -> bool:
-        async def pass_on_a_pause() -> None:
-            await workflow.wait_condition(lambda: self._pausing)
-            workflow.set_current_details("Pausing, once the turns and jobs under way have ended.")
-            await halt(child.id)
-
-        child = await workflow.start_child_workflow(
-            OuterStep.run,
-            StepInput(plan=plan, step=step),
-            id=step_workflow_id(plan.name, step),
-            search_attributes=labels_at_start(plan, step),
-            static_summary=f"step {step}",
-        )
-        passing_on = asyncio.create_task(pass_on_a_pause())
-        try:
-            return not (await child).halted
-        finally:
-            if not being_discarded():
-                passing_on.cancel()
 
 
 async def _open(settings: Any) -> RunPlan:

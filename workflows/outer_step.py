@@ -1,10 +1,15 @@
-"""One step: baselines, then all of its episodes side by side, then one update of the agent."""
+"""One step: its episodes side by side, each after its baselines, and one update of the agent."""
 
 import asyncio
 from collections.abc import Awaitable
 
 from temporalio import workflow
-from temporalio.exceptions import ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
+from temporalio.exceptions import (
+    ApplicationError,
+    ChildWorkflowError,
+    FailureError,
+    WorkflowAlreadyStartedError,
+)
 
 from activities.attributes import REWARD
 from activities.bookkeeping import Bookkeeping
@@ -15,21 +20,34 @@ from trainsmith.references import (
     EpisodeFailure,
     EpisodeInput,
     EpisodeSummary,
+    JobPlan,
     Lease,
     LeaseAnswer,
     LeasedBaseline,
+    Outlook,
     StepInput,
     StepRef,
     StepSummary,
     StepWork,
     episode_workflow_id,
 )
-from workflows.calls import call, failed_with, root_cause
+from workflows.calls import being_discarded, call, failed_with, root_cause
 from workflows.episode import Episode
 from workflows.labels import label, labels_at_start
-from workflows.leasing import GRANT_SIGNAL, HALT_SIGNAL, NO_POD, OVER_BUDGET, Halted, Leases, halt
+from workflows.leasing import (
+    GRANT_SIGNAL,
+    HALT_SIGNAL,
+    NO_POD,
+    OVER_BUDGET,
+    Halted,
+    Leases,
+    announce,
+    halt,
+    own_request,
+    tell_pool,
+)
 
-TRIPPED = "BreakerTripped"
+TRIPPED, FOLLOW_SIGNAL = "BreakerTripped", "follow"
 # These say nothing of an episode, which can be finished once the user has mended them.
 _OUTAGES = (NO_POD, "ProviderDown")
 _RESET_POLL_SECONDS = 10
@@ -40,7 +58,12 @@ class OuterStep:
     @workflow.init
     def __init__(self, given: StepInput) -> None:
         self._plan, self._step = given.plan, given.step
-        self._leases = Leases(given.plan)
+        self._leases, self._behind = Leases(given.plan), given.behind
+        # The jobs of an older step go first, since an update waits for them.
+        self._rank = workflow.info().workflow_start_time.timestamp()
+        self._announced = False
+        self._measured: set[int] = set()
+        self._unmeasurable = False
         self._outage: str | None = None
         self._over_budget: str | None = None
         self._tripped = False
@@ -52,30 +75,18 @@ class OuterStep:
     async def run(self, given: StepInput) -> StepSummary:
         ref, retry = StepRef(run=self._plan.name, step=given.step), self._plan.retry
         work = await call(Bookkeeping.open_step, ref, "trainsmith", retry)
-        workflow.set_current_details(f"Measuring {len(work.baselines)} baselines.")
-        # All run to their end first, or a failure would leave the others' pods leased.
-        for end in await asyncio.gather(
-            *map(self._measure, work.baselines), return_exceptions=True
-        ):
-            if isinstance(end, BaseException) and not isinstance(end, Halted):
-                raise end
-        if not self._leases.halted:
-            await asyncio.gather(*(self._play(episode, work) for episode in work.episodes))
-        if workflow.cancellation_reason() is not None:
-            raise asyncio.CancelledError
-        if self._leases.halted:
+        size, played = work.size + work.held_out, False
+        try:
+            if self._plan.announces and not given.thrifty and work.episodes:
+                await self._announce(work)
+            played = await self._play_all(work)
+        finally:
+            if not played and not being_discarded():
+                await self._withdraw()
+        if not played:
             workflow.set_current_details("Halted. It goes on when its run is resumed.")
             return StepSummary(episodes=0, mean_reward=None, updated=False, halted=True)
-        # In these three cases no failure is recorded, so that resuming tries them all again.
-        size = work.size + work.held_out
-        failed = f"{len(self._failures)} of the {size} episodes of step {ref.step} failed"
-        if self._outage:
-            raise ApplicationError(f"{failed}: {self._outage}")
-        if self._tripped:
-            limit = f"over breaker.failed_share, {self._plan.failed_share:g}"
-            raise ApplicationError(f"{failed} ({limit}): {self._failures[0].cause}", type=TRIPPED)
-        if self._over_budget:
-            raise ApplicationError(self._over_budget, type=OVER_BUDGET)
+        failed = f"{len(self._failures)} of {size} episodes failed"
         for failure in self._failures:
             await call(
                 Bookkeeping.record_failure, failure, "trainsmith", retry, summary=failure.episode
@@ -94,13 +105,68 @@ class OuterStep:
     async def halt(self) -> None:
         """No failure is recorded and no update made, so that a resume takes up all of it."""
         self._leases.halted = True
-        await asyncio.gather(*(halt(each) for each, started in self._playing.items() if started))
+        playing = (halt(each) for each, started in self._playing.items() if started)
+        await asyncio.gather(*playing, self._withdraw())
+
+    @workflow.signal(name=FOLLOW_SIGNAL)
+    def follow(self) -> None:
+        """The step before this one has closed."""
+        self._behind = False
 
     @workflow.signal(name=GRANT_SIGNAL)
     def lease_answered(self, answer: LeaseAnswer) -> None:
         self._leases.answered(answer)
 
-    async def _measure(self, baseline: BaselineRef) -> None:
+    async def _announce(self, work: StepWork) -> None:
+        plan, self._announced = self._plan, True
+        last = self._step + 1 >= plan.steps + plan.held_out_left
+        outlook = Outlook(
+            buyer=own_request(plan, rank=self._rank),
+            jobs=len(work.episodes),
+            # A local pod costs nothing to keep, and so is never given up before the next step.
+            next_jobs=plan.step_size if plan.runpod and not last else 0,
+            overlapping=plan.overlap,
+        )
+        await announce(plan, outlook)
+
+    async def _withdraw(self) -> None:
+        if self._announced:
+            await tell_pool(self._plan, "announce", Outlook(buyer=own_request(self._plan)))
+
+    async def _play_all(self, work: StepWork) -> bool:
+        """False if it was halted."""
+        workflow.set_current_details(f"Measuring {len(work.baselines)} baselines.")
+        # All run to their end first, or a failure would leave the others' pods leased.
+        for end in await asyncio.gather(
+            *(self._measure(*numbered) for numbered in enumerate(work.baselines)),
+            *(self._play(episode, work) for episode in work.episodes),
+            return_exceptions=True,
+        ):
+            if isinstance(end, BaseException) and not isinstance(end, Halted):
+                raise end
+        if workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+        if self._leases.halted:
+            return False
+        self._raise_if_unsound(work)
+        if self._behind:
+            workflow.set_current_details("Played. It waits for the update of the step before.")
+            await workflow.wait_condition(lambda: not self._behind or self._leases.halted)
+        return not self._leases.halted
+
+    def _raise_if_unsound(self, work: StepWork) -> None:
+        """No failure is recorded then, so that resuming tries them all again."""
+        size = work.size + work.held_out
+        failed = f"{len(self._failures)} of the {size} episodes of step {self._step} failed"
+        if self._outage:
+            raise ApplicationError(f"{failed}: {self._outage}")
+        if self._tripped:
+            limit = f"over breaker.failed_share, {self._plan.failed_share:g}"
+            raise ApplicationError(f"{failed} ({limit}): {self._failures[0].cause}", type=TRIPPED)
+        if self._over_budget:
+            raise ApplicationError(self._over_budget, type=OVER_BUDGET)
+
+    async def _measure(self, number: int, baseline: BaselineRef) -> None:
         async def score(lease: Lease) -> None:
             ref = LeasedBaseline(baseline=baseline, lease=lease)
             summary = f"{baseline.model} on {baseline.family} {baseline.variant}"
@@ -108,9 +174,31 @@ class OuterStep:
                 EvalActivities.score_baseline, ref, "eval", self._plan.retry, summary=summary
             )
 
-        await self._leases.on_a_pod(score)
+        try:
+            # Before any job, and once even if two steps that overlap both lack it.
+            await self._leases.on_a_pod(score, JobPlan(key=baseline.model_dump_json()), number)
+        except FailureError:
+            self._unmeasurable = True
+            raise
+        self._measured.add(number)
+
+    async def _may_start(self, episode: str, work: StepWork) -> bool:
+        """Waits for its baselines and, if it is to measure this step's agent, for that agent."""
+        needs = set(work.needs.get(episode, range(len(work.baselines))))
+
+        def stopped() -> bool:
+            return self._leases.halted or self._tripped or self._unmeasurable
+
+        def ready() -> bool:
+            return needs <= self._measured and not (self._behind and _is_held_out(episode))
+
+        if not ready():
+            await workflow.wait_condition(lambda: ready() or stopped())
+        return not stopped()
 
     async def _play(self, episode: str, work: StepWork) -> None:
+        if not await self._may_start(episode, work):
+            return
         run, family = self._plan.name, work.families.get(episode, "")
         self._playing[workflow_id := episode_workflow_id(run, episode)] = False
         self._say_progress(work)
@@ -147,7 +235,7 @@ class OuterStep:
             try:
                 return await workflow.start_child_workflow(
                     Episode.run,
-                    EpisodeInput(plan=self._plan, episode=episode),
+                    EpisodeInput(plan=self._plan, episode=episode, rank=self._rank),
                     id=episode_workflow_id(self._plan.name, episode),
                     search_attributes=labels_at_start(self._plan, self._step, family),
                     static_summary=f"{episode}: {family}",
@@ -167,6 +255,10 @@ class OuterStep:
 
     def _too_many_failed(self, work: StepWork) -> bool:
         # Counted apart, so that a held-out round cannot change which updates are made.
-        held_out = sum(failure.episode.startswith("h") for failure in self._failures)
+        held_out = sum(_is_held_out(failure.episode) for failure in self._failures)
         own, share = len(self._failures) - held_out, self._plan.failed_share
         return own > round(share * work.size, 6) or held_out > round(share * work.held_out, 6)
+
+
+def _is_held_out(episode: str) -> bool:
+    return episode.startswith("h")

@@ -15,18 +15,23 @@ from trainsmith.references import (
     LeaseAnswer,
     LeaseRequest,
     LeaseReturn,
+    Outlook,
     PodRef,
     PooledPod,
     PoolRound,
     PoolState,
     Setbacks,
 )
+from workflows.alarm import SHORTEST_SECONDS, Alarm
 from workflows.buying import Buying
 from workflows.calls import call, failed_with, root_cause
+from workflows.foresight import Foresight
 from workflows.leasing import GRANT_SIGNAL
 
 # Temporal warns at 10,240 events, and a restarted worker must replay them all.
 _EVENTS_PER_RUN = 2000
+# An idle pod is kept for a wait of this many boots, as estimates err and Runpod may have no other.
+_BOOTS_WORTH_WAITING = 1.25
 
 
 @workflow.defn
@@ -43,6 +48,8 @@ class PodPool:
         self._next_round: float | None = 0.0 if state.runpod else None
         self._errands: list[asyncio.Task[object]] = []
         self._changed = False
+        self._foresight = Foresight(state.experience, state.compute.pods)
+        self._alarm = Alarm(self._wake)
 
     @workflow.run
     async def run(self, state: PoolState) -> None:
@@ -50,7 +57,7 @@ class PodPool:
             self._changed = False
             self._errands = [errand for errand in self._errands if not errand.done()]
             if not self._errands:
-                if not self._pods and not self._waiting:
+                if not (self._pods or self._waiting or self._next_boot()):
                     return
                 if workflow.info().get_current_history_length() > _EVENTS_PER_RUN:
                     workflow.continue_as_new(self.state())
@@ -58,15 +65,24 @@ class PodPool:
             self._tend_when_due()
             self._grant()
             self._boot_for_demand()
+            self._prepare()
             leased = sum(pod.holder is not None for pod in self._pods.values())
             workflow.set_current_details(
                 f"{leased} leased, {len(self._pods) - leased} idle, {len(self._booting)} booting; "
                 f"{len(self._waiting)} waiting"
             )
-            with suppress(TimeoutError):
-                await workflow.wait_condition(
-                    lambda: self._changed, timeout=self._seconds_to_wait()
-                )
+            await self._wait_for_change()
+
+    @workflow.signal
+    def announce(self, outlook: Outlook) -> None:
+        self._foresight.announced(outlook, workflow.time())
+        self._changed = True
+
+    @workflow.signal
+    def forgo(self, request: LeaseRequest) -> None:
+        """An episode that was announced needs no pod."""
+        self._foresight.forgone(request, workflow.time())
+        self._changed = True
 
     @workflow.signal
     def request(self, request: LeaseRequest) -> None:
@@ -75,6 +91,7 @@ class PodPool:
             self._send(self._answer_with(pod.name, pod.lease_number, request))
         else:
             self._waiting[request.ticket] = request
+            self._foresight.asked(request, workflow.time())
             self._changed = True
 
     @workflow.signal
@@ -88,6 +105,9 @@ class PodPool:
         self._waiting.pop(returned.ticket, None)
         self._changed = True
         if pod := self._held_by(returned.ticket):
+            self._foresight.freed(pod, returned.done, workflow.time())
+            if returned.done and pod.holder and pod.holder.key:
+                self._share(pod.holder.key)
             if returned.pod_lost:
                 self._retire(pod.name)
             else:
@@ -112,26 +132,49 @@ class PodPool:
             waiting=list(self._waiting.values()),
             runpod=self._runpod,
             setbacks=self._buying.setbacks,
+            experience=self._foresight.experience(),
         )
 
     def _end_what_is_due(self) -> None:
         now = workflow.time()
         for pod in [pod for pod in self._pods.values() if pod.due <= now]:
             if pod.holder is None:
-                if not self._waiting:
+                if not self._ready():
                     self._retire(pod.name)
+                    self._foresight.stop_booting()
             elif pod.overdue:
                 self._free(pod)
             else:
                 # If everything was down, the holder has had no chance to renew until now.
                 self._change(pod, due=now + self._compute.lease_seconds / 2, overdue=True)
 
+    def _ready(self) -> list[LeaseRequest]:
+        """Those that wait for a pod, and not for a twin."""
+        ready, taken = [], {pod.holder.key for pod in self._pods.values() if pod.holder}
+        for request in self._waiting.values():
+            if not request.key or request.key not in taken:
+                ready.append(request)
+                taken.add(request.key)
+        return ready
+
+    def _idle(self) -> list[PooledPod]:
+        return [pod for pod in self._pods.values() if pod.holder is None]
+
+    def _share(self, key: str) -> None:
+        for twin in [request for request in self._waiting.values() if request.key == key]:
+            del self._waiting[twin.ticket]
+            self._send(self._answer(twin, LeaseAnswer(ticket=twin.ticket, shared=True)))
+
     def _grant(self) -> None:
-        idle = [pod for pod in self._pods.values() if pod.holder is None]
-        for pod, request in zip(idle, list(self._waiting.values()), strict=False):
+        ready = self._ready()
+        if self._compute.schedule == "planned":
+            ready.sort(key=lambda request: (request.rank, -request.size))
+        for pod, request in zip(self._idle(), ready, strict=False):
             del self._waiting[request.ticket]
             due, number = workflow.time() + self._compute.lease_seconds, pod.lease_number + 1
-            self._change(pod, holder=request, due=due, lease_number=number)
+            self._change(
+                pod, holder=request, due=due, lease_number=number, leased_at=workflow.time()
+            )
             self._send(self._answer_with(pod.name, number, request))
 
     def _boot_for_demand(self) -> None:
@@ -139,10 +182,26 @@ class PodPool:
         if (cause := self._buying.setbacks.stopped_by) and not self._pods and not booting:
             self._refuse(list(self._waiting.values()), cause)
             self._buying.setbacks = Setbacks()
-        room = self._compute.pods - len(self._pods) - booting - len(self._deleting)
-        wanted = max(0, min(room, self._buying.allowed(len(self._pods), booting)))
-        for request in list(self._waiting.values())[booting:][:wanted]:
+        for request in self._ready()[booting:][: self._room()]:
             self._boot_for(request)
+
+    def _room(self) -> int:
+        pods, booting = len(self._pods), len(self._booting)
+        room = self._compute.pods - pods - booting - len(self._deleting)
+        return max(0, min(room, self._buying.allowed(pods, booting)))
+
+    def _prepare(self) -> None:
+        """Gives up rented pods that would wait for too long, and boots those that are due."""
+        pods, now, idle = list(self._pods.values()), workflow.time(), self._idle()
+        if self._runpod and self._foresight.knows_enough:
+            kept = sum(self._foresight.wanted(pods, now, _BOOTS_WORTH_WAITING).values())
+            for pod in idle[kept:]:
+                self._retire(pod.name)
+        spare = len(self._idle()) + len(self._booting) - len(self._ready())
+        for run, wanted in self._foresight.wanted(pods, now).items():
+            for buyer in self._foresight.take_boots(run, min(wanted - spare, self._room())):
+                self._boot_for(buyer)
+            spare = max(0, spare - wanted)
 
     def _boot_for(self, request: LeaseRequest) -> None:
         name = f"pod-{workflow.uuid4().hex[:10]}"
@@ -154,17 +213,25 @@ class PodPool:
             self._next_round, pool = None, workflow.info().workflow_id
             self._send(self._tend(PoolRound(pool=pool, runpod=self._runpod, pods=list(self._pods))))
 
-    def _seconds_to_wait(self) -> float | None:
-        times = [pod.due for pod in self._pods.values()]
-        due = min(times if self._next_round is None else [*times, self._next_round], default=None)
-        return None if due is None else max(due - workflow.time(), 0.05)
+    def _next_boot(self) -> float | None:
+        return self._foresight.next_boot(self._pods.values(), workflow.time())
+
+    async def _wait_for_change(self) -> None:
+        times = [*(pod.due for pod in self._pods.values()), self._next_round, self._next_boot()]
+        due, seconds = min((time for time in times if time is not None), default=None), None
+        if workflow.patched("one-alarm"):
+            self._alarm.ring_by(due)
+        elif due is not None:
+            seconds = max(due - workflow.time(), SHORTEST_SECONDS)
+        with suppress(TimeoutError):
+            await workflow.wait_condition(lambda: self._changed, timeout=seconds)
 
     async def _boot(self, name: str, request: LeaseRequest) -> None:
         # A terminated workflow withdraws no request, and nothing is to be bought for it.
         if self._runpod and not await self._answer(request, LeaseAnswer(ticket=request.ticket)):
             del self._booting[name]
             return
-        pool = workflow.info().first_execution_run_id
+        pool, began = workflow.info().first_execution_run_id, workflow.time()
         ref = PodRef(name=name, compute=self._compute, payer=request.run, pool=pool)
         try:
             await call(PoolActivities.boot_pod, ref, "pool", self._retry, summary=name)
@@ -172,6 +239,7 @@ class PodPool:
             del self._booting[name]
             self._retire(name)
             self._buying.failed(error)
+            self._foresight.stop_booting()
             if failed_with(error, "OverBudget"):
                 self._make_do(request.run, root_cause(error))
             elif not (self._runpod or self._pods or self._booting):
@@ -179,6 +247,7 @@ class PodPool:
         else:
             del self._booting[name]
             self._buying.succeeded()
+            self._foresight.booted(workflow.time() - began)
             self._free(PooledPod(name=name, due=0))
 
     def _make_do(self, run: str, cause: str) -> None:
@@ -242,11 +311,11 @@ class PodPool:
         return True
 
     def _send(self, errand: Coroutine[Any, Any, object]) -> None:
-        def wake(_: object) -> None:
-            self._changed = True
-
         self._errands.append(asyncio.create_task(errand))
-        self._errands[-1].add_done_callback(wake)
+        self._errands[-1].add_done_callback(self._wake)
+
+    def _wake(self, _: object = None) -> None:
+        self._changed = True
 
     def _held_by(self, ticket: str) -> PooledPod | None:
         return next(

@@ -48,6 +48,7 @@ class LocalCompute:
             if self._alive(name):
                 return self._record(name).read().pod
             self._folder(name).mkdir(exist_ok=True)
+            config = config.model_copy(update={"threads": config.threads_among(config.pods)})
             token = secrets.token_urlsafe(32)
             with socket.create_server(("127.0.0.1", 0)) as listener:
                 pod = Pod(

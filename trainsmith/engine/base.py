@@ -97,7 +97,7 @@ class TorchEngine(ABC):
 
     def _fresh(self, name: str) -> Any:
         # Fixed, since the order of floating-point sums, and so each sample, depends on it.
-        torch.set_num_threads(self._compute.threads)
+        torch.set_num_threads(self._compute.threads_among(1))
         return copy.deepcopy(self._untrained(name))
 
     @abstractmethod

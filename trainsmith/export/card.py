@@ -38,6 +38,9 @@ def model_card(run: Run, steps: int) -> str:
     if agent.policy == "tinker":
         trainer = "on Tinker"
         tinker_note = f"\n`{TINKER_FOLDER}/` holds the same adapter in Tinker's own layout.\n"
+    loss, player = "Importance-sampling loss", "N"
+    if agent.overlap:
+        loss, player = f"Importance-sampling loss clipped at {agent.clip:g}", "N - 1, or 0"
     return f"""\
 ---
 {header.to_yaml()}
@@ -61,14 +64,14 @@ model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained({source})
 
 - Lineage: {", then ".join(chain)}
 - LoRA rank {agent.lora_rank}, learning rate {agent.lr:g}, trained {trainer}
-- Importance-sampling loss, with advantages centred within each group
+- {loss}, with advantages centred within each group
 - Episodes in a step: {config.tasks.per_step} x {config.tasks.group_size}
 - Families: {", ".join(config.tasks.families)}, at the {config.tasks.level} level
 - Models to teach: {", ".join(f"`{_short(model)}`" for model in config.job.base_models)}
 
 ## Rewards in training
 
-Step N was played by checkpoint N. These are training rewards, not a held-out evaluation.
+Step N was played by checkpoint {player}. These are training rewards, not a held-out evaluation.
 "Unchanged" is the most that a valid job earns by changing nothing.
 
 | Step | Mean reward | Unchanged |

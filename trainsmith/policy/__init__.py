@@ -51,7 +51,10 @@ class Policy(Protocol):
     def update(
         self, parent: Checkpoint, batch: Sequence[Trajectory], interrupt: Interrupt
     ) -> Update:
-        """One Adam step on the importance-sampling loss, summed over sampled tokens."""
+        """One Adam step on the importance-sampling loss, summed over sampled tokens.
+
+        With `agent.overlap` the ratio is clipped, as in PPO.
+        """
 
     def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
         """Until this call a checkpoint may expire, as those of attempts that lost do."""

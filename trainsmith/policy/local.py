@@ -24,7 +24,7 @@ from trainsmith.models import context_length, load_model, pick_device
 from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
 from trainsmith.policy.agreement import Agreement
 from trainsmith.records import FORMAT_VERSION, Checkpoint
-from trainsmith.scoring import score
+from trainsmith.scoring import Scored, score
 from trainsmith.seeds import derive_seed
 from trainsmith.sequences import Completion, Prompt, Trajectory
 from trainsmith.store import Store
@@ -91,8 +91,7 @@ class LocalPolicy:
             for part in score(self._model, batch, self._config.temperature):
                 interrupt()
                 agreement.add(part.sampler_logprobs.tolist(), part.logprobs.tolist())
-                log_ratio = part.logprobs - part.sampler_logprobs
-                (-(log_ratio.exp() * part.advantages).sum()).backward()
+                self._loss(part).backward()
             optimizer.step()
             optimizer.zero_grad()
             moments = {
@@ -112,6 +111,13 @@ class LocalPolicy:
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         (folder / ADAPTER).write_bytes(self._checked(checkpoint)[0])
         (folder / ADAPTER_CONFIG).write_bytes(self._read(f"{checkpoint.sampler}/{ADAPTER_CONFIG}"))
+
+    def _loss(self, part: Scored) -> Any:
+        ratio, clip = (part.logprobs - part.sampler_logprobs).exp(), self._config.clip
+        gain = ratio * part.advantages
+        if self._config.overlap:
+            gain = torch.minimum(gain, ratio.clamp(1 - clip, 1 + clip) * part.advantages)
+        return -gain.sum()
 
     def _trained(self) -> dict[str, torch.nn.Parameter]:
         return {name: p for name, p in self._model.named_parameters() if p.requires_grad}

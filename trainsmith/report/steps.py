@@ -59,10 +59,13 @@ class StepReader:
                 episodes = run.step(step) + run.held_out(step)
                 kept = self._closed[run.uid, step] = own, self._part(run, step, episodes, own, True)
             parts.append(kept[1])
-        last = done if inherited is None else inherited
-        own = [key for key in ended if int(key[1:].partition("-")[0]) == last]
-        episodes = run.to_play(last) if inherited is None else run.held_out(last)
-        return [*parts, self._part(run, last, episodes, own, False)]
+        for step in (
+            range(done, max(done + 1, run.steps_begun)) if inherited is None else [inherited]
+        ):
+            own = [key for key in ended if int(key[1:].partition("-")[0]) == step]
+            episodes = run.to_play(step) if inherited is None else run.held_out(step)
+            parts.append(self._part(run, step, episodes, own, False))
+        return parts
 
     def _part(
         self, run: Run, step: int, episodes: list[StoredEpisode], revised: list[str], closed: bool

@@ -26,7 +26,14 @@ from trainsmith.export import TINKER_FOLDER
 from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
 from trainsmith.policy.agreement import Agreement
 from trainsmith.policy.patience import Busy, Patience
-from trainsmith.policy.tinker.data import LOSS, Example, parts, token_count, trainer_logprobs
+from trainsmith.policy.tinker.data import (
+    Example,
+    Loss,
+    loss_of,
+    parts,
+    token_count,
+    trainer_logprobs,
+)
 from trainsmith.policy.tinker.download import download
 from trainsmith.policy.tinker.faults import NotOnTinker, complaints
 from trainsmith.policy.tinker.session import Session, Sessions, answer, ask, rest_client
@@ -56,7 +63,7 @@ class TinkerPolicy:
 
     def __init__(self, store: Store, run_folder: str, config: RunConfig) -> None:
         self._store, self._folder, self._config = store, run_folder, config
-        self._agent = config.agent
+        self._agent, self._loss = config.agent, loss_of(config.agent)
         # Apart, so that one refused sample does not cost the live training client.
         self._sampling, self._training = Sessions(run_folder), Sessions(run_folder)
 
@@ -115,7 +122,7 @@ class TinkerPolicy:
             client = ask(patience, lambda: _load(session.service, checkpoint, optimizer=False))
             return [
                 row.tolist()
-                for part, output in _passes(patience, client.forward, batch)
+                for part, output in _passes(patience, client.forward, batch, self._loss)
                 for row in trainer_logprobs(part, output)
             ]
 
@@ -136,7 +143,7 @@ class TinkerPolicy:
             client = live or ask(patience, lambda: _load(session.service, parent, optimizer=True))
             agreement = Agreement()
             try:
-                for part, output in _passes(patience, client.forward_backward, batch):
+                for part, output in _passes(patience, client.forward_backward, batch, self._loss):
                     record_pass(self._store, self._folder, token_count(part))
                     for each, logprobs in zip(part, trainer_logprobs(part, output), strict=True):
                         agreement.add(each.sampler_logprobs, logprobs)
@@ -232,8 +239,9 @@ def _sampler(patience: Patience, session: Session, path: str) -> tinker.Sampling
 
 def _passes(
     patience: Patience,
-    submit: Callable[[list[tinker.Datum], tinker.types.LossFnType], Output],
+    submit: Callable[[list[tinker.Datum], *Loss], Output],
     batch: Sequence[Trajectory],
+    loss: Loss,
 ) -> Iterator[tuple[list[Example], tinker.ForwardBackwardOutput]]:
     """The next part is already queued while one is awaited, so that Tinker does not idle."""
     queued: deque[tuple[list[Example], Output]] = deque()
@@ -244,7 +252,7 @@ def _passes(
 
     try:
         for part in parts(batch):
-            queued.append((part, submit([each.datum for each in part], LOSS)))
+            queued.append((part, submit([each.datum for each in part], *loss)))
             if len(queued) > 1:
                 yield oldest()
         if queued:

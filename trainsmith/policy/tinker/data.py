@@ -8,7 +8,10 @@ import numpy as np
 import tinker
 from numpy.typing import NDArray
 
+from trainsmith.config import AgentConfig
 from trainsmith.sequences import Trajectory
+
+Loss = tuple[tinker.types.LossFnType, dict[str, float] | None]
 
 LOSS: tinker.types.LossFnType = "importance_sampling"
 # Two parts are held at a time, so memory does not grow with the batch.
@@ -25,6 +28,13 @@ class Example:
     @property
     def sampler_logprobs(self) -> NDArray[np.float32]:
         return self.datum.loss_fn_inputs["logprobs"].to_numpy()[self.targets]
+
+
+def loss_of(agent: AgentConfig) -> Loss:
+    """Its name and settings. Tinker's thresholds are bounds on the ratio, not distances from 1."""
+    if not agent.overlap:
+        return LOSS, None
+    return "ppo", {"clip_low_threshold": 1 - agent.clip, "clip_high_threshold": 1 + agent.clip}
 
 
 def example(trajectory: Trajectory) -> Example:

@@ -1,0 +1,43 @@
+"""What the pool is told of a valid job, so that it can put the job in its place."""
+
+import re
+from pathlib import Path
+
+from trainsmith.config import JobLimits
+from trainsmith.episodes import StoredEpisode
+from trainsmith.job import CONFIG
+from trainsmith.job_config import JobConfig, parse_job_config
+from trainsmith.models import locate
+from trainsmith.references import JobPlan
+from trainsmith.runs import Run
+from trainsmith.twins import finished_twin, job_id
+
+_SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(\d{1,4}(?:\.\d{1,3})?)([mb])(?![a-z\d])", re.IGNORECASE)
+_BYTES_PER_PARAMETER, _UNKNOWN_MODEL = 2, 1e9
+
+
+def plan_job(run: Run, episode: StoredEpisode) -> JobPlan:
+    files, limits = episode.accepted_job()[0], run.config.job
+    job, _ = parse_job_config(files[CONFIG], limits)
+    size = expected_size(job, limits) if job else 0.0
+    # Nobody looks for a twin among revisions.
+    if episode.revision or not run.config.tasks.share_twins:
+        return JobPlan(size=size)
+    # One that has begun may have weights on a pod, and takes a lease to clear them away.
+    shared = episode.training_began.find() is None and finished_twin(run, episode) is not None
+    return JobPlan(size=size, key=job_id(run, episode, files), shared=shared)
+
+
+def expected_size(job: JobConfig, limits: JobLimits) -> float:
+    """Tokens times parameters. The pool learns how that relates to seconds."""
+    reply = min(job.max_completion_tokens or job.seq_len, job.seq_len)
+    tokens = min(job.max_steps * job.batch_size * reply, limits.max_sampled_tokens)
+    return tokens * _parameters(job.base_model)
+
+
+def _parameters(model: str) -> float:
+    """Roughly, and with nothing downloaded."""
+    if stored := sum(file.stat().st_size for file in Path(locate(model)).glob("*.safetensors")):
+        return stored / _BYTES_PER_PARAMETER
+    named = _SIZE_IN_NAME.search(model)
+    return float(named[1]) * (1e6 if named[2] in "mM" else 1e9) if named else _UNKNOWN_MODEL
