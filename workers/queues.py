@@ -44,6 +44,7 @@ class Equipment:
     store: Store
     compute: "Compute | None" = None
     sandbox: "Sandbox | None" = None
+    identity: str | None = None
 
     @cached_property
     def policies(self) -> "Policies":
@@ -53,16 +54,20 @@ class Equipment:
 
 
 def controller_workers(
-    client: Client, store: Store, compute: "Compute", sandbox: "Sandbox"
+    client: Client,
+    store: Store,
+    compute: "Compute",
+    sandbox: "Sandbox",
+    identity: str | None = None,
 ) -> list[Worker]:
     """The queues that need no torch."""
-    equipment = Equipment(store, compute, sandbox)
+    equipment = Equipment(store, compute, sandbox, identity)
     return [worker_for(client, queue, equipment) for queue in SLOTS if queue not in MODEL_QUEUES]
 
 
-def model_workers(client: Client, store: Store) -> list[Worker]:
+def model_workers(client: Client, store: Store, identity: str | None = None) -> list[Worker]:
     """The queues that load models or tokenizers."""
-    equipment = Equipment(store)
+    equipment = Equipment(store, identity=identity)
     return [worker_for(client, queue, equipment) for queue in MODEL_QUEUES]
 
 
@@ -87,6 +92,7 @@ def worker_for(
     return Worker(
         client,
         task_queue=queue,
+        identity=equipment.identity,
         activities=_activities(queue, equipment),
         max_concurrent_activities=slots or SLOTS[queue],
         # Cancellation arrives with a heartbeat's reply, so they must not be held back for long.

@@ -29,6 +29,8 @@ HUNG_SECONDS, LONGEST_GAP_SECONDS = 60, 15
 _HEALTH_TIMEOUT = timedelta(seconds=3)
 # The default is one day, and a run lasts several.
 _RETENTION = timedelta(days=365)
+# Together these save a third of its CPU time. Its one SQLite connection has no use for more cores.
+_GO_RUNTIME = {"GOMAXPROCS": "1", "GOGC": "400", "GOMEMLIMIT": "400MiB"}
 
 
 class EmbeddedServer:
@@ -78,7 +80,7 @@ class EmbeddedServer:
             if not name.startswith(("TEMPORAL_", "HF_TOKEN"))
         }
         environment["TEMPORAL_VERSION_CHECK_DISABLED"] = "1"
-        self._child = start_child(self._command(), log, env=environment)
+        self._child = start_child(self._command(), log, env=_GO_RUNTIME | environment)
         deadline = time.monotonic() + _START_SECONDS
         while self.alive and time.monotonic() < deadline:
             with suppress(TrainsmithError, RPCError):
@@ -114,6 +116,8 @@ class EmbeddedServer:
             # Priorities are exact only within one partition.
             *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
             *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
+            # At the default of 20, each of the ten hand-overs between two jobs waits up to 50 ms.
+            *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=500"),
         ]
 
 

@@ -25,6 +25,7 @@ from trainsmith.sandbox.host import Sandbox
 from workers.binary import temporal_binary
 from workers.connection import connect, external_address
 from workers.lost_pods import report_lost_pods
+from workers.lost_work import identity_in, retry_lost_work
 from workers.model_process import ModelProcess
 from workers.queues import controller_workers
 from workers.server import EmbeddedServer
@@ -89,6 +90,7 @@ class Stack:
             self._count_restart("models")
             await _stop(self._models)
             self._models = ModelProcess(self._home, self.where.address)
+            await retry_lost_work(self.client, self._home)
 
     async def _own_or_attach(self) -> None:
         while True:
@@ -122,7 +124,8 @@ class Stack:
         await report_lost_pods(self.client, compute.sweep())
         self._parts.callback(compute.delete_own, self._home.store)
         sandbox = self._parts.enter_context(Sandbox(self._home))
-        workers = controller_workers(self.client, self._home.store, compute, sandbox)
+        identity = identity_in(self._home)
+        workers = controller_workers(self.client, self._home.store, compute, sandbox, identity)
         self._workers = [asyncio.create_task(worker.run()) for worker in workers]
 
         async def stop_workers() -> None:
@@ -137,6 +140,7 @@ class Stack:
         self._models = ModelProcess(self._home, address)
         slot.write(self.where)
         self._parts.callback(slot.delete)
+        await retry_lost_work(self.client, self._home)
 
     def _count_restart(self, name: str) -> None:
         now, path = time.monotonic(), self._home.log(name)

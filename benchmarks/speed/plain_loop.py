@@ -1,0 +1,112 @@
+"""A run's first step with no Temporal: the same calls, runners and store, from one asyncio loop."""
+
+import asyncio
+import sys
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from importlib import import_module
+
+from activities.policies import Policies
+from trainsmith.agent.submissions import judge
+from trainsmith.agent.turns import take_turn
+from trainsmith.baselines import missing_baselines
+from trainsmith.compute import boot_pod
+from trainsmith.compute.local import LocalCompute
+from trainsmith.episodes import StoredEpisode
+from trainsmith.errors import never_interrupt
+from trainsmith.grading import close_episode
+from trainsmith.home import Home
+from trainsmith.job_plan import plan_job
+from trainsmith.logs import configure_logs
+from trainsmith.pod_work import score_baseline, score_job, train_job
+from trainsmith.processes import starting_up
+from trainsmith.references import BaselineRef, Lease
+from trainsmith.run_setup import create_or_resume
+from trainsmith.sandbox.host import Sandbox
+from trainsmith.starting import start_agent
+from trainsmith.twins import finished_twin
+from trainsmith.updating import update_agent
+
+
+class PlainLoop:
+    def __init__(self, home: Home, seed: int, sandbox: Sandbox) -> None:
+        self._run = create_or_resume(home.store, {"seed": seed, "steps": 1}, "nano")
+        self._compute, self._sandbox, self._policies = LocalCompute(home), sandbox, Policies()
+        self._pods, self._agent = asyncio.Queue[Lease](), asyncio.Lock()
+        self._twins = defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+    async def step(self) -> None:
+        run = self._run
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
+        booting = asyncio.gather(*map(self._boot, range(run.config.compute.pods)))
+        policy = await asyncio.to_thread(self._start_agent)
+        missing = missing_baselines(run, [episode.assignment for episode in run.step(0)])
+        baselines = {each: asyncio.create_task(self._measure(each)) for each in missing}
+        await asyncio.gather(booting, *(self._play(each, baselines) for each in run.step(0)))
+        await asyncio.to_thread(update_agent, run, 0, policy.of(run), never_interrupt)
+        self._compute.delete_own(run.store)
+
+    def _start_agent(self) -> Policies:
+        with starting_up():
+            import_module("trainsmith.policy.local")
+        start_agent(self._run, self._policies.of(self._run), never_interrupt)
+        return self._policies
+
+    async def _boot(self, number: int) -> None:
+        run, name = self._run, f"pod-{number}"
+        await asyncio.to_thread(
+            boot_pod, self._compute, run.store, name, run.config.compute, never_interrupt
+        )
+        self._pods.put_nowait(Lease(pod=name, number=1))
+
+    @asynccontextmanager
+    async def _lease(self) -> AsyncIterator[Lease]:
+        yield (lease := await self._pods.get())
+        self._pods.put_nowait(Lease(pod=lease.pod, number=lease.number + 1))
+
+    async def _measure(self, baseline: BaselineRef) -> None:
+        async with self._lease() as lease:
+            await asyncio.to_thread(score_baseline, self._run, baseline, lease, never_interrupt)
+
+    async def _play(
+        self, episode: StoredEpisode, baselines: dict[BaselineRef, asyncio.Task[None]]
+    ) -> None:
+        run, family = self._run, episode.assignment.family
+        await asyncio.gather(*(task for each, task in baselines.items() if each.family == family))
+        if await self._write_valid_job(episode):
+            async with self._twins[plan_job(run, episode).key]:
+                if finished_twin(run, episode) is None:
+                    async with self._lease() as lease:
+                        await asyncio.to_thread(self._train_and_score, episode, lease)
+        await asyncio.to_thread(close_episode, run, episode)
+
+    async def _write_valid_job(self, episode: StoredEpisode) -> bool:
+        run, limits = self._run, self._run.config.agent
+        voice, turns = self._policies.voice_of(run), iter(range(limits.max_turns))
+
+        def submit() -> int | None:
+            for turn in turns:
+                if (end := take_turn(run, episode, turn, voice, never_interrupt)) != "continued":
+                    return turn if end == "submitted" else None
+            return None
+
+        for _ in range(limits.max_attempts):
+            async with self._agent:
+                if (turn := await asyncio.to_thread(submit)) is None:
+                    return False
+            if (await asyncio.to_thread(judge, episode, turn, self._sandbox)).valid:
+                return True
+        return False
+
+    def _train_and_score(self, episode: StoredEpisode, lease: Lease) -> None:
+        if train_job(self._run, episode, lease, lambda _: None, never_interrupt):
+            score_job(self._run, episode, lease, never_interrupt)
+
+
+if __name__ == "__main__":
+    place = Home.from_environment()
+    configure_logs(place.log("plain"))
+    with Sandbox(place) as warm:
+        asyncio.run(PlainLoop(place, int(sys.argv[1]), warm).step())
