@@ -54,6 +54,7 @@ class FakeTinker:
         self.client_config: Json = {}
         self.calls: Counter[str] = Counter()
         self.billed_tokens = 0
+        self.losses: list[tuple[str, dict[str, float]]] = []
         self.models: dict[str, _Model] = {}
         self.samplers: dict[str, str] = {}
         self.saved: dict[str, Checkpoint] = {}
@@ -156,6 +157,7 @@ class FakeTinker:
         model, batch = self.models[request.model_id], list(map(_trajectory, request.data))
         if not request.forward_only:
             model.gradient += batch
+            self.losses.append((request.loss_fn, dict(request.loss_fn_config)))
         self.billed_tokens += sum(len(trajectory.tokens) - 1 for trajectory in batch)
         rows = []
         for trajectory, scored in zip(

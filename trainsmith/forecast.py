@@ -13,10 +13,13 @@ from pydantic import Field
 from trainsmith.compute.runpod.rentals import lease_span
 from trainsmith.config import Positive, RunConfig, Section, Share
 from trainsmith.records import Tokens
+from trainsmith.references import BOOTS_WORTH_WAITING
 from trainsmith.spending import cost
 
 Minutes = Annotated[float, Field(ge=0, le=10_000)]
 _TRIALS = 20
+# The sigma of the logarithm of what a job is expected to take, over what it takes.
+_ESTIMATE_ERROR = 0.25
 
 
 class Assumptions(Section):
@@ -79,8 +82,9 @@ def estimate(config: RunConfig, assumed: Assumptions, pod_rate: float | None) ->
         exams += min(held_out.episodes, len(held_out.families) * tasks.variants)
     baselines = exams * len(config.job.base_models) * assumed.eval_minutes
     pods = min(config.compute.pods, tasks.per_step * tasks.group_size)
-    # The first step waits for two rounds of boots: the baselines' pods, and then the rest.
-    minutes += 2 * assumed.boot_minutes + baselines / pods
+    # With no plan, the first step waits for the baselines' pods to boot, and then for the rest.
+    rounds = 1 if config.compute.schedule == "planned" else 2
+    minutes += rounds * assumed.boot_minutes + baselines / pods
     pod_hours = (pod_minutes + baselines + pods * assumed.boot_minutes) / 60
     tokens = _tokens(config, assumed)
     return Estimate(
@@ -106,21 +110,35 @@ def _step_sizes(config: RunConfig) -> Counter[int]:
 def _step(
     config: RunConfig, size: int, assumed: Assumptions, draws: random.Random
 ) -> tuple[float, float]:
-    """Its minutes and its paid pod minutes. Jobs take the first pod that is free."""
-    jobs = math.ceil(size * assumed.valid_share)
-    limit = (config.job.max_seconds or math.inf) / 60
-    free_at = [0.0] * min(config.compute.pods, jobs)
-    for _ in range(jobs):
-        training = min(limit, assumed.job_minutes * draws.lognormvariate(0, assumed.job_spread))
+    """Its minutes and its paid pod minutes."""
+    limit, compute = (config.job.max_seconds or math.inf) / 60, config.compute
+    jobs = [
+        min(limit, assumed.job_minutes * draws.lognormvariate(0, assumed.job_spread))
+        for _ in range(math.ceil(size * assumed.valid_share))
+    ]
+    free_at, planned = [0.0] * min(compute.pods, len(jobs)), compute.schedule == "planned"
+    if planned:
+        # The first to ask find a pod at once, whatever their size.
+        jobs[compute.pods :] = sorted(
+            jobs[compute.pods :], key=lambda job: -job * draws.lognormvariate(0, _ESTIMATE_ERROR)
+        )
+    for training in jobs:
         busy = assumed.start_minutes + training + assumed.eval_minutes
         heapq.heappush(free_at, heapq.heappop(free_at) + busy)
     minutes = max(free_at, default=0) + assumed.update_minutes + assumed.agent_minutes
-    idle = config.compute.idle_seconds / 60
-    # A pod that would wait too long for the next step is deleted, and another boots.
-    paid = (
-        minutes if minutes - end <= idle else end + idle + assumed.boot_minutes for end in free_at
-    )
-    return minutes, sum(paid)
+    if config.agent.overlap and config.steps > 1:
+        pods = min(compute.pods, 2 * len(jobs))
+        minutes = max(minutes / 2, sum(free_at) / max(pods, 1))
+        return minutes, minutes * pods
+    idle, boot = compute.idle_seconds / 60, assumed.boot_minutes
+
+    def paid(end: float) -> float:
+        """A pod that would wait too long for the next step is deleted, and another boots."""
+        if planned and minutes - end > BOOTS_WORTH_WAITING * boot:
+            return end + boot
+        return minutes if minutes - end <= idle else end + idle + boot
+
+    return minutes, sum(map(paid, free_at))
 
 
 def _tokens(config: RunConfig, assumed: Assumptions) -> Tokens:

@@ -8,6 +8,8 @@ from trainsmith.records import Frozen, Outcome, RunState
 
 Queue = Literal["trainsmith", "agent", "agent-hosted", "probe", "train", "eval", "update", "pool"]
 WORKFLOW_QUEUE: Queue = "trainsmith"
+# An idle pod is kept for a wait of this many boots, as estimates err and Runpod may have no other.
+BOOTS_WORTH_WAITING = 1.25
 
 
 def step_workflow_id(run: str, step: int) -> str:

@@ -79,6 +79,11 @@ class Foresight:
         )
         return min(times, default=None)
 
+    def will_boot(self, now: float) -> bool:
+        """Whether a pool with no pod has any to boot, now or later."""
+        waves = (wave for wave in self._waves.values() if wave.may_boot)
+        return any(count > 0 for wave in waves for _, count in self._demand(wave, [], now))
+
     def take_boots(self, run: str, count: int) -> list[LeaseRequest]:
         """Whom to name as the buyer of each pod, for as many as the run may still boot."""
         wave = self._waves[run]

@@ -11,6 +11,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from activities.pool import PoolActivities
 from activities.rentals import RentalActivities
 from trainsmith.references import (
+    BOOTS_WORTH_WAITING,
     Lease,
     LeaseAnswer,
     LeaseRequest,
@@ -30,8 +31,6 @@ from workflows.leasing import GRANT_SIGNAL
 
 # Temporal warns at 10,240 events, and a restarted worker must replay them all.
 _EVENTS_PER_RUN = 2000
-# An idle pod is kept for a wait of this many boots, as estimates err and Runpod may have no other.
-_BOOTS_WORTH_WAITING = 1.25
 
 
 @workflow.defn
@@ -57,7 +56,7 @@ class PodPool:
             self._changed = False
             self._errands = [errand for errand in self._errands if not errand.done()]
             if not self._errands:
-                if not (self._pods or self._waiting or self._next_boot()):
+                if not (self._pods or self._waiting or self._foresight.will_boot(workflow.time())):
                     return
                 if workflow.info().get_current_history_length() > _EVENTS_PER_RUN:
                     workflow.continue_as_new(self.state())
@@ -194,7 +193,7 @@ class PodPool:
         """Gives up rented pods that would wait for too long, and boots those that are due."""
         pods, now, idle = list(self._pods.values()), workflow.time(), self._idle()
         if self._runpod and self._foresight.knows_enough:
-            kept = sum(self._foresight.wanted(pods, now, _BOOTS_WORTH_WAITING).values())
+            kept = sum(self._foresight.wanted(pods, now, BOOTS_WORTH_WAITING).values())
             for pod in idle[kept:]:
                 self._retire(pod.name)
         spare = len(self._idle()) + len(self._booting) - len(self._ready())
@@ -213,11 +212,9 @@ class PodPool:
             self._next_round, pool = None, workflow.info().workflow_id
             self._send(self._tend(PoolRound(pool=pool, runpod=self._runpod, pods=list(self._pods))))
 
-    def _next_boot(self) -> float | None:
-        return self._foresight.next_boot(self._pods.values(), workflow.time())
-
     async def _wait_for_change(self) -> None:
-        times = [*(pod.due for pod in self._pods.values()), self._next_round, self._next_boot()]
+        next_boot = self._foresight.next_boot(self._pods.values(), workflow.time())
+        times = [*(pod.due for pod in self._pods.values()), self._next_round, next_boot]
         due, seconds = min((time for time in times if time is not None), default=None), None
         if workflow.patched("one-alarm"):
             self._alarm.ring_by(due)

@@ -29,20 +29,24 @@ def main() -> int:
     parser.add_argument(
         "--keep", type=Path, help="a folder for the runs; finished seeds are reused"
     )
+    parser.add_argument("--overlap", action="store_true", help="play with agent.overlap")
     arguments = parser.parse_args()
     with nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
-        found = [_seed(Path(folder), seed, arguments.faults) for seed in arguments.seeds]
+        parent = Path(folder, "overlap" if arguments.overlap else "")
+        found = [
+            _seed(parent, seed, arguments.faults, arguments.overlap) for seed in arguments.seeds
+        ]
     slowest, struck = _summarise(found), sum(len(each["strikes"]) for each in found)
     if too_few := struck < (least := _LEAST_STRUCK * arguments.faults * len(found)):
         print(f"Too few faults struck: {struck}, of at least {least:.0f}.")
     return int(too_few or slowest > TARGET_SECONDS or any(each["violations"] for each in found))
 
 
-def _seed(parent: Path, seed: int, size: int) -> dict[str, Any]:
+def _seed(parent: Path, seed: int, size: int, overlap: bool) -> dict[str, Any]:
     if not (kept := parent / f"seed-{seed}.json").exists():
         parent.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"seed-{seed}-", dir=parent))
-        kept.write_text(json.dumps(_measure(folder, seed, size)))
+        kept.write_text(json.dumps(_measure(folder, seed, size, overlap)))
     found: dict[str, Any] = json.loads(kept.read_text())
     print(
         f"seed {seed}: {len(found['strikes'])} faults, {found['episodes']} episodes, "
@@ -52,8 +56,8 @@ def _seed(parent: Path, seed: int, size: int) -> dict[str, Any]:
     return found
 
 
-def _measure(folder: Path, seed: int, size: int) -> dict[str, Any]:
-    settings = (*_SETTINGS, f"compute.pods={1 + seed % 2}")
+def _measure(folder: Path, seed: int, size: int, overlap: bool) -> dict[str, Any]:
+    settings = (*_SETTINGS, f"compute.pods={1 + seed % 2}", f"agent.overlap={str(overlap).lower()}")
     arguments = ("run", f"--seed={seed}", *(f"--set={setting}" for setting in settings))
     with started(folder / "undisturbed", *arguments) as command:
         command.finish()

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from temporalio.worker import Worker
 from activities.bookkeeping import Bookkeeping
 from activities.pool import PoolActivities
 from trainsmith import references as refs
-from trainsmith.baselines import every_task
 from trainsmith.compute.local import LocalCompute
 from trainsmith.exams import exam_for
 from trainsmith.home import Home
@@ -40,6 +40,7 @@ RENTED = {
     "compute.idle_seconds": 3600,
 }
 _AGENT = Checkpoint(state="agent", sampler="agent")
+_NO_SCORE = Score(score=0, items=1)
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,11 @@ class StandIns:
 
     async def start(self, client: Client, settings: Mapping[str, Any]) -> WorkflowHandle[Any, Any]:
         run = create_or_resume(self.home.store, RENTED | dict(settings), "run")
-        for family, variant in every_task(run.config):
-            for model in run.config.job.base_models:
-                slot = exam_for(run.config, family, variant).baseline(run.store, model)
-                slot.commit(Score(score=0, items=1))
+        config = run.config
+        families = config.tasks.families + config.held_out.families
+        exams = product(families, range(config.tasks.variants), config.job.base_models)
+        for family, variant, model in exams:
+            exam_for(config, family, variant).baseline(run.store, model).commit(_NO_SCORE)
         return await client.start_workflow(
             "OuterLoop", {"name": run.name}, id=run.name, task_queue=refs.WORKFLOW_QUEUE
         )

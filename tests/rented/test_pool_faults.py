@@ -224,8 +224,11 @@ async def test_warm_pods_serve_later_steps_and_other_runs_which_each_pay(control
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("steps", [1, 3], ids=["on-policy", "overlap"])
 @pytest.mark.slow
-async def test_under_random_faults_the_bill_stays_under_each_cap(controller, runpod, home, seed):
+async def test_under_random_faults_the_bill_stays_under_each_cap(
+    controller, runpod, home, seed, steps
+):
     chance = random.Random(seed)
     runpod.random.seed(seed)
     runpod.job_seconds = lambda: chance.uniform(3, 6)
@@ -235,6 +238,7 @@ async def test_under_random_faults_the_bill_stays_under_each_cap(controller, run
     runpod.sold_out, runpod.listing_lag = set(chance.sample([A40], chance.randint(0, 1))), 0.3
     settings = {"compute.pods": 6, "compute.boot_seconds": 3, "job.max_seconds": 8}
     settings |= {"runpod.watchdog_seconds": 6, "runpod.max_boot_failures": 9}
+    settings |= {"steps": steps, "agent.overlap": steps > 1, "episodes": 12 // steps}
 
     async def lose_a_pod():
         await asyncio.sleep(chance.uniform(3, 10))
@@ -244,7 +248,7 @@ async def test_under_random_faults_the_bill_stays_under_each_cap(controller, run
     async with controller.serving():
         losing = asyncio.create_task(lose_a_pod())
         while state == "paused":
-            handle = await controller.start(episodes=12, **settings, **{"budget.usd": cap})
+            handle = await controller.start(**settings, **{"budget.usd": cap})
             state, pauses = (await handle.result())["state"], pauses + 1
             await eventually(lambda: not ledger_total(home.store)[1])
             bill, total = runpod.bill(), ledger_total(home.store)[0]

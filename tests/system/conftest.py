@@ -24,6 +24,8 @@ def scripted(client, home, sandbox, monkeypatch):
             "tasks.variants": 1,
             "eval.items": 20,
             "compute.pods": 1,
+            # Many of these runs never need a pod, and one takes seconds to boot.
+            "compute.schedule": "first-come",
             "retry.attempts": 2,
             "agent.max_turns": 4,
             "agent.max_turn_tokens": 3000,

@@ -51,6 +51,7 @@ async def test_a_cancel_that_comes_with_a_result_ends_the_run(client, home, held
     ):
         handle = await client.start_workflow(
             "OuterLoop",
+            {"compute.schedule": "first-come"},
             id="a",
             task_queue=WORKFLOW_QUEUE,
             start_signal="pause" if held == "paused" else None,

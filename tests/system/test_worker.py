@@ -55,7 +55,9 @@ async def test_a_worker_is_seen_measured_and_drained(server, client, home, monke
     words = ("worker", "--queue=trainsmith", "--concurrency=3", "--metrics=0", "--health=0")
     with started(home.path, *words, TEMPORAL_ADDRESS=server.address) as worker:
         (began,) = await eventually(lambda: events(worker, "worker_started"))
-        await client.start_workflow("OuterLoop", id="a", task_queue=WORKFLOW_QUEUE)
+        await client.start_workflow(
+            "OuterLoop", {"compute.schedule": "first-come"}, id="a", task_queue=WORKFLOW_QUEUE
+        )
         await eventually(update_waits)
         pollers = {name: row["pollers"] for name, row in (await queues()).items() if row["pollers"]}
         assert pollers == {"trainsmith": [began["identity"]]}
