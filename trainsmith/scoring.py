@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from trainsmith.lean_model import LeanModel
+from trainsmith.prefix_tree import prefix_trees
 from trainsmith.sequences import Trajectory
 
 # Tokens times width times layers in one pass. A backward pass keeps about 300 bytes for each.
@@ -24,19 +26,43 @@ class Scored:
 
 def score(model: Any, trajectories: Sequence[Trajectory], temperature: float) -> Iterator[Scored]:
     """Call `backward` on each part before taking the next, so that one graph is held at a time."""
+    if LeanModel.fits(model) and not _drops_out(model):
+        lean = LeanModel(model)
+        for tree in prefix_trees(trajectories):
+            yield _scored(tree.trajectories, tree.logprobs(lean, temperature))
+    else:
+        for part in _padded_parts(model, trajectories):
+            yield _scored(part, _padded_logprobs(model, part, temperature))
+
+
+def _drops_out(model: Any) -> bool:
+    """Trajectories that shared a token would then share its noise."""
+    return any(isinstance(m, torch.nn.Dropout) and m.training and m.p for m in model.modules())
+
+
+def _scored(part: Sequence[Trajectory], logprobs: torch.Tensor) -> Scored:
+    return Scored(
+        part,
+        logprobs,
+        torch.tensor([logprob for t in part for logprob in t.logprobs], device=logprobs.device),
+        torch.tensor([t.advantage for t in part for _ in t.sampled], device=logprobs.device),
+    )
+
+
+def _padded_parts(model: Any, trajectories: Sequence[Trajectory]) -> Iterator[list[Trajectory]]:
     config = model.config.get_text_config()
     budget = _ACTIVATIONS // (config.hidden_size * config.num_hidden_layers)
     part: list[Trajectory] = []
     for trajectory in trajectories:
         if part and (len(part) + 1) * max(len(t.tokens) for t in (*part, trajectory)) > budget:
-            yield _score(model, part, temperature)
+            yield part
             part = []
         part.append(trajectory)
     if part:
-        yield _score(model, part, temperature)
+        yield part
 
 
-def _score(model: Any, part: Sequence[Trajectory], temperature: float) -> Scored:
+def _padded_logprobs(model: Any, part: Sequence[Trajectory], temperature: float) -> torch.Tensor:
     def tensor(values: list[Any]) -> torch.Tensor:
         return torch.tensor(values, device=model.device)
 
@@ -50,10 +76,5 @@ def _score(model: Any, part: Sequence[Trajectory], temperature: float) -> Scored
         lambda _, hidden: hidden[0][rows, columns - 1][None]
     ):
         logits = model(input_ids=tokens, use_cache=False).logits[0]
-    logprobs = (logits.float() / temperature).log_softmax(dim=-1)
-    return Scored(
-        part,
-        logprobs.gather(1, tokens[rows, columns][:, None])[:, 0],
-        tensor([logprob for t in part for logprob in t.logprobs]),
-        tensor([t.advantage for t in part for _ in t.sampled]),
-    )
+    logprobs: torch.Tensor = (logits.float() / temperature).log_softmax(dim=-1)
+    return logprobs.gather(1, tokens[rows, columns][:, None])[:, 0]

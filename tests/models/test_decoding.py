@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from tests.support.architectures import ARCHITECTURES, save_tiny_model
-from trainsmith import scoring
+from trainsmith import prefix_tree, scoring
 from trainsmith.decoding import Decoder
-from trainsmith.lean_step import LeanStep
+from trainsmith.lean_model import LeanModel
 from trainsmith.models import load_model
 from trainsmith.sequences import Prompt, Trajectory
 
@@ -50,6 +50,7 @@ def test_batched_cached_sampling_matches_a_plain_forward_pass(model):
 @pytest.mark.parametrize("activations", [1, 2**23])
 def test_the_trainer_matches_it_too_however_the_batch_is_split(model, activations, monkeypatch):
     monkeypatch.setattr(scoring, "_ACTIVATIONS", activations)
+    monkeypatch.setattr(prefix_tree, "_MOST_TOKENS", activations)
     talks = play(model)
     scored = torch.cat([part.logprobs for part in scoring.score(model, talks, 0.7)])
     expected = [value for talk in talks for value in plain_logprobs(model, talk)]
@@ -73,10 +74,10 @@ def test_a_prompt_samples_the_same_alone_as_in_a_batch(model):
     assert [c.tokens for c in together] == [c.tokens for c in alone]
 
 
-def test_the_lean_step_samples_what_the_models_own_forward_does(monkeypatch):
+def test_the_lean_model_samples_what_the_models_own_forward_does(monkeypatch):
     model = load_model("nano-large")
-    assert LeanStep.fits(model)
+    assert LeanModel.fits(model)
     lean = play(model)
-    monkeypatch.setattr(LeanStep, "fits", lambda _: False)
+    monkeypatch.setattr(LeanModel, "fits", lambda _: False)
     for one, other in zip(lean, play(model), strict=True):
         assert (one.tokens, one.logprobs) == (other.tokens, pytest.approx(other.logprobs, abs=1e-5))

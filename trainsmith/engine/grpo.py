@@ -79,7 +79,8 @@ def _update(
     for name, module in model.named_modules():
         if name.endswith("lora_dropout"):
             module.train()
-    for part in score(model, batch, job.temperature):
+    # In this order, neighbours begin alike, and `score` computes what they share once.
+    for part in score(model, sorted(batch, key=lambda t: t.tokens), job.temperature):
         loss = summed_loss(job, part.logprobs, part.sampler_logprobs, part.advantages)
         (loss / tokens).backward()
     model.eval()
