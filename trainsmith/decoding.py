@@ -6,7 +6,6 @@ prompt is computed once, and so is whatever its members go on to say alike.
 
 import random
 from collections.abc import Collection, Sequence
-from os.path import commonprefix
 from typing import Any, Protocol
 
 import torch
@@ -15,6 +14,7 @@ from trainsmith.errors import Interrupt, never_interrupt
 from trainsmith.lean_cache import LeanCache
 from trainsmith.lean_model import LeanModel
 from trainsmith.padded_cache import PaddedCache
+from trainsmith.prefix_tree import shared_length
 from trainsmith.sequences import Completion, Prompt
 
 
@@ -95,7 +95,7 @@ class Decoder:
         whole, opening = [tuple(prompt.tokens) for prompt in prompts], 0
         if self._cache.resumable and len(set(whole)) > 1:
             # Most of a prompt is often the tools, which all of them share.
-            opening = len(commonprefix([tokens[:-1] for tokens in whole]))
+            opening = shared_length(*(tokens[:-1] for tokens in whole))
         if opening:
             self._cache.feed([0], [whole[0][:opening]])
         return self._feed([0] * len(prompts), [tokens[opening:] for tokens in whole])

@@ -1,7 +1,6 @@
 """Trajectories packed into one sequence, in which the tokens that they begin with occur once."""
 
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 
 import torch
 from torch import Tensor
@@ -30,7 +29,7 @@ class PrefixTree:
         """False if there is no room for it."""
         tokens, path = trajectory.tokens, []
         if self.trajectories:
-            path = self._paths[-1][: len(commonprefix([self.trajectories[-1].tokens, tokens]))]
+            path = self._paths[-1][: shared_length(self.trajectories[-1].tokens, tokens)]
             longest = max(len(tokens), *map(len, self._paths))
             room = min(longest + _MOST_BRANCH_TOKENS, _MOST_TOKENS) - len(self._tokens)
             if len(tokens) - len(path) > room:
@@ -73,6 +72,12 @@ class PrefixTree:
             visible[done : path[-1] + 1].index_fill_(1, torch.tensor(path), True)
             done = max(done, path[-1] + 1)
         return torch.where(visible.tril(), 0.0, -torch.inf)
+
+
+def shared_length(*sequences: Sequence[int]) -> int:
+    """How many tokens they all begin with."""
+    unlike = (at for at, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1)
+    return next(unlike, min(map(len, sequences)))
 
 
 def prefix_trees(trajectories: Sequence[Trajectory]) -> Iterator[PrefixTree]:

@@ -16,7 +16,7 @@ from trainsmith.job_config import JobConfig, parse_job_config
 from trainsmith.sandbox.host import Sandbox
 
 _HEADER = """\
-| Model | Trainer | Rollouts | Rollouts/s | Sampled tokens | Reward, first step | Last step | Ratio |
+| Model | Trainer | Rollouts | Rollouts/s | Sampled tokens | First reward | Last reward | Ratio |
 |---|---|---|---|---|---|---|---|"""
 
 
