@@ -4,6 +4,7 @@ A conversation is rendered once and then only appended to. Rendering history aga
 its tokens, and the trainer would then score tokens that the sampler never produced.
 """
 
+import json
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Protocol
@@ -49,12 +50,14 @@ class ChatFormat:
         )
         # Short tool results repeat a great deal within a batch of rollouts.
         self._after_turn = lru_cache(maxsize=4096)(self._render_after_turn)
+        # The members of a group ask for the same prompt, one after another.
+        self._opening = lru_cache(maxsize=1)(self._render_opening)
         closing = self._after_turn((("user", "."),))[0]
         ends = {tokenizer.eos_token_id} | ({closing} & set(tokenizer.added_tokens_decoder))
         self.stop_tokens: frozenset[int] = frozenset(ends - {None})
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[int]:
-        return self._encode(self._render(messages, tools))
+        return list(self._opening(json.dumps([list(messages), list(tools)], ensure_ascii=False)))
 
     def continuation(self, sampled: Sequence[int], messages: Sequence[Message]) -> list[int]:
         tokens = self._after_turn(tuple((m["role"], m["content"]) for m in messages))
@@ -68,6 +71,9 @@ class ChatFormat:
 
     def parse(self, tokens: Sequence[int]) -> Reply:
         return tool_calls.parse_reply(self.text(tokens))
+
+    def _render_opening(self, messages_and_tools: str) -> tuple[int, ...]:
+        return tuple(self._encode(self._render(*json.loads(messages_and_tools))))
 
     def _render_after_turn(self, messages: tuple[tuple[str, str], ...]) -> tuple[int, ...]:
         history = (("user", "."), ("assistant", _MARKER), *messages)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
@@ -168,7 +168,7 @@ class JobEnvironment:
         """The new requests, and the results of the groups that ended, by their first rollout."""
         self._playing |= {group.first: group for group in groups}
         self._asking -= {reply.rollout for reply in replies}
-        told = {"groups": list(map(asdict, groups)), "replies": list(map(asdict, replies))}
+        told = {"groups": list(map(vars, groups)), "replies": list(map(vars, replies))}
         reply = self._ask(op="play", **told)
         for first, results in reply.finished.items():
             group = self._playing.pop(first, None)

@@ -1,5 +1,6 @@
 """All that touches verifiers in the sandbox. Port it when the classic style is dropped."""
 
+import functools
 import inspect
 import json
 import logging
@@ -100,6 +101,7 @@ class Environment:
     def _watch(self) -> None:
         for member in self._members:
             member.rollout = _tracked(member.rollout)
+            member._stop_conditions = list(map(_with_signature, member._stop_conditions))
             if isinstance(member, vf.MultiTurnEnv):
                 member.env_response = self._watchers.responder(member.env_response)
             if isinstance(member, vf.ToolEnv):
@@ -226,6 +228,13 @@ def _tracked(rollout: Callable[..., Any]) -> Callable[..., Any]:
         return client.batch.track(next(client.numbers), rollout(row, client, *rest, **options))
 
     return tracked
+
+
+def _with_signature(function: Callable[..., Any]) -> Callable[..., Any]:
+    """verifiers reads it anew at each call, which takes a quarter of its time."""
+    signed: Any = functools.update_wrapper(functools.partial(function), function)
+    signed.__signature__ = inspect.signature(function)
+    return signed  # type: ignore[no-any-return]
 
 
 def _leaf_environments(env: Any) -> Iterator[Any]:
