@@ -49,13 +49,13 @@ orchestrator.train.sampling.max_completion_tokens = 48
 
 @dataclass(frozen=True)
 class Race:
-    """`micro_batch` and `attention` are the fastest that were found for TRL."""
+    """`micro_batch` and `cache` are the fastest that were found for TRL."""
 
     files: JobFiles
     seeds: int
     target: float
     micro_batch: int
-    attention: str
+    cache: str | None
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ class Run:
 
 
 RACES = {
-    "nano": Race(example_job("calc_chain"), 5, target=3, micro_batch=16, attention="sdpa"),
+    "nano": Race(example_job("calc_chain"), 5, target=3, micro_batch=16, cache=None),
     "smol": Race(
-        {ENVIRONMENT: _STOCK, CONFIG: _SMOL_CONFIG}, 1, target=1.5, micro_batch=4, attention="sdpa"
+        {ENVIRONMENT: _STOCK, CONFIG: _SMOL_CONFIG}, 1, target=1.5, micro_batch=2, cache="static"
     ),
 }

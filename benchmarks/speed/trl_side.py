@@ -47,11 +47,9 @@ def train(race: Race, job: JobConfig, seed: int, questions: Sequence[str]) -> Ru
         curve.append(fmean(rewards))
         return rewards
 
-    model = load_model(job.base_model)
-    model.set_attn_implementation(race.attention)
     with tempfile.TemporaryDirectory() as folder:
         trainer = GRPOTrainer(
-            model,
+            load_model(job.base_model),
             reward,
             _settings(race, job, seed, environment.max_turns, folder),
             Dataset.from_list(asked),
@@ -99,6 +97,7 @@ def _settings(race: Race, job: JobConfig, seed: int, turns: int, folder: str) ->
         # Defaults that would slow it down here.
         activation_checkpointing=False,
         pad_to_multiple_of=None,
+        cache_implementation=race.cache,
         dataloader_pin_memory=False,
         logging_strategy="no",
         save_strategy="no",
