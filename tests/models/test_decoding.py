@@ -81,3 +81,31 @@ def test_the_lean_model_samples_what_the_models_own_forward_does(monkeypatch):
     monkeypatch.setattr(LeanModel, "fits", lambda _: False)
     for one, other in zip(lean, play(model), strict=True):
         assert (one.tokens, one.logprobs) == (other.tokens, pytest.approx(other.logprobs, abs=1e-5))
+
+
+@pytest.fixture
+def counted():
+    """A model, and how many tokens it was given at each call."""
+    model, counts = load_model("nano-small"), []
+    model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, given: counts.append(given[0].numel())
+    )
+    return model, counts
+
+
+def test_sampling_computes_no_shared_finished_or_cached_token_again(counted):
+    model, counts = counted
+    decoder, question = Decoder(model, (), 1.0), [5, 6, 7, 8]
+    prompts = [Prompt(0, question, 3, 0), Prompt(1, question, 3, 0), Prompt(2, [5, 6, 9], 2, 0)]
+    reply = decoder.generate(prompts)[0].tokens
+    decoder.generate([Prompt(1, [*question, *reply, 9], 1, 0)])
+    assert counts == [2, 3, 2, 1, 2]
+
+
+@pytest.mark.parametrize(("dropout", "computed"), [(0.0, 6), (0.1, 10)])
+def test_training_computes_a_shared_token_once_unless_it_has_noise(counted, dropout, computed):
+    model, counts = counted
+    model.add_module("noise", torch.nn.Dropout(dropout))
+    talks = [Trajectory([5, 6, 7, 8, last], [3, 4], [0.0, 0.0]) for last in (1, 2)]
+    list(scoring.score(model, talks, 1.0))
+    assert counts == [computed]
