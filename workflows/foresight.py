@@ -31,7 +31,8 @@ class Foresight:
         last = self._waves.pop(outlook.run, None)
         if not outlook.jobs and not outlook.next_jobs:
             return
-        wave = Wave(outlook=outlook, opened=now, freed=now, may_boot=self._most_pods)
+        # A pool's worth for its own jobs, and one for the next step's.
+        wave = Wave(outlook=outlook, opened=now, freed=now, may_boot=2 * self._most_pods)
         if last and last.asked:
             learnt = {"lead": last.first_asked - last.opened, "pause": now - last.freed}
             wave = wave.model_copy(update=learnt)

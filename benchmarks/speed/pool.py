@@ -31,6 +31,8 @@ def main(steps: int = STEPS, scale: float = SECONDS_PER_MINUTE) -> None:
 
 def _row(name: str, steps: int, scale: float) -> str:
     settings, boot = CASES[name]
+    # So that they do not all start their episodes at one moment.
+    time.sleep(4 * list(CASES).index(name))
 
     async def measure() -> str:
         async with own_server(Times(scale, boot=boot)) as (client, pods):

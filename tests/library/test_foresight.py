@@ -59,8 +59,8 @@ def test_a_pod_is_kept_for_an_episode_that_is_still_writing(taught):
     assert taught.wanted([leased(job, 58)], 61) == {"a": 0}
 
 
-def test_a_step_boots_no_more_than_one_pool_ahead_and_none_once_pods_went_unused(taught):
-    assert [len(taught.take_boots("a", 3)) for _ in range(3)] == [3, 1, 0]
+def test_a_step_boots_only_so_many_ahead_and_none_once_pods_went_unused(taught):
+    assert [len(taught.take_boots("a", 3)) for _ in range(4)] == [3, 3, 2, 0]
     taught.announced(outlook(2), 99)
     taught.stop_booting()
     assert (taught.take_boots("a", 1), taught.next_boot([], 0)) == ([], None)
