@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from tests.support.reference_grpo import ReferenceEngine
+from trainsmith import prefix_tree
 from trainsmith.config import JobLimits, SandboxConfig
 from trainsmith.engine import TrainRequest
 from trainsmith.errors import never_interrupt
@@ -80,6 +81,8 @@ def test_the_engine_learns_what_plain_grpo_does(
     model = models[architecture]
     base = load_model(model)
     assert LeanModel.fits(base)
+    # So that a batch is trained in several parts, as a real one is.
+    monkeypatch.setattr(prefix_tree, "_MOST_BRANCH_TOKENS", 12)
     if not lean:
         monkeypatch.setattr(LeanModel, "fits", lambda _: False)
     config = f"{CONFIG}model.name = '{model}'\n{settings}"
