@@ -8,7 +8,7 @@ from trainsmith.records import Demand, Revision
 from trainsmith.runs import Run
 from trainsmith.store import Slot
 
-_INHERITED = ("briefing.json", "turn-", "training.json", "score.json")
+_INHERITED = ("briefing.json", "turn-", "training", "score.json")
 
 
 def episode_to_play(run: Run, episode_id: str, execution: str, rerun: bool) -> StoredEpisode:

@@ -20,7 +20,7 @@ def job_id(run: Run, episode: StoredEpisode, files: JobFiles) -> str:
     own, began = episode.assignment, episode.training_began.find()
     if began and began.job:
         return began.job
-    if began or episode.revision or not run.config.tasks.share_twins:
+    if began or not run.config.tasks.share_twins:
         return digest(run.uid, own.id, files)
     return digest(run.uid, own.training_seed, own.family, own.variant, own.edition, files)
 

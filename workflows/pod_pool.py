@@ -196,7 +196,9 @@ class PodPool:
             kept = sum(self._foresight.wanted(pods, now, BOOTS_WORTH_WAITING).values())
             for pod in idle[kept:]:
                 self._retire(pod.name)
-        spare = len(self._idle()) + len(self._booting) - len(self._ready())
+        # A baseline has no size, and leaves its pod before the jobs that wait for it ask.
+        users = (*self._ready(), *(pod.holder for pod in self._pods.values() if pod.holder))
+        spare = len(self._pods) + len(self._booting) - sum(user.size > 0 for user in users)
         for run, wanted in self._foresight.wanted(pods, now).items():
             for buyer in self._foresight.take_boots(run, min(wanted - spare, self._room())):
                 self._boot_for(buyer)

@@ -117,7 +117,7 @@ async def test_nothing_is_bought_for_the_requests_of_a_terminated_run(controller
     elsewhere = RunpodCompute(create_or_resume(home.store, RENTED, "b"), "pool/runpod@another")
     await asyncio.to_thread(elsewhere.create, "pod-b", elsewhere.run.config.compute)
     async with controller.serving():
-        handle = await controller.start()
+        handle = await controller.start(**{"compute.pods": 2})
         await eventually(lambda: len(runpod.pods) == 3)
         pool = await controller.pool()
         await handle.terminate()

@@ -6,12 +6,13 @@ from trainsmith.errors import never_interrupt
 from trainsmith.exams import exam_for
 from trainsmith.grading import grade
 from trainsmith.policy import open_policy
-from trainsmith.records import Score, Verdict
+from trainsmith.records import Briefing, Score, Verdict
 from trainsmith.run_setup import create_or_resume
 from trainsmith.starting import start_agent
 from trainsmith.updating import update_agent
 
 SHORT = {"tasks.per_step": 1, "tasks.group_size": 2, "agent.max_turn_tokens": 24, "steps": 9}
+STRANGE = [{"role": "user", "content": "Tell a story."}]
 
 
 def give_baselines(run, episode):
@@ -32,6 +33,9 @@ class Stepper:
         run, voice = self.run, TokenVoice(self.policy)
         for episode, reward in zip(run.step(run.steps_done), rewards, strict=True):
             give_baselines(run, episode)
+            # On a real briefing short replies are often the same, and their gradients cancel.
+            baselines = dict.fromkeys(run.config.job.base_models, 0.25)
+            episode.briefing.commit(Briefing(messages=STRANGE, baselines=baselines))
             for turn in range(turns):
                 if take_turn(run, episode, turn, voice, never_interrupt) == "submitted":
                     episode.turn(turn).verdict.commit(Verdict())
