@@ -112,6 +112,10 @@ class StandIns:
         """Its time is part of the job's."""
 
     @activity.defn
+    async def score_baseline(self, ref: refs.LeasedBaseline) -> None:
+        """They are all stored beforehand."""
+
+    @activity.defn
     async def grade_episode(self, ref: refs.EpisodeRef) -> refs.EpisodeSummary:
         return refs.EpisodeSummary(outcome="trained", reward=0)
 
@@ -170,7 +174,7 @@ async def serving(client: Client, stand_ins: StandIns) -> AsyncIterator[None]:
         "agent": [s.agent_turn],
         "probe": [s.probe_job],
         "train": [s.train_job],
-        "eval": [s.score_job],
+        "eval": [s.score_job, s.score_baseline],
         "update": [s.initialise_agent, s.update_agent],
         "pool": [pool.request_lease, pool.announce_jobs, *renting],
     }

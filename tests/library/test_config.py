@@ -66,3 +66,11 @@ def test_ids_and_seeds_do_not_depend_on_the_name():
     assert (one.id, one.training_seed) == (other.id, other.training_seed)
     assert Assignment.parse(one.config, "s003-g01-e03") == one
     assert assignments(RunConfig(seed=2), 3)[11].training_seed != one.training_seed
+
+
+@pytest.mark.parametrize(
+    ("threads", "runners", "each"), [(0, 1, 8), (0, 3, 2), (0, 9, 1), (5, 3, 5)]
+)
+def test_threads_of_0_share_out_the_cores(monkeypatch, threads, runners, each):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
+    assert resolve({"compute.threads": threads}).compute.threads_among(runners) == each

@@ -48,6 +48,10 @@ class Watched(StandIns):
         return True
 
     @activity.defn
+    async def score_baseline(self, ref: refs.LeasedBaseline) -> None:
+        await self.meet(f"baseline {ref.baseline.family} {ref.baseline.model}")
+
+    @activity.defn
     async def update_agent(self, ref: refs.StepRef) -> refs.StepSummary:
         await self.meet(f"update {ref.step}")
         return await super().update_agent(ref)
@@ -83,6 +87,21 @@ async def test_pods_boot_while_the_agent_writes(playing, schedule, pods):
         await eventually(lambda: turns <= set(work.seen) and len(work.billing) == pods)
         await asyncio.sleep(0.5)
         assert work.boots == pods
+        work.held.clear()
+        await handle.result()
+
+
+async def test_an_episode_waits_only_for_its_own_baselines(playing, home):
+    held = {"baseline multi_hop nano-large", "update 0"}
+    async with playing(
+        {"steps": 2, "tasks.per_step": 2, "tasks.families": ["calc_chain", "multi_hop"]}, held
+    ) as (handle, work):
+        await eventually(lambda: "update 0" in work.seen)
+        for key in home.store.keys("baselines"):
+            home.store.delete(key)
+        work.held.remove("update 0")
+        await eventually(lambda: "job s001-g00-e01" in work.seen)
+        assert "turn s001-g01-e00" not in work.seen
         work.held.clear()
         await handle.result()
 
