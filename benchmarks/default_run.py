@@ -2,17 +2,13 @@
 
 import argparse
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
-
-import psutil
 
 from benchmarks.command import started
 from benchmarks.evidence import finished_work, logprob_shift, work_begun
 from trainsmith.runs import Run, open_run
 
-TARGET_SECONDS, TARGET_BYTES = 480, 4e9
 EPISODES_BEFORE_THE_KILL = 20
 
 
@@ -21,22 +17,11 @@ def main() -> None:
     parser.add_argument("--seed", default="0")
     arguments = ("run", "--seed", parser.parse_args().seed)
     with tempfile.TemporaryDirectory() as folder:
-        undisturbed = _measure_cost(Path(folder, "undisturbed"), arguments)
+        with started(home := Path(folder, "undisturbed"), *arguments) as command:
+            command.finish()
+        undisturbed = open_run("nano", home)
         _show_learning(undisturbed)
         _kill_and_resume(Path(folder, "killed"), arguments, undisturbed)
-
-
-def _measure_cost(home: Path, arguments: tuple[str, ...]) -> Run:
-    began = time.monotonic()
-    with started(home, *arguments) as command:
-        proportional, resident = command.peak_memory()
-        command.finish()
-    seconds, run = time.monotonic() - began, open_run("nano", home)
-    print(f"{len(run.episodes())} episodes on {psutil.cpu_count()} cores")
-    print(f"time: {seconds:.0f} s, {seconds / TARGET_SECONDS:.2f} of the target")
-    for kind, size in (("PSS", proportional), ("RSS, with shared pages counted again", resident)):
-        print(f"peak {kind}: {size / 1e9:.2f} GB, {size / TARGET_BYTES:.2f} of the target")
-    return run
 
 
 def _show_learning(run: Run) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -40,6 +41,7 @@ def main(repeats: int = REPEATS, kills: bool = True) -> None:
             _row("Temporal, 5 kills of mixed kinds", [durable(next(homes), ONE_OF_EACH)], base)
             _row("Temporal, 5 kills of everything", [durable(next(homes), [EVERYTHING] * 5)], base)
             _row("Plain loop, 5 kills", [plain(next(homes), MOMENTS)], base)
+            _row("For scale: one start of the model worker's imports", [_imports()], base)
         first, *others = (open_run("nano", home) for home in Path(folder).iterdir())
         if any(
             (o.episodes(), o.checkpoint(1)) != (first.episodes(), first.checkpoint(1))
@@ -90,6 +92,13 @@ def plain(home: Path, moments: Sequence[int] = ()) -> float:
         for lost in () if moment is None else (_STEP, "jobs"):
             shutil.rmtree(home / lost)
     return seconds
+
+
+def _imports() -> float:
+    code = "from workers.queues import *; import_models(MODEL_QUEUES); import os; os._exit(0)"
+    began = time.monotonic()
+    subprocess.run([sys.executable, "-c", code], check=True)
+    return time.monotonic() - began
 
 
 def _ended(home: Path, episodes: int) -> Callable[[], bool]:

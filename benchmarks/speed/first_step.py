@@ -16,8 +16,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         home, began = Path(folder), time.time()
         with started(home, "run", "--seed=0") as command:
-            memory, _ = command.peak_memory()
+            memory, resident = command.peak_memory()
             command.finish()
+        whole = time.time() - began
         run, ended = open_run("nano", home), logged(home, "activity_finished")
         first_turn = min(map(_time, logged(home, "turn_sampling"))) - began
         step = min(_time(each) for each in ended if each["activity"] == "update_agent") - began
@@ -30,7 +31,9 @@ def main() -> None:
     for name, value, target in (
         ("Seconds to the first episode's first turn", first_turn, 20),
         ("Seconds to the end of the first step", step, 150),
-        ("Peak memory of the whole run, GB", memory / 1e9, 3),
+        ("Seconds for the whole run", whole, 480),
+        ("Peak memory of the whole run (PSS), GB", memory / 1e9, 3),
+        ("The same as RSS, GB", resident / 1e9, 4),
         (f"Seconds for a probe, median of {len(probes)}", median(probes), 0.5),
         ("Seconds for the slowest probe", max(probes), 0.5),
     ):

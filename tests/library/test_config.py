@@ -73,4 +73,4 @@ def test_ids_and_seeds_do_not_depend_on_the_name():
 )
 def test_threads_of_0_share_out_the_cores(monkeypatch, threads, runners, each):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
-    assert resolve({"compute.threads": threads}).compute.threads_among(runners) == each
+    assert RunConfig(compute={"threads": threads}).compute.threads_among(runners) == each
