@@ -136,7 +136,9 @@ def plan_of(run: Run, indexed: bool = False) -> RunPlan:
     rented = config.compute.provider == "runpod"
     # A rented pod is admitted for these too.
     terms = [config.runpod.model_dump(), config.job.base_models, config.sandbox.without]
-    kind = digest(config.compute.model_dump(), *(terms if rented else ()))[:8]
+    # Without the default schedule, so that a run from before that setting keeps its pool.
+    unsaid = {"schedule"} if config.compute.schedule == "planned" else None
+    kind = digest(config.compute.model_dump(exclude=unsaid), *(terms if rented else ()))[:8]
     return RunPlan(
         name=run.name,
         steps=config.steps,

@@ -313,12 +313,12 @@ class Wave(Frozen):
     pause: float = 0.0
     asked: list[str] = []
     first_asked: float = 0.0
-    forgone: int = 0
+    forgone: list[str] = []
     called: bool = False
 
     @property
     def coming(self) -> int:
-        return max(0, self.outlook.jobs - len(self.asked) - self.forgone)
+        return max(0, self.outlook.jobs - len({*self.asked, *self.forgone}))
 
 
 class Experience(Frozen):

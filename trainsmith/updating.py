@@ -83,7 +83,7 @@ def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrup
         if _strayed(run, step, update):
             log.warning("update_refused", step=step, kl=update.kl)
             diagnostics = diagnostics.model_copy(update={"over_max_kl": True})
-    return run.update(step).commit(
+    adopted = run.update(step).commit(
         UpdateRecord(
             parent=parent,
             checkpoint=update.checkpoint if update and not diagnostics.over_max_kl else parent,
@@ -93,6 +93,11 @@ def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrup
             diagnostics=diagnostics,
         )
     )
+    # Tinker lets a checkpoint expire by itself.
+    dropped = diagnostics.over_max_kl and not adopted.updated and run.config.agent.policy == "local"
+    if policy and update and dropped:
+        policy.discard(update.checkpoint, interrupt)
+    return adopted
 
 
 def _strayed(run: Run, step: int, update: Update) -> bool:

@@ -89,10 +89,14 @@ class Episode:
         if (job := await self._write_valid_job()) and not job.shared:
             workflow.set_current_details("The job is valid, and waits for a pod or for its twin.")
             await self._leases.on_a_pod(self._train_and_score, job, self._rank)
-        elif plan.announces and plan.runpod:
-            await tell_pool(plan, "forgo", own_request(plan, rank=self._rank))
+        else:
+            await self._forgo()
         ref, summary = EpisodeRef(**self._which), self._summary("reward")
         return await call(Bookkeeping.grade_episode, ref, "trainsmith", plan.retry, summary=summary)
+
+    async def _forgo(self) -> None:
+        if self._plan.announces and self._plan.runpod:
+            await tell_pool(self._plan, "forgo", own_request(self._plan, rank=self._rank))
 
     def _summary(self, doing: str) -> str:
         """With the last turn's calls, since that turn's own was written before they were known."""
@@ -103,6 +107,7 @@ class Episode:
         """The cause alone, for the web UI. The failed activity's event has the stack trace."""
         cause, kind, workflow_id = root_cause(error), kind_of(error), workflow.info().workflow_id
         label(self._plan, {OUTCOME: "over_budget" if kind == OVER_BUDGET else "infra_failed"})
+        await self._forgo()
         if workflow.patched("revisions"):
             failure = EpisodeFailure(**self._which, cause=cause, workflow_id=workflow_id)
             await call(Bookkeeping.fail_revision, failure, "trainsmith", self._plan.retry)

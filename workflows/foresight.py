@@ -8,6 +8,8 @@ from trainsmith.references import Experience, LeaseRequest, Outlook, PooledPod, 
 _BOOTS_KEPT, _JOBS_KEPT = 16, 80
 # A job that is late is taken to need this share of its expected time again.
 _OVERRUN = 0.15
+# In boots. An estimate that moves on with the clock would otherwise be looked at without pause.
+_SOONEST_LOOK = 0.05
 
 
 class Foresight:
@@ -45,7 +47,7 @@ class Foresight:
 
     def forgone(self, request: LeaseRequest, now: float) -> None:
         if wave := self._wave_of(request):
-            self._change(wave, forgone=wave.forgone + 1, freed=now)
+            self._change(wave, forgone=[*wave.forgone, request.workflow_id], freed=now)
 
     def booted(self, seconds: float) -> None:
         self._boots = [*self._boots, seconds][-_BOOTS_KEPT:]
@@ -73,7 +75,7 @@ class Foresight:
     def next_boot(self, pods: Collection[PooledPod], now: float) -> float | None:
         """When pods should next start to boot, if that is still to come."""
         times = (
-            at - self._boot_seconds
+            max(at - self._boot_seconds, now + _SOONEST_LOOK * self._boot_seconds)
             for wave in self._waves.values()
             for at, count in self._demand(wave, pods, now)
             if count > 0 and wave.may_boot and at > now + self._boot_seconds
@@ -104,10 +106,13 @@ class Foresight:
         """When the rest of this step's jobs will ask, and the next step's, and how many."""
         yield wave.opened + wave.lead, wave.coming
         following = min(wave.outlook.next_jobs, len(wave.asked) + wave.coming)
-        if wave.outlook.overlapping:
-            yield now, following
-            return
         held = [pod for pod in pods if pod.holder and pod.holder.run == wave.outlook.run]
+        if wave.outlook.overlapping:
+            # The next step opens when the one before this has closed.
+            older = (pod for pod in held if pod.holder and not self._wave_of(pod.holder))
+            end = max((self._end(pod, now) for pod in older), default=now)
+            yield now if wave.called else end, following
+            return
         end = max((self._end(pod, now) for pod in held), default=wave.freed)
         if wave.coming:
             typical = fmean([seconds for _, seconds in self._jobs] or [0.0])

@@ -77,7 +77,11 @@ class OuterStep:
         work = await call(Bookkeeping.open_step, ref, "trainsmith", retry)
         size, played = work.size + work.held_out, False
         try:
-            if self._plan.announces and not given.thrifty and work.episodes:
+            if (
+                self._plan.announces
+                and work.episodes
+                and not (given.thrifty or self._leases.halted)
+            ):
                 await self._announce(work)
             played = await self._play_all(work)
         finally:
@@ -118,7 +122,7 @@ class OuterStep:
         self._leases.answered(answer)
 
     async def _announce(self, work: StepWork) -> None:
-        plan, self._announced = self._plan, True
+        plan = self._plan
         last = self._step + 1 >= plan.steps + plan.held_out_left
         outlook = Outlook(
             buyer=own_request(plan, rank=self._rank),
@@ -128,22 +132,28 @@ class OuterStep:
             overlapping=plan.overlap,
         )
         await announce(plan, outlook)
+        # Only now, or a halt's withdrawal could overtake it.
+        self._announced = True
 
     async def _withdraw(self) -> None:
+        """For a step that will not close, so that no pod is booted or kept for the next."""
         if self._announced:
+            self._announced = False
             await tell_pool(self._plan, "announce", Outlook(buyer=own_request(self._plan)))
 
     async def _play_all(self, work: StepWork) -> bool:
         """False if it was halted."""
         workflow.set_current_details(f"Measuring {len(work.baselines)} baselines.")
+        early, late = (work.episodes, []) if self._plan.edition else ([], work.episodes)
         # All run to their end first, or a failure would leave the others' pods leased.
         for end in await asyncio.gather(
             *(self._measure(*numbered) for numbered in enumerate(work.baselines)),
-            *(self._play(episode, work) for episode in work.episodes),
+            *(self._play(episode, work) for episode in early),
             return_exceptions=True,
         ):
             if isinstance(end, BaseException) and not isinstance(end, Halted):
                 raise end
+        await asyncio.gather(*(self._play(episode, work) for episode in late))
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
         if self._leases.halted:
@@ -179,6 +189,7 @@ class OuterStep:
             await self._leases.on_a_pod(score, JobPlan(key=baseline.model_dump_json()), number)
         except FailureError:
             self._unmeasurable = True
+            await self._withdraw()
             raise
         self._measured.add(number)
 
@@ -213,6 +224,7 @@ class OuterStep:
             cause = root_cause(error)
             if failed_with(error, OVER_BUDGET):
                 self._over_budget = cause
+                await self._withdraw()
                 return
             if any(failed_with(error, kind) for kind in _OUTAGES) or (
                 failed_with(error, "StoreError") and workflow.patched("damage-stops-the-run")
@@ -228,6 +240,8 @@ class OuterStep:
             self._tripped = True
             if workflow.cancellation_reason() is None and workflow.patched("breaker-halts"):
                 await asyncio.gather(*map(halt, self._playing))
+        if self._tripped or self._outage:
+            await self._withdraw()
 
     async def _start(self, episode: str, family: str) -> Awaitable[EpisodeSummary | None] | None:
         """Waits for an earlier workflow of it that the user has reset. None if halted meanwhile."""

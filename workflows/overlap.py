@@ -26,10 +26,11 @@ async def play_overlapping(steps: Steps, plan: RunPlan, check: Callable[[], None
     while True:
         step, following = plan.steps_done + 1, None
         in_reach = step < min(plan.steps, first.steps_done + STEPS_PER_EXECUTION)
+        # With changed settings a run has another pool, which deletes the pods of the first.
+        same_pool = plan.pool_id == first.pool_id
         try:
             check()
-            # With changed settings a run has another pool, which deletes the pods of the first.
-            if in_reach and plan.pool_id == first.pool_id and not current.done():
+            if in_reach and same_pool and not (current.done() or steps.pausing()):
                 following = await steps.start(plan, step, behind=True)
             check()
             closed = not (await steps.end_of(current)).halted
@@ -37,7 +38,8 @@ async def play_overlapping(steps: Steps, plan: RunPlan, check: Callable[[], None
             if not closed or following is None:
                 return
             plan = await call(Bookkeeping.review_run, plan, "trainsmith", plan.retry)
-            if plan.tripped or plan.steps_done >= plan.steps:
+            # A run that was reset to an earlier step finds that more are done.
+            if plan.tripped or plan.steps_done != step or step >= plan.steps:
                 return
             await tell(following.id, FOLLOW_SIGNAL)
             current, following = following, None

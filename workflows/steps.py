@@ -16,14 +16,14 @@ Step = workflow.ChildWorkflowHandle[OuterStep, StepSummary]
 
 class Steps:
     def __init__(self, pausing: Callable[[], bool]) -> None:
-        self._pausing = pausing
+        self.pausing = pausing
         self._passing_on: dict[str, asyncio.Task[None]] = {}
 
     async def start(
         self, plan: RunPlan, step: int, behind: bool = False, thrifty: bool = False
     ) -> Step:
         async def pass_on_a_pause() -> None:
-            await workflow.wait_condition(self._pausing)
+            await workflow.wait_condition(self.pausing)
             workflow.set_current_details("Pausing, once the turns and jobs under way have ended.")
             await halt(child.id)
 

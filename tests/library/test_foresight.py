@@ -55,8 +55,18 @@ def test_the_next_steps_pods_are_wanted_only_as_the_last_job_ends(taught):
 def test_a_pod_is_kept_for_an_episode_that_is_still_writing(taught):
     taught.asked(job := request("long", 1, 15), 58)
     assert taught.wanted([leased(job, 58)], 60) == {"a": 1}
+    taught.forgone(job, 60)
+    assert taught.wanted([leased(job, 58)], 60) == {"a": 1}, "that one has been counted"
     taught.forgone(request("invalid", 1), 61)
     assert taught.wanted([leased(job, 58)], 61) == {"a": 0}
+
+
+def test_with_overlap_the_next_step_comes_after_the_older_ones_last_job(taught):
+    taught.announced(outlook(2, overlapping=True), 60)
+    for name in "ab":
+        taught.asked(request(name, 2), 61)
+    older, newer = (leased(request("long", step, 15), 61) for step in (1, 2))
+    assert [taught.wanted(pods, 62)["a"] for pods in ([older, newer], [newer])] == [0, 2]
 
 
 def test_a_step_boots_only_so_many_ahead_and_none_once_pods_went_unused(taught):

@@ -44,6 +44,7 @@ def test_an_update_on_samples_that_are_too_stale_is_not_adopted(home, capsys):
     assert [update.updated for update in updates] == [True, False, True]
     assert [update.diagnostics.over_max_kl for update in updates] == [False, True, False]
     assert updates[2].max_logprob_gap < 1e-3, "the step after it is on-policy"
+    assert len(list(home.path.glob("store/runs/a/adapters/*/optimizer.*"))) == 3
     assert main(["status", "a"]) == 0
     assert "no update: over agent.max_kl" in capsys.readouterr().out
 

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import re
 import shutil
+from base64 import b64decode
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 from temporalio.workflow import NondeterminismError
 
+from activities.bookkeeping import plan_of
 from tests.stored.record import READERS, features
 from tests.support.steps import Stepper
 from trainsmith import open_run
@@ -18,6 +21,7 @@ from trainsmith.errors import StoreError
 from trainsmith.grading import grade
 from trainsmith.policy import open_policy
 from trainsmith.records import FORMAT_VERSION
+from trainsmith.run_setup import create_or_resume
 from trainsmith.updating import build_batch
 from trainsmith_cli.main import main
 from workers.workflow_setup import WORKFLOWS
@@ -104,3 +108,16 @@ def test_a_changed_byte_of_an_adapter_is_named(home):
     file.write_bytes(data[:-4] + bytes([data[-4] ^ 1]) + data[-3:])
     with pytest.raises(StoreError, match=f"{run.adapter} is damaged"):
         open_policy(run).logprobs(run.checkpoint(1), [])
+
+
+def test_a_run_keeps_the_pool_that_it_had(home):
+    starts = (entry["history"]["events"][0] for entry in entries(HERE / "format-1"))
+    inputs = re.findall(r'"data": "(.*?)"', json.dumps(list(starts)))
+    plans = [
+        each["plan"] for each in map(json.loads, map(b64decode, inputs)) if "plan" in str(each)[:9]
+    ]
+    plan = next(plan for plan in plans if not plan["runpod"])
+    assert (
+        plan_of(create_or_resume(home.store, {"compute": plan["compute"]}, "a")).pool_id
+        == plan["pool_id"]
+    )
