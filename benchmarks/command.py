@@ -43,7 +43,7 @@ class Command:
         """The one that runs `module`."""
         for process in self.tree():
             with suppress(psutil.NoSuchProcess):
-                if module in process.cmdline():
+                if module in command_words(process):
                     return process
         raise LookupError(f"no child runs {module}")
 
@@ -111,3 +111,8 @@ def trainsmith(home: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
 def logged(home: Path, event: str) -> list[dict[str, Any]]:
     lines = (line for log in home.glob("logs/*.log") for line in log.read_text().splitlines())
     return [json.loads(line) for line in lines if f'"event": "{event}"' in line]
+
+
+def command_words(process: psutil.Process) -> list[str]:
+    """A child of the nursery has its whole command in one string."""
+    return " ".join(process.cmdline()).split()

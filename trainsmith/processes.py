@@ -1,14 +1,16 @@
 """Child processes that cannot outlive their owner, even if it is killed with SIGKILL."""
 
+import ctypes
 import gc
+import os
+import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from os import environ, getpid
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 # Linux sends the death signal when the parent *thread* ends, so one lasting thread starts them all.
 _STARTER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="starter")
@@ -24,16 +26,65 @@ if os.getppid() == int(sys.argv[1]):
 Child = subprocess.Popen[bytes]
 
 
+class Process(Protocol):
+    """A `Child`, or a child of the nursery."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def terminate(self) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+StartModule = Callable[[str, Sequence[str], int, Path, Mapping[str, str]], Process]
+
+
 def start_child(command: Sequence[str], log: Path | None = None, **options: Any) -> Child:
     """In a session of its own, so that Ctrl-C reaches the owner alone, which stops it in order."""
-    tied = [sys.executable, "-I", "-S", "-c", _TIE_TO_PARENT, str(getpid()), *command]
+    tied = [sys.executable, "-I", "-S", "-c", _TIE_TO_PARENT, str(os.getpid()), *command]
     options = {"stdin": subprocess.DEVNULL, "start_new_session": True} | options
     with log.open("ab") if log else nullcontext() as file:
         options |= {"stdout": file, "stderr": file} if file else {}
         return _STARTER.submit(lambda: Child(tied, **options)).result()
 
 
-def stop_child(child: Child, grace_seconds: float = 5) -> None:
+def start_module(
+    module: str,
+    arguments: Sequence[str],
+    descriptor: int,
+    log: Path,
+    environment: Mapping[str, str],
+) -> Process:
+    """The child is handed `descriptor`, whose number there is its last argument."""
+    command = python_module(module, *arguments, str(descriptor))
+    return start_child(command, log, env=environment, pass_fds=[descriptor])
+
+
+def die_with(parent: int) -> None:
+    """For a process that was forked, on Linux."""
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def is_alive(pid: int) -> bool:
+    # Not at the top, as a sandbox's parent imports this module.
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        # The first thread is a zombie while the others are still ending.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
+
+
+def stop_child(child: Process, grace_seconds: float = 5) -> None:
     child.terminate()
     try:
         child.wait(grace_seconds)
@@ -49,7 +100,7 @@ def python_module(module: str, *arguments: str) -> list[str]:
 
 def repeatable_environment() -> Mapping[str, str]:
     return {
-        **environ,
+        **os.environ,
         "PYTHONHASHSEED": "0",
         "TOKENIZERS_PARALLELISM": "false",
         "HF_HUB_DISABLE_TELEMETRY": "1",

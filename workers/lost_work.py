@@ -5,13 +5,13 @@ import socket
 from contextlib import suppress
 from datetime import timedelta
 
-import psutil
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import Client, WorkflowExecution
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from trainsmith.home import Home
+from trainsmith.processes import is_alive
 from trainsmith.seeds import digest
 
 _CALL_TIMEOUT = timedelta(seconds=3)
@@ -37,7 +37,7 @@ async def _fail_its_orphans(client: Client, workflow: WorkflowExecution, place: 
     for pending in described.raw_description.pending_activities:
         pid, _, where = pending.last_worker_identity.partition("@")
         started = pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
-        if started and where == place and not psutil.pid_exists(int(pid)):
+        if started and where == place and not is_alive(int(pid)):
             orphan = client.get_async_activity_handle(
                 workflow_id=workflow.id, run_id=workflow.run_id, activity_id=pending.activity_id
             )

@@ -3,7 +3,8 @@
 import os
 
 from trainsmith.home import Home
-from trainsmith.processes import python_module, repeatable_environment, start_child, stop_child
+from trainsmith.nursery import FEW_HEAPS
+from trainsmith.processes import StartModule, repeatable_environment, start_module, stop_child
 from trainsmith.stopwatch import Stopwatch
 from workers.server import HUNG_SECONDS, LONGEST_GAP_SECONDS
 
@@ -12,18 +13,17 @@ _START_SECONDS = 600
 
 
 class ModelProcess:
-    def __init__(self, home: Home, address: str) -> None:
+    def __init__(self, home: Home, address: str, start: StartModule = start_module) -> None:
         pulse, beats = os.pipe()
         for end in (pulse, beats):
             os.set_blocking(end, False)
         self._pulse = os.fdopen(pulse, "rb", buffering=0)
-        command = python_module("workers.models", str(home.path), address, str(beats))
-        # glibc would give a hosted agent's threads a heap each, and none reuses another's memory.
-        environment = {"MALLOC_ARENA_MAX": "2", **repeatable_environment()}
+        arguments, environment = (
+            [str(home.path), address],
+            {**FEW_HEAPS, **repeatable_environment()},
+        )
         try:
-            self._child = start_child(
-                command, home.log("models"), env=environment, pass_fds=[beats]
-            )
+            self._child = start("workers.models", arguments, beats, home.log("models"), environment)
         finally:
             os.close(beats)
         self._silence, self._patience = Stopwatch(LONGEST_GAP_SECONDS), _START_SECONDS

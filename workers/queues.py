@@ -35,6 +35,17 @@ SLOTS: dict[Queue, int] = {
     "pool": 512,
 }
 MODEL_QUEUES: tuple[Queue, ...] = ("agent", "agent-hosted", "update", "eval")
+# What the model worker and a local runner would each spend seconds on.
+SHARED_IMPORTS = (
+    "trainsmith.policy.local",
+    "trainsmith.engine.builtin",
+    "trainsmith.runner.server",
+    "transformers.models.auto.tokenization_auto",
+    "activities.agent",
+    "activities.eval",
+    "activities.update",
+    "workers.queues",
+)
 
 
 @dataclass

@@ -20,6 +20,7 @@ from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
+from trainsmith.nursery import Nursery
 from trainsmith.processes import log_tail
 from trainsmith.sandbox.host import Sandbox
 from workers.binary import temporal_binary
@@ -27,7 +28,7 @@ from workers.connection import connect, external_address
 from workers.lost_pods import report_lost_pods
 from workers.lost_work import identity_in, retry_lost_work
 from workers.model_process import ModelProcess
-from workers.queues import controller_workers
+from workers.queues import SHARED_IMPORTS, controller_workers
 from workers.server import EmbeddedServer
 from workers.whereabouts import Whereabouts, lock_path, present, whereabouts
 
@@ -48,6 +49,7 @@ class Stack:
         self._home = home
         self._lock = FileLock(lock_path(home), timeout=0, thread_local=False)
         self._parts = AsyncExitStack()
+        self._nursery = Nursery(SHARED_IMPORTS, home.log("models"))
         self._server: EmbeddedServer | None = None
         self._models: ModelProcess | None = None
         self._workers: list[asyncio.Task[None]] = []
@@ -89,7 +91,7 @@ class Stack:
         if self._models and not self._models.works():
             self._count_restart("models")
             await _stop(self._models)
-            self._models = ModelProcess(self._home, self.where.address)
+            self._models = ModelProcess(self._home, self.where.address, self._nursery.start)
             await retry_lost_work(self.client, self._home)
 
     async def _own_or_attach(self) -> None:
@@ -112,6 +114,7 @@ class Stack:
     async def _start(self) -> None:
         slot = whereabouts(self._home)
         slot.delete()
+        self._parts.enter_context(self._nursery)
         if address := external_address():
             self.client, ui = await connect(address), None
         else:
@@ -120,10 +123,12 @@ class Stack:
             self.client = await self._server.start()
             address, ui = self._server.address, self._server.ui
         self.where = Whereabouts(address=address, ui=ui, pid=os.getpid())
-        compute = LocalCompute(self._home)
+        compute = LocalCompute(self._home, self._nursery.start)
         await report_lost_pods(self.client, compute.sweep())
         self._parts.callback(compute.delete_own, self._home.store)
         sandbox = self._parts.enter_context(Sandbox(self._home))
+        # On the core that is free while the nursery imports.
+        sandbox.start_soon()
         identity = identity_in(self._home)
         workers = controller_workers(self.client, self._home.store, compute, sandbox, identity)
         self._workers = [asyncio.create_task(worker.run()) for worker in workers]
@@ -137,7 +142,7 @@ class Stack:
                 await asyncio.wait_for(stopping, 10)
 
         self._parts.push_async_callback(stop_workers)
-        self._models = ModelProcess(self._home, address)
+        self._models = ModelProcess(self._home, address, self._nursery.start)
         slot.write(self.where)
         self._parts.callback(slot.delete)
         await retry_lost_work(self.client, self._home)

@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.chaos import saboteur
 from benchmarks.chaos.faults import Fault, Target
-from benchmarks.command import Command, started, survivors
+from benchmarks.command import Command, command_words, started, survivors
 from benchmarks.loopback import planted_keys
 
 _FINISHED_WORK = re.compile(r"^jobs/|^store/baselines/|[-/](sampled|verdict|score|result|update)\.")
@@ -207,7 +207,7 @@ class Harness:
 
 def _runs(process: psutil.Process, word: str) -> bool:
     with suppress(psutil.Error):
-        return word in process.cmdline()
+        return word in command_words(process)
     return False
 
 

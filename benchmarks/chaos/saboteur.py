@@ -25,9 +25,11 @@ MODULES = {"models": "workers.models", "runners": "trainsmith.runner"}
 class Saboteur:
     def __init__(self, control: Path, home: str) -> None:
         self._control, self._home, self._rename = control, f"{home}/", os.rename
-        self._role = next(
-            (r for r, module in MODULES.items() if module in sys.orig_argv), "command"
-        )
+
+    @property
+    def _role(self) -> str:
+        """Not known at the start, since the nursery's children take theirs after the fork."""
+        return next((r for r, module in MODULES.items() if module in sys.orig_argv), "command")
 
     def install(self) -> None:
         for name in ("link", "rename", "replace"):

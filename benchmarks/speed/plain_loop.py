@@ -1,6 +1,8 @@
 """A run's first step with no Temporal: the same calls, runners and store, from one asyncio loop."""
 
 import asyncio
+import os
+import socket
 import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -8,7 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from importlib import import_module
 
+import psutil
+
 from activities.policies import Policies
+from trainsmith import processes
 from trainsmith.agent.submissions import judge
 from trainsmith.agent.turns import take_turn
 from trainsmith.baselines import missing_baselines
@@ -20,20 +25,48 @@ from trainsmith.grading import close_episode
 from trainsmith.home import Home
 from trainsmith.job_plan import plan_job
 from trainsmith.logs import configure_logs
+from trainsmith.nursery import Nursery
+from trainsmith.nursery.__main__ import run_child, wait_to_be_forked
 from trainsmith.pod_work import score_baseline, score_job, train_job
-from trainsmith.processes import starting_up
 from trainsmith.references import BaselineRef, Lease
 from trainsmith.run_setup import create_or_resume
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.starting import start_agent
 from trainsmith.twins import finished_twin
 from trainsmith.updating import update_agent
+from workers.queues import SHARED_IMPORTS
+
+
+class _Copy(psutil.Process):
+    def poll(self) -> None:
+        """Nothing kills it alone."""
+
+    def wait(self, timeout: float | None = None) -> int:
+        return super().wait(timeout) or 0
+
+
+class OwnNursery(Nursery):
+    """A copy of this process, so that the plain loop too imports torch only once."""
+
+    def _launch(self, control: socket.socket) -> processes.Process:
+        with processes.starting_up():
+            for name in self._modules:
+                if name.startswith(("trainsmith", "transformers")):
+                    import_module(name)
+        owner = os.getpid()
+        if pid := os.fork():
+            return _Copy(pid)
+        processes.die_with(owner)
+        # Its thread was not copied.
+        processes._STARTER = ThreadPoolExecutor(max_workers=1)
+        run_child(*wait_to_be_forked(control))
+        os._exit(0)
 
 
 class PlainLoop:
-    def __init__(self, home: Home, seed: int, sandbox: Sandbox) -> None:
+    def __init__(self, home: Home, seed: int, sandbox: Sandbox, compute: LocalCompute) -> None:
         self._run = create_or_resume(home.store, {"seed": seed, "steps": 1}, "nano")
-        self._compute, self._sandbox, self._policies = LocalCompute(home), sandbox, Policies()
+        self._compute, self._sandbox, self._policies = compute, sandbox, Policies()
         self._pods, self._agent = asyncio.Queue[Lease](), asyncio.Lock()
         self._twins = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
@@ -49,8 +82,6 @@ class PlainLoop:
         self._compute.delete_own(run.store)
 
     def _start_agent(self) -> Policies:
-        with starting_up():
-            import_module("trainsmith.policy.local")
         start_agent(self._run, self._policies.of(self._run), never_interrupt)
         return self._policies
 
@@ -109,4 +140,7 @@ if __name__ == "__main__":
     place = Home.from_environment()
     configure_logs(place.log("plain"))
     with Sandbox(place) as warm:
-        asyncio.run(PlainLoop(place, int(sys.argv[1]), warm).step())
+        warm.start_soon()
+        with OwnNursery(SHARED_IMPORTS, place.log("plain")) as nursery:
+            pods = LocalCompute(place, nursery.start)
+            asyncio.run(PlainLoop(place, int(sys.argv[1]), warm, pods).step())

@@ -16,11 +16,11 @@ from trainsmith.errors import PodDidNotStart
 from trainsmith.home import Home
 from trainsmith.keys import without_keys
 from trainsmith.processes import (
-    Child,
+    Process,
+    StartModule,
     log_tail,
-    python_module,
     repeatable_environment,
-    start_child,
+    start_module,
     stop_child,
 )
 from trainsmith.records import Pod, Record
@@ -38,10 +38,10 @@ class _Process(Record):
 
 
 class LocalCompute:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, home: Home, start: StartModule = start_module) -> None:
+        self._home, self._start = home, start
         self._lock = threading.Lock()
-        self._children: dict[str, Child] = {}
+        self._children: dict[str, Process] = {}
 
     def create(self, name: str, config: ComputeConfig) -> Pod:
         with self._lock:
@@ -54,20 +54,18 @@ class LocalCompute:
                 pod = Pod(
                     name=name, url=f"http://127.0.0.1:{listener.getsockname()[1]}", token=token
                 )
-                child = self._children[name] = start_child(
-                    python_module(
-                        "trainsmith.runner",
-                        *(f"--socket={listener.fileno()}", f"--home={self._home.path}"),
-                        *(
-                            f"--drafts={self._folder(name)}",
-                            f"--compute={config.model_dump_json()}",
-                        ),
-                    ),
-                    log=self._home.log(name),
-                    env=without_keys(repeatable_environment()) | {TOKEN_VARIABLE: token},
-                    pass_fds=[listener.fileno()],
+                arguments = [f"--home={self._home.path}", f"--drafts={self._folder(name)}"]
+                child = self._children[name] = self._start(
+                    "trainsmith.runner",
+                    [*arguments, f"--compute={config.model_dump_json()}", "--socket"],
+                    listener.fileno(),
+                    self._home.log(name),
+                    without_keys(repeatable_environment()) | {TOKEN_VARIABLE: token},
                 )
-            started = psutil.Process(child.pid).create_time()
+            # One that has ended already is found to be dead, and its log says why.
+            started = 0.0
+            with suppress(psutil.NoSuchProcess):
+                started = psutil.Process(child.pid).create_time()
             self._record(name).write(_Process(pod=pod, pid=child.pid, started=started))
             return pod
 

@@ -67,6 +67,15 @@ class Sandbox:
                 self._zygote = _start_zygote(self._purpose)
             return self._zygote[1]
 
+    def start_soon(self) -> None:
+        """Without waiting. If it fails, the first `open` tries again and says why."""
+
+        def start() -> None:
+            with suppress(OSError):
+                self.start()
+
+        threading.Thread(target=start, name="zygote", daemon=True).start()
+
     def close(self) -> None:
         with self._lock:
             if self._zygote is not None:
