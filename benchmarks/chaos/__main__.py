@@ -25,7 +25,7 @@ _SETTINGS = ("steps=5", "tasks.per_step=2", "tasks.group_size=4", "eval.items=40
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    parser.add_argument("--faults", type=int, default=23, help="for each seed, 8 to 31")
+    parser.add_argument("--faults", type=int, default=23, help="for each seed, 8 to 32")
     parser.add_argument(
         "--keep", type=Path, help="a folder for the runs; finished seeds are reused"
     )

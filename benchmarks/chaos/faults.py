@@ -7,7 +7,15 @@ from typing import Literal
 
 # `command` works the queues trainsmith, probe, train and pool; `models` agent, eval and update.
 Target = Literal[
-    "command", "models", "runners", "server", "sandbox parents", "job", "everything", "store"
+    "command",
+    "models",
+    "runners",
+    "nursery",
+    "server",
+    "sandbox parents",
+    "job",
+    "everything",
+    "store",
 ]
 Action = Literal["kill", "freeze", "interrupt", "wipe", "full", "failing"]
 
@@ -78,7 +86,7 @@ def hand(seed: int, size: int) -> list[Fault]:
     always.append(Fault("freeze", _HUNG[seed % len(_HUNG)], seconds=math.inf))
     others = [*map(either, _OTHER_POINTS), *(Fault("kill", target) for target in _PROCESSES)]
     others += [Fault("freeze", target, seconds=spell()) for target in _PROCESSES]
-    others += [Fault("kill", "sandbox parents"), Fault("kill", "job")]
+    others += [Fault("kill", "sandbox parents"), Fault("kill", "job"), Fault("kill", "nursery")]
     others += [Fault("interrupt", "command"), Fault("wipe", "everything")]
     chosen = always + rng.sample(others, min(len(others), max(0, size - len(always))))
     return rng.sample(chosen, len(chosen))

@@ -23,6 +23,7 @@ from benchmarks.loopback import planted_keys
 _FINISHED_WORK = re.compile(r"^jobs/|^store/baselines/|[-/](sampled|verdict|score|result|update)\.")
 _ON_A_POD = re.compile(r"^jobs/|^store/baselines/|/score\.")
 _IN_A_SANDBOX = re.compile(r"^jobs/|-verdict\.")
+_WORDS = saboteur.MODULES | {"server": "start-dev", "nursery": "trainsmith.nursery"}
 _SIGNALS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 _LONGEST_SILENCE_SECONDS = 300
 
@@ -143,7 +144,7 @@ class Harness:
                 return bool(_IN_A_SANDBOX.search(entry.path))
             if fault.target == "runners":
                 return entry.role != "command" and bool(_ON_A_POD.search(entry.path))
-            return fault.target != "models" or entry.role == "models"
+            return fault.target not in {"models", "nursery"} or entry.role == "models"
 
         self._wait(
             lambda: any(resumed(e) and _FINISHED_WORK.search(e.path) for e in self.journal())
@@ -197,7 +198,7 @@ class Harness:
         self._known.update(tree := self._command.tree())
         if target in {"everything", "command", "store"}:
             return {"everything": tree, "command": tree[:1]}.get(target, [])
-        word = (saboteur.MODULES | {"server": "start-dev"}).get(target, "trainsmith.sandbox.zygote")
+        word = _WORDS.get(target, "trainsmith.sandbox.zygote")
         named = [process for process in tree if _runs(process, word)]
         if target in {"job", "sandbox parents"}:
             forked = {child for parent in named for child in _children(parent)}
