@@ -1,13 +1,14 @@
 """A nano step through Temporal and from a plain loop, each undisturbed and under five kills."""
 
 import argparse
+import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -17,31 +18,41 @@ from benchmarks.command import Command, environment, started, survivors
 from trainsmith.processes import repeatable_environment
 from trainsmith.runs import open_run
 
-SEED, REPEATS = 0, 2
+SEED, REPEATS = 0, 3
 # How many episodes have ended at each kill.
 MOMENTS = (6, 13, 20, 27, 34)
 EVERYTHING = "everything"
-ONE_OF_EACH = ("workers.models", "trainsmith.runner", "start-dev", EVERYTHING, "workers.models")
-_STEP = "store/runs/nano/steps/000"
+MODELS, RUNNER, SERVER = "workers.models", "trainsmith.runner", "start-dev"
+WORKERS = (MODELS, RUNNER, MODELS, RUNNER, MODELS)
+ONE_OF_EACH = (MODELS, RUNNER, SERVER, EVERYTHING, MODELS)
+_STEP, _BASELINE = "store/runs/nano/steps/000", "Plain loop"
 
 
 def main(repeats: int = REPEATS, kills: bool = True) -> None:
-    """The two take turns at going first, since a shared machine's speed drifts."""
+    """They take turns, in rounds that change direction, since a shared machine's speed drifts."""
+    server_seconds: list[float] = []
+    ways: dict[str, Callable[[Path], float]] = {
+        _BASELINE: plain,
+        "Temporal": partial(durable, note_server=server_seconds.append),
+    }
+    slow_ways: dict[str, Callable[[Path], float]] = {}
+    if kills:
+        ways["Temporal, 5 kills of a worker or a runner"] = partial(durable, victims=WORKERS)
+        ways["Temporal, 5 kills of mixed kinds"] = partial(durable, victims=ONE_OF_EACH)
+        slow_ways["Temporal, 5 kills of everything"] = partial(durable, victims=[EVERYTHING] * 5)
+        slow_ways["Plain loop, 5 kills"] = partial(plain, moments=MOMENTS)
+    order = [name for repeat in range(repeats) for name in list(ways)[:: -1 if repeat % 2 else 1]]
+    ways |= slow_ways
     with tempfile.TemporaryDirectory() as folder:
-        homes = (Path(folder, str(number)) for number in range(100))
-        times: dict[Callable[[Path], float], list[float]] = {plain: [], durable: []}
-        for repeat in range(repeats):
-            for way in list(times)[:: -1 if repeat % 2 else 1]:
-                times[way].append(way(next(homes)))
-        base = fmean(times[plain])
+        times: dict[str, list[float]] = {name: [] for name in ways}
+        for number, name in enumerate([*order, *slow_ways]):
+            times[name].append(ways[name](Path(folder, str(number))))
+        base, server = fmean(times[_BASELINE]), fmean(server_seconds)
         print("| Step | Seconds | Ratio |\n|---|---|---|")
-        _row("Plain loop", times[plain], base)
-        _row("Temporal", times[durable], base)
-        if kills:
-            _row("Temporal, 5 kills of mixed kinds", [durable(next(homes), ONE_OF_EACH)], base)
-            _row("Temporal, 5 kills of everything", [durable(next(homes), [EVERYTHING] * 5)], base)
-            _row("Plain loop, 5 kills", [plain(next(homes), MOMENTS)], base)
-            _row("For scale: one start of the model worker's imports", [_imports()], base)
+        for name, seconds in times.items():
+            _row(name, seconds, base)
+        share = server / (base * (os.cpu_count() or 1))
+        print(f"The server took {server:.1f} s of CPU, {share:.2f} of all that the plain loop had.")
         first, *others = (open_run("nano", home) for home in Path(folder).iterdir())
         if any(
             (o.episodes(), o.checkpoint(1)) != (first.episodes(), first.checkpoint(1))
@@ -51,7 +62,9 @@ def main(repeats: int = REPEATS, kills: bool = True) -> None:
         print("All ended with the same episodes and the same adapter.")
 
 
-def durable(home: Path, victims: Sequence[str] = ()) -> float:
+def durable(
+    home: Path, victims: Sequence[str] = (), note_server: Callable[[float], None] | None = None
+) -> float:
     """Seconds from the command to the step's update. A command that is killed is typed again."""
     began = time.monotonic()
     with ExitStack() as commands:
@@ -69,6 +82,8 @@ def durable(home: Path, victims: Sequence[str] = ()) -> float:
                 command.child(victim).kill()
         command.wait_until((home / _STEP / "update.json").exists)
         seconds = time.monotonic() - began
+        if note_server:
+            note_server(sum(command.child(SERVER).cpu_times()[:2]))
         command.finish()
     return seconds
 
@@ -92,13 +107,6 @@ def plain(home: Path, moments: Sequence[int] = ()) -> float:
         for lost in () if moment is None else (_STEP, "jobs"):
             shutil.rmtree(home / lost)
     return seconds
-
-
-def _imports() -> float:
-    code = "from workers.queues import *; import_models(MODEL_QUEUES); import os; os._exit(0)"
-    began = time.monotonic()
-    subprocess.run([sys.executable, "-c", code], check=True)
-    return time.monotonic() - began
 
 
 def _ended(home: Path, episodes: int) -> Callable[[], bool]:

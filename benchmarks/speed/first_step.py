@@ -8,7 +8,11 @@ from statistics import median
 from typing import Any
 
 from benchmarks.command import logged, started
+from trainsmith.episodes import StoredEpisode
+from trainsmith.home import Home
+from trainsmith.probe import check_job
 from trainsmith.runs import open_run
+from trainsmith.sandbox.host import Sandbox
 from trainsmith.twins import job_id
 
 
@@ -27,6 +31,7 @@ def main() -> None:
         valid = [e for e in run.step(0) if e.training.find()]
         jobs = {job_id(run, each, each.accepted_job()[0]) for each in valid}
         trained = sum(each["job"] in jobs for each in logged(home, "training_started"))
+        alone = _probes_alone(Home(home), valid)
     print("| | Measured | Target | Ratio |\n|---|---|---|---|")
     for name, value, target in (
         ("Seconds to the first episode's first turn", first_turn, 20),
@@ -34,13 +39,31 @@ def main() -> None:
         ("Seconds for the whole run", whole, 480),
         ("Peak memory of the whole run (PSS), GB", memory / 1e9, 3),
         ("The same as RSS, GB", resident / 1e9, 4),
-        (f"Seconds for a probe, median of {len(probes)}", median(probes), 0.5),
-        ("Seconds for the slowest probe", max(probes), 0.5),
+        (f"Seconds for a probe on a warm worker, median of {len(alone)}", median(alone), 0.5),
+        ("The slowest of those", max(alone), 0.5),
+        (f"The same beside the run's other work, median of {len(probes)}", median(probes), 0.5),
+        ("The slowest of those", max(probes), 0.5),
     ):
         print(f"| {name} | {value:.3g} | {target} | {value / target:.2f} |")
     print(
         f"Its {len(valid)} valid jobs were {len(jobs)} distinct ones, and {trained} were trained."
     )
+
+
+def _probes_alone(home: Home, episodes: list[StoredEpisode]) -> list[float]:
+    seconds = []
+    with Sandbox(home) as sandbox:
+        sandbox.start()
+        for episode in [episodes[0], *episodes]:
+            files, given, began = episode.accepted_job()[0], episode.assignment, time.monotonic()
+            verdict = check_job(
+                files, given.config, given.task, sandbox=sandbox, seed=given.training_seed
+            )
+            if not verdict.valid:
+                raise SystemExit(f"a job that was accepted is now refused: {verdict}")
+            seconds.append(time.monotonic() - began)
+    # The first warms it.
+    return seconds[1:]
 
 
 def _time(event: dict[str, Any]) -> float:

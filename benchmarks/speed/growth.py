@@ -10,7 +10,10 @@ from temporalio.client import Client
 
 from benchmarks.speed.stand_ins import Times, own_server
 
-SMALL, LARGE, STEPS, WINDOW = (40, 16, 4), (400, 160, 2), 200, 20
+# Episodes, pods and steps. Each plays as many episodes: a short run would end before the server
+# had done its share of their work, such as clearing away timeouts that never came.
+SMALL, LARGE = (40, 16, 20), (400, 160, 2)
+STEPS, WINDOW = 200, 20
 
 
 def main() -> None:
@@ -23,7 +26,7 @@ def main() -> None:
 
 
 async def _seconds_a_step(episodes: int, pods: int, steps: int) -> float:
-    """Without the first step, in which the pods boot."""
+    """Without the first step, in which everything warms up."""
     async with own_server(Times()) as (client, stand_ins):
         size = {"tasks.per_step": episodes // 8, "compute.pods": pods, "steps": steps + 1}
         await (await stand_ins.start(client, size)).result()
@@ -55,8 +58,10 @@ async def _long_run() -> None:
 async def _longest_histories(client: Client, since: float, until: float) -> str:
     longest = dict.fromkeys(("OuterLoop", "OuterStep", "PodPool"), 0)
     async for each in client.list_workflows("WorkflowType != 'Episode'"):
-        if each.close_time and since <= each.close_time.timestamp() <= until:
-            longest[each.workflow_type] = max(longest[each.workflow_type], each.history_length)
+        ended = each.close_time.timestamp() if each.close_time else until
+        if each.start_time.timestamp() <= until and since <= ended:
+            events = await client.get_workflow_handle(each.id, run_id=each.run_id).describe()
+            longest[each.workflow_type] = max(longest[each.workflow_type], events.history_length)
     return " | ".join(map(str, longest.values()))
 
 
