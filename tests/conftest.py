@@ -114,6 +114,7 @@ async def client(server):
     client = await connect(server.address)
     yield client
     if folder := os.environ.get("TRAINSMITH_RECORD"):
+        Path(folder).mkdir(exist_ok=True)
         async for history in client.list_workflows().map_histories():
             entry = {"id": history.workflow_id, "history": history.to_json_dict()}
             Path(folder, f"{history.run_id}.json").write_text(json.dumps(entry))

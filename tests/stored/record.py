@@ -1,6 +1,6 @@
 """Adds a folder of what this release stores, which every later one must open. Never edit one.
 
-mkdir histories && TRAINSMITH_RECORD=$PWD/histories make test
+TRAINSMITH_RECORD=$PWD/histories make test
 python -m tests.stored.record histories tests/stored/NAME
 """
 
