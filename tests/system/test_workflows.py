@@ -143,21 +143,22 @@ def status(capsys):
 
 async def test_too_many_failures_halt_the_step_and_pause_the_run(scripted, client, home, capsys):
     give_baselines(home)
-    scripts = [[RequestRefused("no sampler")] * 9] * 2 + [[call("list_files")] * 200] * 2
-    settings = {"breaker.failed_share": 0.25, "agent.max_turns": 200}
+    # Later turns go first, so two long episodes could keep the others from ever starting.
+    scripts = [[RequestRefused("no sampler")] * 9] * 3 + [[call("list_files")] * 200]
+    settings = {"breaker.failed_share": 0.5, "agent.max_turns": 200}
     async with scripted(scripts, **settings) as (handle, policy, _):
         assert (await handle.result())["state"] == "paused"
         assert open_run("a").episodes() == [], "no failure is recorded, and the rest were halted"
         said = status(capsys)
-        assert "2 of the 4 episodes of step 0 failed (over breaker.failed_share, 0.25): no" in said
+        assert "3 of the 4 episodes of step 0 failed (over breaker.failed_share, 0.5): no" in said
         assert "go on with: trainsmith resume a" in said
-        sampled = len(policy.prompts) - 2
+        sampled = len(policy.prompts) - 3
         # Replies that soon fill the context.
         policy._replies = dict.fromkeys(policy._replies, "so " * 3000)
         assert (await resume(client))["state"] == "finished"
     results = open_run("a").episodes()
     assert [result.outcome for result in results] == ["no_submission"] * 4
-    assert len(policy.prompts) - 2 == sum(result.turns for result in results) >= sampled + 4
+    assert len(policy.prompts) - 3 == sum(result.turns for result in results) >= sampled + 4
 
 
 async def test_tied_steps_change_nothing_and_pause_the_run_once(scripted, client, home, capsys):
