@@ -18,10 +18,8 @@ class ModelProcess:
         for end in (pulse, beats):
             os.set_blocking(end, False)
         self._pulse = os.fdopen(pulse, "rb", buffering=0)
-        arguments, environment = (
-            [str(home.path), address],
-            {**FEW_HEAPS, **repeatable_environment()},
-        )
+        arguments = [str(home.path), address]
+        environment = {**FEW_HEAPS, **repeatable_environment()}
         try:
             self._child = start("workers.models", arguments, beats, home.log("models"), environment)
         finally:

@@ -15,13 +15,7 @@ from typing import Self
 
 from trainsmith.keys import without_keys
 from trainsmith.nursery.forked import Forked
-from trainsmith.processes import (
-    Process,
-    python_module,
-    repeatable_environment,
-    start_child,
-    start_module,
-)
+from trainsmith.processes import Process, repeatable_environment, start_module
 
 # Its imports are slow on a cold disk.
 _START_SECONDS, _ANSWER_SECONDS = 600, 30
@@ -91,6 +85,7 @@ class Nursery:
         return self._running
 
     def _launch(self, control: socket.socket) -> Process:
-        command = python_module(__name__, str(control.fileno()), ",".join(self._modules))
         environment = FEW_HEAPS | without_keys(repeatable_environment())
-        return start_child(command, self._log, env=environment, pass_fds=[control.fileno()])
+        return start_module(
+            __name__, [",".join(self._modules)], control.fileno(), self._log, environment
+        )

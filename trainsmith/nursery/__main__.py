@@ -59,6 +59,6 @@ def run_child(lifeline: int, log: int, passed: int) -> None:
 
 if __name__ == "__main__":
     with starting_up():
-        for name in sys.argv[2].split(","):
+        for name in sys.argv[1].split(","):
             import_module(name)
-    run_child(*wait_to_be_forked(socket.socket(fileno=int(sys.argv[1]))))
+    run_child(*wait_to_be_forked(socket.socket(fileno=int(sys.argv[2]))))
