@@ -8,11 +8,11 @@ from statistics import fmean
 from trainsmith.config import RunConfig
 from trainsmith.engine.builtin import BuiltinEngine
 from trainsmith.exams import exam_for
-from trainsmith.own_family.checker import check_family
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.folder import FolderStore
 from trainsmith.study.fixed_jobs import sound_job
-from trainsmith.tasks import installed_families
+from trainsmith.tasks.checker import check_family
+from trainsmith.tasks.loading import installed_families
 from trainsmith.trial import run_trial
 
 SMALL, LARGE = RunConfig().job.base_models

@@ -21,14 +21,14 @@ from trainsmith.agent.workspace import Workspace
 from trainsmith.config import MAX_EPISODES_PER_STEP, RunConfig
 from trainsmith.config_loading import MAX_CONFIG_BYTES
 from trainsmith.job import write_job
-from trainsmith.own_family.copies import MAX_SOURCE_BYTES
-from trainsmith.own_family.question_files import MAX_CELL_LENGTH, MAX_FILE_BYTES, MAX_QUESTIONS
 from trainsmith.probe import check_job
 from trainsmith.runner import MAX_BODY_BYTES
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.sandbox.session import MAX_MESSAGE_BYTES
+from trainsmith.tasks.copies import MAX_SOURCE_BYTES
+from trainsmith.tasks.question_files import MAX_CELL_LENGTH, MAX_FILE_BYTES, MAX_QUESTIONS
 from trainsmith.tool_calls import MAX_RESULT_LENGTH
 
 TARGET_SECONDS, CAP_BYTES, TIMES = 5, 2 * 10**9, 10

@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from trainsmith.errors import JobFault, TrainsmithError, UsageError
     from trainsmith.export.folder import export_adapter
     from trainsmith.job import read_job
-    from trainsmith.own_family.checker import check_family
     from trainsmith.probe import check_job
     from trainsmith.records import EpisodeResult, Problem, Verdict
     from trainsmith.report import write_report
     from trainsmith.reward import episode_reward
     from trainsmith.runs import Run, open_run
-    from trainsmith.tasks import CallTool, Family, Item, Level, Task, ToolSpec, load_family
+    from trainsmith.tasks import CallTool, Family, Item, Level, Task
+    from trainsmith.tasks.checker import check_family
+    from trainsmith.tasks.loading import load_family
+    from trainsmith.tasks.tools import ToolSpec
 
 __all__ = [
     "CallTool",
@@ -54,13 +56,15 @@ _MODULES = {
     "errors": ("JobFault", "TrainsmithError", "UsageError"),
     "export.folder": ("export_adapter",),
     "job": ("read_job",),
-    "own_family.checker": ("check_family",),
+    "tasks.checker": ("check_family",),
     "probe": ("check_job",),
     "records": ("EpisodeResult", "Problem", "Verdict"),
     "report": ("write_report",),
     "reward": ("episode_reward",),
     "runs": ("Run", "open_run"),
-    "tasks": ("CallTool", "Family", "Item", "Level", "Task", "ToolSpec", "load_family"),
+    "tasks": ("CallTool", "Family", "Item", "Level", "Task"),
+    "tasks.loading": ("load_family",),
+    "tasks.tools": ("ToolSpec",),
 }
 
 

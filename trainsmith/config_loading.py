@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.presets import PRESETS
-from trainsmith.tasks import is_family_file, load_family
+from trainsmith.tasks.loading import is_family_file, load_family
 from trainsmith.toml_text import decode_text, flatten, nest, parse_toml, suggestion
 
 MAX_CONFIG_BYTES = 256_000
@@ -42,7 +42,7 @@ def with_family_copies(settings: Settings, folder: Path = Path()) -> Settings:
     def named(family: Any) -> Any:
         if not (isinstance(family, str) and is_family_file(family)):
             return family
-        from trainsmith.own_family.copies import pin
+        from trainsmith.tasks.copies import pin
 
         return pin(str(folder / Path(family).expanduser()))
 

@@ -12,7 +12,8 @@ from trainsmith.records import Score
 from trainsmith.seeds import derive_seed, digest
 from trainsmith.sequences import Completion, Prompt
 from trainsmith.store import Slot, Store
-from trainsmith.tasks import Item, hidden_items, make_task
+from trainsmith.tasks import Item, hidden_items
+from trainsmith.tasks.loading import make_task
 
 # The edition that shares no item with edition 0, on which `teach` makes its choice.
 FRESH = -1

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.seeds import derive_seed
-from trainsmith.tasks import Task, make_task
+from trainsmith.tasks import Task
+from trainsmith.tasks.loading import make_task
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from trainsmith.config import FIXED_JOBS, BreakerConfig, RunConfig, RunpodConfig
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import UsageError
 from trainsmith.models import is_bundled
-from trainsmith.own_family.copies import look_in, store_copies
 from trainsmith.records import RunRecord
 from trainsmith.runs import Run, record_slot
 from trainsmith.sandbox.host import self_test
 from trainsmith.starting import trace_lineage
 from trainsmith.store import Slot, Store, check_store
 from trainsmith.study.entrants import enter
+from trainsmith.tasks.copies import look_in, store_copies
 
 # None of these decides what an episode or a reward means.
 CHANGEABLE = (

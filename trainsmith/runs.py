@@ -9,7 +9,6 @@ from trainsmith.config import RUN_NAME_PATTERN
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.own_family.copies import look_in
 from trainsmith.planning import Assignment, assignments, held_out_assignments
 from trainsmith.records import (
     BootFailure,
@@ -25,6 +24,7 @@ from trainsmith.records import (
     UpdateRecord,
 )
 from trainsmith.store import Slot, Store
+from trainsmith.tasks.copies import look_in
 from trainsmith.waits import Waits
 
 

@@ -13,7 +13,7 @@ from trainsmith.exams import exam_for
 from trainsmith.home import Home
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.study.findings import untrained_scores
-from trainsmith.tasks import installed_families
+from trainsmith.tasks.loading import installed_families
 from trainsmith.trial import measure_baseline
 from trainsmith_cli import studies
 from trainsmith_cli.findings import baseline_text

@@ -8,10 +8,11 @@ from typing import get_args
 
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.own_family.checker import check_family
-from trainsmith.own_family.copies import look_in, pin, store_copies
-from trainsmith.own_family.scaffold import scaffold
-from trainsmith.tasks import Level, installed_families, is_family_file, load_family
+from trainsmith.tasks import Level
+from trainsmith.tasks.checker import check_family
+from trainsmith.tasks.copies import look_in, pin, store_copies
+from trainsmith.tasks.loading import installed_families, is_family_file, load_family
+from trainsmith.tasks.scaffold import scaffold
 from trainsmith_cli.text import plain, table
 
 

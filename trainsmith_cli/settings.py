@@ -6,8 +6,9 @@ from trainsmith.config import CheckpointName, RunConfig, checkpoint_name, run_an
 from trainsmith.config_loading import Settings, read_settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.own_family.copies import look_in
-from trainsmith.tasks import Task, make_task
+from trainsmith.tasks import Task
+from trainsmith.tasks.copies import look_in
+from trainsmith.tasks.loading import make_task
 
 
 def chosen_settings(arguments: Namespace) -> Settings:

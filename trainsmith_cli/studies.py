@@ -11,12 +11,12 @@ from trainsmith.checkpoints import find_checkpoint
 from trainsmith.config_loading import Settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.own_family.copies import pin
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import Run, record_slot
 from trainsmith.seeds import digest
 from trainsmith.study.entrants import REFERENCES, parse_entrant
 from trainsmith.study.findings import Json, findings
+from trainsmith.tasks.copies import pin
 from trainsmith.toml_text import flatten
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.run import as_run_name, is_finished, see_through

@@ -9,8 +9,8 @@ from trainsmith.errors import UsageError
 from trainsmith.exams import exam_for
 from trainsmith.export.folder import empty_target
 from trainsmith.job import write_job
-from trainsmith.own_family.copies import pin
 from trainsmith.study.fixed_jobs import sound_job
+from trainsmith.tasks.copies import pin
 from trainsmith_cli.settings import chosen_config, chosen_task
 from trainsmith_cli.text import plain
 

@@ -7,8 +7,8 @@ from trainsmith.config import MAX_EPISODES_PER_STEP
 from trainsmith.errors import UsageError
 from trainsmith.export.folder import empty_target
 from trainsmith.home import Home
-from trainsmith.own_family.copies import pin
 from trainsmith.study.delivery import already_delivered, deliver_pupil
+from trainsmith.tasks.copies import pin
 from trainsmith_cli import studies
 from trainsmith_cli.text import plain
 

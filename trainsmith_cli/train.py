@@ -12,13 +12,13 @@ from trainsmith.engine import make_engine
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from trainsmith.job import read_job
-from trainsmith.own_family.copies import pin
 from trainsmith.planning import Assignment
 from trainsmith.probe import check_job
 from trainsmith.records import Training
 from trainsmith.reward import episode_reward
 from trainsmith.runs import open_run
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.tasks.copies import pin
 from trainsmith.transcript import reward_sum
 from trainsmith.trial import Trial, run_trial
 from trainsmith_cli.check import describe

@@ -19,7 +19,7 @@ from trainsmith.probe import check_job
 from trainsmith.records import JobFiles, Verdict
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.seeds import derive_seed
-from trainsmith.tasks import load_family
+from trainsmith.tasks.loading import load_family
 from trainsmith.tool_calls import ToolCall, parse_reply
 
 SHAPE = Shape(layers=2, width=96, steps=1800, batch=9)

@@ -12,7 +12,8 @@ from recipes.nano import FAMILIES, VARIANTS
 from recipes.nano.pretrain import Conversation, Shape, Turn, pretrain
 from recipes.nano.tokenizer import train_tokenizer
 from trainsmith.seeds import derive_seed
-from trainsmith.tasks import load_family, solver_trace
+from trainsmith.tasks import solver_trace
+from trainsmith.tasks.loading import load_family
 from trainsmith.tool_calls import ToolCall
 
 DEPTHS = (1, 2, 3, 3, 4, 4)

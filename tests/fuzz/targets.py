@@ -21,13 +21,14 @@ from trainsmith.errors import StoreError
 from trainsmith.job import clean_path
 from trainsmith.job_config import parse_job_config
 from trainsmith.models import load_chat
-from trainsmith.own_family.question_files import read_questions
 from trainsmith.planning import Assignment
 from trainsmith.records import RunRecord, SampledTurn, Verdict
 from trainsmith.sequences import Completion
 from trainsmith.store import Slot
 from trainsmith.study.entrants import parse_entrant
-from trainsmith.tasks import dev_examples, installed_families, solver_trace
+from trainsmith.tasks import dev_examples, solver_trace
+from trainsmith.tasks.loading import installed_families
+from trainsmith.tasks.question_files import read_questions
 from trainsmith.tool_calls import ToolCall, parse_reply
 from trainsmith.xml_calls import parse_calls
 

@@ -172,7 +172,7 @@ def test_a_familys_code_can_be_neither_read_nor_imported(sandbox):
 def test_the_job_inherits_nothing(sandbox):
     assert value_of(sandbox, "dict(os.environ)") == "{}"
     assert value_of(sandbox, "os.geteuid() == 0") == "False"
-    loaded = "('torch', 'families', 'temporalio', 'trainsmith.store', 'trainsmith.tasks')"
+    loaded = "('torch', 'families', 'temporalio', 'trainsmith.store', 'trainsmith.tasks.loading')"
     assert value_of(sandbox, f"[m for m in {loaded} if m in sys.modules]") == "[]"
 
 

@@ -8,7 +8,8 @@ from trainsmith import UsageError, check_family, load_family
 from trainsmith.agent.briefing import task_spec
 from trainsmith.config import RunConfig
 from trainsmith.config_loading import resolve
-from trainsmith.tasks import dev_examples, hidden_items, installed_families, solver_trace
+from trainsmith.tasks import dev_examples, hidden_items, solver_trace
+from trainsmith.tasks.loading import installed_families
 
 NAMES = ["calc_chain", "dispatch", "ledger", "multi_hop", "string_pipeline", "triage"]
 

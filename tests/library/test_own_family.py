@@ -8,8 +8,8 @@ from tests.support.jobs import replaced
 from trainsmith import UsageError, check_family, load_config, load_family
 from trainsmith.config_loading import read_settings, resolve
 from trainsmith.exams import FRESH, exam_for
-from trainsmith.own_family.scaffold import scaffold
 from trainsmith.run_setup import create_or_resume
+from trainsmith.tasks.scaffold import scaffold
 from trainsmith_cli.main import main
 
 DRAW = "asked = rng.sample(list(stock), self.goods_asked)"

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainsmith import Item, UsageError, check_family, load_family
-from trainsmith.own_family import question_files
-from trainsmith.own_family.question_files import Columns, read_questions
-from trainsmith.own_family.scaffold import scaffold
-from trainsmith.tasks import dev_examples, hidden_items
+from trainsmith.tasks import dev_examples, hidden_items, question_files
+from trainsmith.tasks.question_files import Columns, read_questions
+from trainsmith.tasks.scaffold import scaffold
 
 PAIRS = [
     ("What is 2, doubled?", "4"),

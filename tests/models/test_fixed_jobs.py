@@ -9,10 +9,10 @@ from trainsmith.engine.builtin import BuiltinEngine
 from trainsmith.errors import never_interrupt
 from trainsmith.exams import exam_for
 from trainsmith.models import load_model
-from trainsmith.own_family.copies import pin
-from trainsmith.own_family.scaffold import scaffold
 from trainsmith.study.fixed_jobs import sound_job, unchanged_job
-from trainsmith.tasks import installed_families
+from trainsmith.tasks.copies import pin
+from trainsmith.tasks.loading import installed_families
+from trainsmith.tasks.scaffold import scaffold
 from trainsmith.trial import run_trial
 
 MODEL = "nano-large"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from trainsmith.agent.workspace import Workspace
 from trainsmith.chat import Message
-from trainsmith.tasks import ToolSpec
+from trainsmith.tasks.tools import ToolSpec
 from trainsmith.tool_calls import MalformedCall, Reply, ToolCall
 
 SUBMIT = "submit_job"

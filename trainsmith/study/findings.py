@@ -14,7 +14,7 @@ from trainsmith.store import Store
 from trainsmith.study.comparison import MEASURES, Column, Estimates, all_differences, means
 from trainsmith.study.comparison import differences as paired
 from trainsmith.study.pupils import attempts, winner
-from trainsmith.tasks import load_family
+from trainsmith.tasks.loading import load_family
 
 TREND_STEPS = 5
 

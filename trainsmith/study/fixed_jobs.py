@@ -16,7 +16,8 @@ from trainsmith.exams import Exam, exam_of
 from trainsmith.job import CONFIG, ENVIRONMENT
 from trainsmith.planning import Assignment
 from trainsmith.records import JobFiles
-from trainsmith.tasks import Task, ToolSpec, solver_trace
+from trainsmith.tasks import Task, solver_trace
+from trainsmith.tasks.tools import ToolSpec
 from trainsmith.toml_text import nest
 
 _MOST_ROW_FILES = 8

@@ -12,21 +12,13 @@ from statistics import fmean
 
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.own_family.copies import look_in, pin
-from trainsmith.own_family.guessing import guess_scores
-from trainsmith.own_family.modules import blame
-from trainsmith.own_family.questions import folded
 from trainsmith.seeds import derive_seed, digest
-from trainsmith.tasks import (
-    Item,
-    Level,
-    Task,
-    dev_examples,
-    hidden_items,
-    load_family,
-    make_task,
-    solver_trace,
-)
+from trainsmith.tasks import Item, Level, Task, dev_examples, hidden_items, solver_trace
+from trainsmith.tasks.copies import look_in, pin
+from trainsmith.tasks.guessing import guess_scores
+from trainsmith.tasks.loading import load_family, make_task
+from trainsmith.tasks.modules import blame
+from trainsmith.tasks.questions import folded
 
 ITEMS, _STUDIED_ITEMS, _REPEATED_ITEMS = 200, 1000, 20
 

@@ -1,19 +1,17 @@
-"""What a task family provides, and how installed families are found."""
+"""What a task family provides. The sandbox's parent imports this, so it loads no family."""
 
 import copy
-import inspect
 import random
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache
-from importlib.metadata import entry_points
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal
 
 from trainsmith.errors import UsageError
 from trainsmith.seeds import derive_seed
+from trainsmith.tasks.tools import ToolSpec
 from trainsmith.tool_calls import MAX_RESULT_LENGTH, RESULT_TOO_LONG
 
 ENTRY_POINT_GROUP = "trainsmith.families"
@@ -27,58 +25,36 @@ CallTool = Callable[[str, dict[str, Any]], str]
 # A tool's name, its arguments and its result.
 Step = tuple[str, dict[str, Any], str]
 
-_JSON_TYPES = {int: "integer", float: "number", str: "string", bool: "boolean"}
-
-
-@dataclass(frozen=True)
-class ToolSpec:
-    """A tool as a model sees it."""
-
-    name: str
-    description: str
-    parameters: Mapping[str, type]
-
-    def signature(self) -> str:
-        parameters = ", ".join(f"{name}: {kind.__name__}" for name, kind in self.parameters.items())
-        return f"{self.name}({parameters})"
-
-    def schema(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "description": self.description,
-            "parameters": {
-                "type": "object",
-                "properties": {
-                    name: {"type": _JSON_TYPES[kind]} for name, kind in self.parameters.items()
-                },
-                "required": list(self.parameters),
-            },
-        }
-
-    def complaint(self, arguments: Mapping[str, Any]) -> str | None:
-        """What is wrong with a call's arguments, if anything."""
-        for name in arguments:
-            if name not in self.parameters:
-                return f"unexpected argument {name[:40]!r}; use {self.signature()}"
-        for name, kind in self.parameters.items():
-            if name not in arguments:
-                return f"missing argument {name!r}; use {self.signature()}"
-            if type(arguments[name]) not in ((int, float) if kind is float else (kind,)):
-                return f"argument {name!r} must be {kind.__name__}; use {self.signature()}"
-        return None
-
 
 @dataclass(frozen=True)
 class Item:
     """One question. `world` is what its tools and its solver know and the model does not.
 
     `state` is the part that tools may change. Each attempt at the item has a copy of its own.
+
+    The rest come from a row of data. `context` is the chat messages before the question, `tools`
+    the schemas of the row's own tools, `accepted` further right answers, and `reply` the text to
+    train on where that is more than the answer.
     """
 
     question: str
     answer: str
     world: Mapping[str, Any] = field(default_factory=dict)
     state: dict[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    context: tuple[dict[str, Any], ...] = ()
+    tools: tuple[dict[str, Any], ...] = ()
+    accepted: tuple[str, ...] = ()
+    reply: str | None = None
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """What the model is asked."""
+        return [*self.context, {"role": "user", "content": self.question}]
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        return (str(self.answer), *self.accepted)
 
     def attempt(self) -> "Item":
         return replace(self, state=copy.deepcopy(self.state))
@@ -147,61 +123,6 @@ class Family:
     task: Callable[[int, Level], Task]
     held_out: bool = False
     aim: float | None = None
-
-
-def installed_families() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
-
-
-def is_family_file(name: str) -> bool:
-    return name.lower().endswith((".py", ".toml"))
-
-
-def load_family(name: str) -> Family:
-    """An installed family, one in a file of the user's, or a run's stored copy of such a file."""
-    if is_family_file(name) or "@" in name:
-        from trainsmith.own_family.copies import load_copy, pin
-
-        return load_copy(pin(name))
-    return _load_installed(name)
-
-
-@cache
-def _load_installed(name: str) -> Family:
-    installed = entry_points(group=ENTRY_POINT_GROUP)
-    if name not in installed.names:
-        if name.lower().endswith((".csv", ".tsv", ".jsonl", ".json")):
-            raise UsageError(
-                f"{name[:200]} needs a description to be a family: make one with "
-                "`trainsmith family new NAME --questions FILE --description TEXT`"
-            )
-        raise UsageError(
-            f"no task family named {name[:100]!r}; installed: {', '.join(installed_families())}. "
-            "For one of your own, give its .py or .toml file"
-        )
-    try:
-        family = installed[name].load()
-    except Exception as error:
-        raise UsageError(f"the entry point for {name!r} does not load: {error!r}") from error
-    if not isinstance(family, Family):
-        raise UsageError(f"the entry point for {name!r} is not a trainsmith.Family")
-    return family
-
-
-def make_task(family: str, variant: int, level: Level) -> Task:
-    """With a message for the mistakes whose traceback would not pass through the family's code."""
-    maker = load_family(family).task
-    try:
-        inspect.signature(maker).bind(variant, level)
-    except TypeError:
-        raise UsageError(f"{family}: Family takes a function of a variant and a level") from None
-    task = maker(variant, level)
-    if not isinstance(task, Task):
-        raise UsageError(f"{family} gives {type(task).__name__}, not a trainsmith.Task")
-    for tool in task.tools:
-        for name in (name for name, kind in tool.parameters.items() if kind not in _JSON_TYPES):
-            raise UsageError(f"{family}: {tool.name}'s {name} must be int, float, str or bool")
-    return task
 
 
 def dev_examples(task: Task, variant: int) -> list[Item]:

@@ -12,10 +12,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trainsmith.errors import UsageError
-from trainsmith.own_family.question_files import Columns, Pair, read_questions
 from trainsmith.records import FamilyCopy
 from trainsmith.seeds import digest
-from trainsmith.tasks import DEV_EXAMPLES, CallTool, Family, Item, Purpose, Task, ToolSpec
+from trainsmith.tasks import DEV_EXAMPLES, CallTool, Family, Item, Purpose, Task
+from trainsmith.tasks.question_files import Columns, Pair, read_questions
+from trainsmith.tasks.tools import ToolSpec
 from trainsmith.toml_text import parse_toml, suggestion
 
 FEWEST_QUESTIONS = 20

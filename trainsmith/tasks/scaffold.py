@@ -7,7 +7,7 @@ from pathlib import Path
 import tomli_w
 
 from trainsmith.errors import UsageError
-from trainsmith.own_family.questions import read_listed_questions
+from trainsmith.tasks.questions import read_listed_questions
 
 _STARTER = Path(__file__).with_name("starter.py")
 _OPTIONS = """

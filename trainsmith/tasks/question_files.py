@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trainsmith.errors import UsageError
-from trainsmith.own_family.copies import read_text
+from trainsmith.tasks.copies import read_text
 
 MAX_FILE_BYTES, MAX_QUESTIONS, MAX_CELL_LENGTH = 20_000_000, 100_000, 8000
 _DELIMITERS = ",;\t|"

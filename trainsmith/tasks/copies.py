@@ -14,7 +14,8 @@ from trainsmith.errors import UsageError
 from trainsmith.records import FamilyCopy
 from trainsmith.seeds import digest
 from trainsmith.store import Slot, Store
-from trainsmith.tasks import Family, is_family_file
+from trainsmith.tasks import Family
+from trainsmith.tasks.loading import is_family_file
 from trainsmith.toml_text import decode_text
 
 MAX_SOURCE_BYTES = 1_000_000
@@ -33,7 +34,7 @@ def pin(name: str) -> str:
     path = Path(os.path.expanduser(name)).resolve()  # noqa: PTH111
     source, questions = read_text(path, MAX_SOURCE_BYTES), []
     if path.suffix.lower() == ".toml":
-        from trainsmith.own_family.questions import read_listed_questions
+        from trainsmith.tasks.questions import read_listed_questions
 
         questions = read_listed_questions(path, source)
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem)[:60] or "family"
@@ -57,10 +58,10 @@ def store_copies(store: Store, names: Iterable[str]) -> None:
 def load_copy(name: str) -> Family:
     copy = _find(name)
     if copy.path.lower().endswith(".toml"):
-        from trainsmith.own_family.questions import listed_family
+        from trainsmith.tasks.questions import listed_family
 
         return listed_family(copy)
-    from trainsmith.own_family.modules import family_in
+    from trainsmith.tasks.modules import family_in
 
     return family_in(copy, name)
 

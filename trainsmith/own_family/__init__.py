@@ -1,1 +1,0 @@
-"""A family of the user's own: from a Python file, or from a file of questions."""
