@@ -1,0 +1,1 @@
+"""Writes what a run produced in forms that other programs read."""
