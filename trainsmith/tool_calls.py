@@ -46,7 +46,7 @@ class Reply:
         return [attempt for attempt in self.attempts if isinstance(attempt, ToolCall)]
 
 
-def _split_thinking(text: str) -> tuple[str, str]:
+def split_thinking(text: str) -> tuple[str, str]:
     """The thinking and the rest. Thinking that never ends takes all of the text."""
     if not text.lstrip().startswith(THINK):
         return "", text
@@ -55,7 +55,7 @@ def _split_thinking(text: str) -> tuple[str, str]:
 
 
 def parse_reply(text: str) -> Reply:
-    thinking, text = _split_thinking(text)
+    thinking, text = split_thinking(text)
     prose: list[str] = []
     attempts: list[ToolCall | MalformedCall] = []
     while True:
@@ -80,6 +80,11 @@ def _parse_call(text: str) -> tuple[ToolCall | MalformedCall, str]:
         return MalformedCall(f"{CLOSE} must follow the JSON object"), rest
     if not isinstance(body, dict) or not isinstance(body.get("name"), str):
         return MalformedCall('the call needs a "name"'), rest
+    # Any other key may hold arguments, and a call that ran without them would mislead the model.
+    known = {"name", "arguments", "id", "type"} if "arguments" in body else {"name"}
+    if stray := [key for key in body if key not in known]:
+        key = json.dumps(stray[0][:40])
+        return MalformedCall(f'unexpected key {key}; the arguments go in "arguments"'), rest
     arguments = body.get("arguments", {})
     if not isinstance(arguments, dict):
         return MalformedCall('"arguments" must be an object'), rest

@@ -4,9 +4,9 @@ import inspect
 from functools import cache
 from importlib.metadata import entry_points
 
+from trainsmith.tasks.data_task import DataTask, SameTask
 from trainsmith.errors import UsageError
 from trainsmith.tasks import ENTRY_POINT_GROUP, Family, Level, Task
-from trainsmith.tasks.tools import JSON_TYPES
 
 
 def installed_families() -> list[str]:
@@ -30,7 +30,7 @@ def load_family(name: str) -> Family:
 def _load_installed(name: str) -> Family:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
-        if name.lower().endswith((".csv", ".tsv", ".jsonl", ".json")):
+        if name.lower().endswith((".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx", ".gz")):
             raise UsageError(
                 f"{name[:200]} needs a description to be a family: make one with "
                 "`trainsmith family new NAME --questions FILE --description TEXT`"
@@ -59,6 +59,14 @@ def make_task(family: str, variant: int, level: Level) -> Task:
     if not isinstance(task, Task):
         raise UsageError(f"{family} gives {type(task).__name__}, not a trainsmith.Task")
     for tool in task.tools:
-        for name in (name for name, kind in tool.parameters.items() if kind not in JSON_TYPES):
-            raise UsageError(f"{family}: {tool.name}'s {name} must be int, float, str or bool")
+        try:
+            tool.schema()
+        except UsageError as error:
+            raise UsageError(f"{family}: {error}") from None
     return task
+
+
+def data_task(family: str) -> DataTask | None:
+    """The one task of a family that was made from a file of data; otherwise None."""
+    maker = load_family(family).task
+    return maker.task if isinstance(maker, SameTask) else None
