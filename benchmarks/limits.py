@@ -28,7 +28,7 @@ from trainsmith.runner.server import make_app
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.sandbox.session import MAX_MESSAGE_BYTES
 from trainsmith.tasks.copies import MAX_SOURCE_BYTES
-from trainsmith.tasks.question_files import MAX_CELL_LENGTH, MAX_FILE_BYTES, MAX_QUESTIONS
+from trainsmith.tasks.rows import MAX_CELL_LENGTH, MAX_FILE_BYTES, MAX_ROWS
 from trainsmith.tool_calls import MAX_RESULT_LENGTH
 
 TARGET_SECONDS, CAP_BYTES, TIMES = 5, 2 * 10**9, 10
@@ -77,8 +77,8 @@ def commands(folder: Path, command: Callable[..., str]) -> Iterator[Case]:
     source = file("family.py", size=TIMES * MAX_SOURCE_BYTES)
     yield case("family file", "over the limit", "family", "check", source)
     yield questions("question file", "over the limit", file("a.csv", size=TIMES * MAX_FILE_BYTES))
-    rows = "".join(f"{number},1\n" for number in range(TIMES * MAX_QUESTIONS))
-    yield questions("questions", f"over {MAX_QUESTIONS:,}", file("b.csv", header + rows))
+    rows = "".join(f"{number},1\n" for number in range(TIMES * MAX_ROWS))
+    yield questions("questions", f"over {MAX_ROWS:,}", file("b.csv", header + rows))
     cell = f"{header}{'x' * TIMES * MAX_CELL_LENGTH},1"
     yield questions("one question", f"over {MAX_CELL_LENGTH:,}", file("c.csv", cell))
 

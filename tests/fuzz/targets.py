@@ -19,7 +19,7 @@ from trainsmith.engine.tally import Tally
 from trainsmith.environment import JobEnvironment
 from trainsmith.errors import StoreError
 from trainsmith.job import clean_path
-from trainsmith.job_config import parse_job_config
+from trainsmith.jobs.config import parse_job_config
 from trainsmith.models import load_chat
 from trainsmith.planning import Assignment
 from trainsmith.records import RunRecord, SampledTurn, Verdict
@@ -27,8 +27,9 @@ from trainsmith.sequences import Completion
 from trainsmith.store import Slot
 from trainsmith.study.entrants import parse_entrant
 from trainsmith.tasks import dev_examples, solver_trace
+from trainsmith.tasks.datasets import read_dataset
 from trainsmith.tasks.loading import installed_families
-from trainsmith.tasks.question_files import read_questions
+from trainsmith.tasks.scorers import choose_scorer
 from trainsmith.tool_calls import ToolCall, parse_reply
 from trainsmith.xml_calls import parse_calls
 
@@ -92,12 +93,16 @@ def override(text):
         load_config(None, [text])
 
 
-@target(CONFIG, CONFIG + '[prime_rl.trainer.scheduler]\ntype = "linear"\nwarmup_steps = "2"\n')
+@target(
+    CONFIG,
+    CONFIG + '[prime_rl.trainer.scheduler]\ntype = "linear"\nwarmup_steps = "2"\n',
+    '[sft]\nmax_steps = 4\nmodel.name = "nano-small"\noptim.lr = 1e-4\n',
+)
 def job_config(text):
     job, problems = parse_job_config(text, JobLimits())
     assert (job is None) == bool(problems)
     assert all(1 <= problem.line <= text.count("\n") + 1 for problem in problems)
-    assert job is None or render(job, 2, 0)
+    assert job is None or job.rl is None or render(job.rl, 2, 0)
 
 
 def apply(reply):
@@ -144,10 +149,20 @@ def names(text):
         assert text.startswith(parse_entrant(text)[0])
 
 
-@target('Quiz\nquestion;answer\n"a; b";1\nc;2\n', '{"question": "a", "answer": 1}\n')
+@target(
+    'Quiz\nquestion;answer\n"a; b";1\nc;2\n',
+    '{"question": "a", "answer": 1}\n',
+    '{"rows": [{"question": "a", "choices": ["b", "c"], "answer": 0}]}',
+    '{"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}',
+    '{"question": "a", "tools": [{"name": "f", "parameters": {"type": "dict", "properties": '
+    '{"x": {"type": "int"}}, "required": ["x"]}}], "answer": [{"f": {"x": [1, ""]}}]}',
+)
 def question_file(text):
     with suppress(UsageError):
-        assert all(question and answer for question, answer in read_questions(saved("q.csv", text)))
+        items = read_dataset(str(saved("q.csv", text))).items
+        assert all(item.question and item.answer for item in items)
+        scorer = choose_scorer([item.answers for item in items])
+        assert all(scorer.score(item.answers, item.right_reply) in (0, 1) for item in items)
 
 
 @target('description = "Add."\nquestions = "sums.csv"\nanswer_column = "answer"\n')
@@ -229,6 +244,6 @@ def guest_in_training(text):
     with suppress(JobFault):
         environment = JobEnvironment(Script(text), 0, 10, probing=False)
         chat, tally = load_chat("nano-small"), Tally(JobLimits())
-        player = Player(environment, chat, job, tally, random.Random(0))
+        player = Player(environment, chat, job.rl, tally, random.Random(0))
         (group,) = player.play([0], lambda asked: [Completion([9], [-1], True)] * len(asked))
-        assert len(group) == job.group_size
+        assert len(group) == job.rl.group_size

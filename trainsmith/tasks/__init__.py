@@ -2,7 +2,6 @@
 
 import copy
 import random
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 from trainsmith.errors import UsageError
 from trainsmith.seeds import derive_seed
+from trainsmith.tasks.scorers import default_score
 from trainsmith.tasks.tools import ToolSpec
 from trainsmith.tool_calls import MAX_RESULT_LENGTH, RESULT_TOO_LONG
 
@@ -20,7 +20,7 @@ _RUNAWAY_CALLS = 100
 
 Level = Literal["small", "full"]
 # Shown to the agent; scored for the reward; scored once `teach` has chosen; the fixed job's rows.
-Purpose = Literal["dev", "hidden", "fresh", "practice"]
+Purpose = Literal["example", "hidden", "fresh", "practice"]
 CallTool = Callable[[str, dict[str, Any]], str]
 # A tool's name, its arguments and its result.
 Step = tuple[str, dict[str, Any], str]
@@ -55,6 +55,10 @@ class Item:
     @property
     def answers(self) -> tuple[str, ...]:
         return (str(self.answer), *self.accepted)
+
+    @property
+    def right_reply(self) -> str:
+        return self.answer if self.reply is None else self.reply
 
     def attempt(self) -> "Item":
         return replace(self, state=copy.deepcopy(self.state))
@@ -93,9 +97,8 @@ class Task(ABC):
             yield self.item(rng)
 
     def score(self, item: Item, reply: str) -> float:
-        """1 if the reply's last word is the answer, so that listing guesses earns nothing."""
-        words = re.findall(r"-?\w+", reply)
-        return float(bool(words) and words[-1].casefold() == str(item.answer).casefold())
+        """1 if the reply ends with the answer. Listing guesses earns nothing."""
+        return default_score(str(item.answer), reply)
 
     def call(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         """Answer any call that a model makes, well-formed or not."""
@@ -127,7 +130,7 @@ class Family:
 
 def dev_examples(task: Task, variant: int) -> list[Item]:
     rng = random.Random(derive_seed(variant, "dev"))
-    return list(islice(task.items("dev", rng), DEV_EXAMPLES))
+    return list(islice(task.items("example", rng), DEV_EXAMPLES))
 
 
 def hidden_items(

@@ -140,7 +140,7 @@ def _schema(schema: Any) -> Any:
         return [_schema(part) for part in schema]
     if not isinstance(schema, dict):
         return schema
-    result = {}
+    result: dict[str, Any] = {}
     for key, value in schema.items():
         if key == "type":
             names = value if isinstance(value, list) else [value]

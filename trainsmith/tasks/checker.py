@@ -13,14 +13,23 @@ from statistics import fmean
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from trainsmith.seeds import derive_seed, digest
-from trainsmith.tasks import Item, Level, Task, dev_examples, hidden_items, solver_trace
+from trainsmith.tasks import (
+    Item,
+    Level,
+    Task,
+    data_checks,
+    dev_examples,
+    hidden_items,
+    solver_trace,
+)
 from trainsmith.tasks.copies import look_in, pin
 from trainsmith.tasks.guessing import guess_scores
-from trainsmith.tasks.loading import load_family, make_task
+from trainsmith.tasks.loading import data_task, load_family, make_task
 from trainsmith.tasks.modules import blame
-from trainsmith.tasks.questions import folded
+from trainsmith.tasks.splits import folded
 
 ITEMS, _STUDIED_ITEMS, _REPEATED_ITEMS = 200, 1000, 20
+MAX_GUESS = 0.15
 
 
 @dataclass(frozen=True)
@@ -50,10 +59,17 @@ def check_family(
     name: str,
     levels: Sequence[Level] = ("small", "full"),
     variants: int = 8,
-    max_guess: float = 0.15,
+    max_guess: float | None = None,
 ) -> list[Check]:
-    """`name` is an installed family's, or the path of a family's file."""
+    """`name` is an installed family's, or the path of a family's file.
+
+    Guessing may score under `max_guess`: by default 0.15, or 0.95 on a data task.
+    """
     load_family(family := pin(name))
+    if levels and (task := data_task(family)):
+        most = max_guess or data_checks.MAX_GUESS
+        found = data_checks.solvable(task), data_checks.not_guessable(task, most)
+        return [Check(levels[0], *each) for each in (*found, data_checks.apart(task))]
     checks = []
     for level in levels:
         try:
@@ -61,7 +77,7 @@ def check_family(
             checks += [
                 _solvable(level, samples),
                 _deterministic(level, name, variants),
-                _not_guessable(level, samples, max_guess),
+                _not_guessable(level, samples, max_guess or MAX_GUESS),
                 _apart(level, samples),
             ]
         except Exception as error:

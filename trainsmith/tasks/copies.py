@@ -32,14 +32,17 @@ def pin(name: str) -> str:
         return name
     # Path's own method raises for the home of an unknown user.
     path = Path(os.path.expanduser(name)).resolve()  # noqa: PTH111
-    source, questions = read_text(path, MAX_SOURCE_BYTES), []
+    copy = FamilyCopy(path=str(path), source=read_text(path, MAX_SOURCE_BYTES))
+    rows: object = []
     if path.suffix.lower() == ".toml":
-        from trainsmith.tasks.questions import read_listed_questions
+        from trainsmith.tasks.listing import parse_listing, read_listed
 
-        questions = read_listed_questions(path, source)
+        data = read_listed(parse_listing(copy.path, copy.source), path.parent)
+        copy = copy.model_copy(update={"splits": data.splits, "scorer": data.scorer})
+        rows = copy.model_dump(include={"splits", "scorer"})
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem)[:60] or "family"
-    pinned = f"{stem}@{digest(source, questions)[:10]}"
-    _READ[pinned] = FamilyCopy(path=str(path), source=source, questions=questions)
+    pinned = f"{stem}@{digest(copy.source, rows)[:10]}"
+    _READ[pinned] = copy
     return pinned
 
 
@@ -58,7 +61,7 @@ def store_copies(store: Store, names: Iterable[str]) -> None:
 def load_copy(name: str) -> Family:
     copy = _find(name)
     if copy.path.lower().endswith(".toml"):
-        from trainsmith.tasks.questions import listed_family
+        from trainsmith.tasks.listing import listed_family
 
         return listed_family(copy)
     from trainsmith.tasks.modules import family_in
@@ -75,8 +78,6 @@ def read_text(path: Path, most_bytes: int) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UsageError(f"{path} is a spreadsheet or an archive; save it as CSV UTF-8")
     try:
         if "\0" not in (text := decode_text(data)):
             return text

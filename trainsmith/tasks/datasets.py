@@ -29,7 +29,7 @@ class Dataset:
 
     `columns` has the header's own names, and reads the file in the same way again. `shape` is a
     few words for the user, `unused` the columns left out, `skipped` a line for each bad row, and
-    `repeats` the number of rows that only repeated an earlier one.
+    `repeats` the number of rows left out for only repeating an earlier one.
     """
 
     items: list[Item]
@@ -57,6 +57,7 @@ def read_dataset(
     folder: Path = Path(),
     columns: Columns = Columns(),  # noqa: B008
     skip_bad_rows: bool = False,
+    keep_repeats: bool = False,
 ) -> Dataset:
     """Read a file, whose path is relative to `folder`, or a Hugging Face data set.
 
@@ -67,7 +68,7 @@ def read_dataset(
     on_hub = is_hub_id(source, folder)
     try:
         table = _hub_table(source) if on_hub else file_table(path, columns)
-        dataset = _read_table(table, columns)
+        dataset = _read_table(table, columns, keep_repeats)
         if dataset.skipped and not (skip_bad_rows and dataset.items):
             raise _bad_rows(dataset.skipped, can_skip=bool(dataset.items))
     except BadFile as error:
@@ -86,7 +87,7 @@ def _hub_table(source: str) -> Table:
         raise BadFile(f"there is no such file. Taken as a data set's name: {error}") from None
 
 
-def _read_table(table: Table, columns: Columns) -> Dataset:
+def _read_table(table: Table, columns: Columns, keep_repeats: bool) -> Dataset:
     remaining = limited(table.rows)
     sample = list(islice(remaining, _SAMPLE_ROWS))
     if not sample:
@@ -101,7 +102,7 @@ def _read_table(table: Table, columns: Columns) -> Dataset:
         names.update(dict.fromkeys(row.cells))
         rows.append(Row(row.place, {name: row.cells.get(name) for name in used}, row.fault))
     shape = Shape(layout, table.delimiter, columns.decimal_comma, option_naming(layout, rows))
-    items, kinds, skipped, repeats = _read_rows(shape, rows)
+    items, kinds, skipped, repeats = _read_rows(shape, rows, keep_repeats)
     return Dataset(
         items,
         Columns(layout.question, layout.answer, columns.decimal_comma),
@@ -114,9 +115,10 @@ def _read_table(table: Table, columns: Columns) -> Dataset:
 
 
 def _read_rows(
-    shape: Shape, rows: Sequence[Row]
+    shape: Shape, rows: Sequence[Row], keep_repeats: bool
 ) -> tuple[list[Item], Counter[str], list[str], int]:
     found: dict[tuple[str, str], tuple[Item, str]] = {}
+    kept: list[tuple[tuple[str, str], Item]] = []
     disputed, kinds, skipped, repeats = set(), Counter[str](), [], 0
     for row in rows:
         try:
@@ -129,14 +131,15 @@ def _read_rows(
             continue
         rest = json.dumps([item.context, item.tools]) if item.context or item.tools else ""
         first, place = found.setdefault(prompt := (item.question, rest), (item, row.place))
-        if first is item:
-            kinds[kind] += 1
-        elif set(first.answers) == set(item.answers):
-            repeats += 1
-        else:
+        if set(first.answers) != set(item.answers):
             disputed.add(prompt)
             skipped.append(f"{row.place} gives another answer to the question of {place}")
-    items = [item for prompt, (item, _) in found.items() if prompt not in disputed]
+        elif first is item or keep_repeats:
+            kinds[kind] += 1
+            kept.append((prompt, item))
+        else:
+            repeats += 1
+    items = [item for prompt, item in kept if prompt not in disputed]
     return items, kinds, skipped, repeats
 
 

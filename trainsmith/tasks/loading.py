@@ -4,9 +4,9 @@ import inspect
 from functools import cache
 from importlib.metadata import entry_points
 
-from trainsmith.tasks.data_task import DataTask, SameTask
 from trainsmith.errors import UsageError
 from trainsmith.tasks import ENTRY_POINT_GROUP, Family, Level, Task
+from trainsmith.tasks.data_task import DataTask, SameTask
 
 
 def installed_families() -> list[str]:

@@ -53,12 +53,10 @@ def gives_json(answer: str, reply: str, prose_before: bool, prose_after: bool) -
         given, end = _DECODER.raw_decode(reply, bracket.start())
     except _FAULTS:
         return False
-    before, after = (
-        _FENCE.sub("", side).strip() for side in (reply[: bracket.start()], reply[end:])
-    )
-    if (before and not prose_before) or (after.strip(".") and not prose_after):
+    before, after = _FENCE.sub("", reply[: bracket.start()]), _FENCE.sub("", reply[end:])
+    if (before.strip() and not prose_before) or (after.strip(". \r\n") and not prose_after):
         return False
-    return not _BRACKET.search(after) and stands(before, f" {after}") and _same(wanted, given)
+    return not _BRACKET.search(after) and stands(before, after) and _same(wanted, given)
 
 
 def _same(wanted: Any, given: Any) -> bool:

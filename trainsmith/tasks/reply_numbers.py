@@ -34,7 +34,7 @@ _BOUND_BEFORE = re.compile(
 )
 _BOUND_AFTER = re.compile(r" ?(?:[+^\u03c0]|\\(?:pi|sqrt)|[-*/] ?[\d(])|[kx]\b")
 _WORD = re.compile(r"[^\W\d_]+")
-_LINKS = {"is", "are", "was", "equals", "gives", "makes", "leaves", "get", "yields"}
+_LINKS = {"is", "are", "was", "equals", "gives", "makes", "leaves", "get", "yields", "so", "but"}
 # After another number, one of these leaves it open which of the two is the answer.
 _JOINS = re.compile(
     r"\b(?:and|or|to|in|for|on|at|by|per|after|over|with|from|out of|then|also|plus|times)"
@@ -106,15 +106,16 @@ def _is_listed(text: str, earlier: re.Match[str], last: re.Match[str]) -> bool:
     """Whether the last number merely follows another, instead of concluding from it."""
     gap, before = text[earlier.end() : last.start()][-REACH:], text[: earlier.start()]
     words = _WORD.findall(gap.lower())
+    repeated = _value(earlier) != _value(last) and repeats_itself(text[: last.start()])
     if re.search(r"(?:=|->|=>|\u2192|\u2248|>>)\W*\Z", gap):
-        return repeats_itself(text[: last.start()])
+        return repeated
+    sentence = SENTENCE_END.split(before[-REACH:])[-1]
     if SENTENCE_END.search(gap):
-        sentence = SENTENCE_END.split(before[-REACH:])[-1]
         if _value(earlier) == _value(last) and (words or "=" in sentence or not before):
             return False
         bare = not _WORD.search(SENTENCE_END.split(gap)[-1])
         told = "=" in sentence or len(_WORD.findall(sentence) + words) > 3
-        return (bare and not told) or repeats_itself(text[: last.start()])
-    if words and (words[-1] in _LINKS or words[-1] in {"so", "but"}):
-        return repeats_itself(text[: last.start()])
-    return len(words) < 2 or bool(_JOINS.search(gap)) or repeats_itself(text[: last.start()])
+        return (bare and not told) or repeated
+    if (words and words[-1] in _LINKS) or (gap.rstrip("$* ") == ":" and _WORD.search(sentence)):
+        return repeated
+    return len(words) < 2 or bool(_JOINS.search(gap)) or repeated

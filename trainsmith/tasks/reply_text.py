@@ -36,7 +36,8 @@ _CLAUSE_END = re.compile(
 )
 _REASON = re.compile(r"\b(?:because|since|as|which)\b", re.I)
 _DENIAL = re.compile(
-    r"\b(?:not|non|never|no(?![:,])|neither|nor|cannot|except|unlikely|hardly|doubt|anything but"
+    r"\b(?:not|non|never|neither|nor|cannot|except|unlikely|hardly|doubt|anything but"
+    r"|no (?:way|means|chance|longer)|no(?=[\s*\"'-]*\Z)"
     r"|far from|instead of|(?:other|rather) than|(?:wrong|incorrect) answer)\b"
     r"|n't\b|!=|\u2260|\\neq?\b|\u4e0d\u662f",
     re.I,
@@ -57,6 +58,7 @@ _SECOND_THOUGHT = re.compile(
     r"|correct|it|the answer)))\b",
     re.I,
 )
+_WORKING = re.compile(r"[=+*/^]|\w ?[-x] ?\d")
 _CALL = re.compile(r'<tool_call>|<function=|"name"\s*:[^{}]{0,200}"(?:arguments|parameters)"\s*:')
 
 # From the plainest mark of an answer to the vaguest. A `####` that is not near the end is a title.
@@ -176,4 +178,7 @@ def repeats_itself(before: str) -> bool:
     """As "It is 4. It is 5." does, where `before` is all that precedes the 5."""
     *earlier, own = (clause.strip().casefold() for clause in clauses(before))
     last = next((clause for clause in reversed(earlier) if clause), "")
-    return any(map(str.isalpha, own)) and last.startswith(own) and "=" not in last
+    if not any(map(str.isalpha, own)) or not last.startswith(own):
+        return False
+    # Working, as in "x = 6 - 1" and then "x = 5", is no guess. Nor is "it is not 4".
+    return not (_WORKING.search(last, len(own)) or _DENIAL.search(last))

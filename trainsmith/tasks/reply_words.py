@@ -33,7 +33,7 @@ _EVERYDAY = re.compile(r"(?:[aAI]|no)(?: (?!(?:is|or|and|because|it)\b)[a-z]{2}|
 _ARTICLES = {"the", "a", "an"}
 _LEADS = {
     *("is", "was", "are", "were", "be", "s", "=", "by", "in", "at", "to", "on", "from", "as"),
-    *("called", "named", "answer", "result", "\u662f", "\u5728", "\u4e3a"),
+    *("called", "named", "found", "get", "got", "answer", "result", "\u662f", "\u5728", "\u4e3a"),
 }
 _FILLERS = {"so", "thus", "therefore", "ok", "okay", "sure", "well", "done", "finally", "yes"}
 _WRAPS = {")": "(", "]": "[", "*": "*", "$": "$"}
@@ -67,8 +67,9 @@ def is_other_label(answer: str, reply: str, labels: tuple[str, ...]) -> bool:
         spelled = "|".join(map(re.escape, sorted(twins, key=len, reverse=True)))
         return set(re.findall(rf"(?<!\w)(?:{spelled})(?!\w)", reply)) != {answer}
     given = label_key(reply[-REACH:])
-    longer = any(given[at:] in index for at in range(len(given) - len(own)))
-    return longer or (given != own and given in index)
+    if given[-len(own) :] != own:
+        return given in index
+    return any(given[at:] in index for at in range(len(given) - len(own)))
 
 
 def names_label(answer: str, reply: str, labels: tuple[str, ...]) -> bool:
@@ -77,9 +78,12 @@ def names_label(answer: str, reply: str, labels: tuple[str, ...]) -> bool:
     known = {own, *_index(labels)}
     if label_key(reply) in known:
         return label_key(reply) == own
+    if answer.endswith("?"):
+        reply = reply.replace("?", ".")
     marks = [mark for mark in marked_answers(reply) if any(_mentions(mark.said, known))]
     if marks:
-        return all(
+        listed = map(label_key, clauses(marks[-1].after[:REACH]))
+        return known.intersection(listed) <= {own} and all(
             stands(before, after) and _names_only(own, said, known) for before, said, after in marks
         )
     return _names_only(own, reply, known)
@@ -195,8 +199,8 @@ def ends_with(answer: str, reply: str, strictly: bool = False) -> bool:
         return False
     if re.match(f"[{UNSPACED}]", words[-1]):
         return True
-    if answer[0].isupper():
+    # A capital sets a name apart from the words before it, if the reply writes one too.
+    if answer[0].isupper() and not reply[len(sides[0]) :].islower():
         return own.split()[-1].islower() and (len(words) > 1 or words[0].endswith("s"))
-    return not (_LEADS | _ARTICLES | {"i", "we", "it"}).isdisjoint(words[-3:]) and (
-        len(words) < 2 or words[-2] not in {"is", "are", "was", "were"}
-    )
+    # "The failing service cart" and "it hit cart", but not "auth tax cart".
+    return not _ARTICLES.isdisjoint(words[-3:]) or not {"i", "we", "it"}.isdisjoint(words[-2:])

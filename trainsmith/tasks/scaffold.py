@@ -2,39 +2,50 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from trainsmith.errors import UsageError
-from trainsmith.tasks.questions import read_listed_questions
+from trainsmith.tasks.listing import ListedData, Listing, parse_listing, read_listed
 
 _STARTER = Path(__file__).with_name("starter.py")
-_OPTIONS = """
-# question_column = "question"
-# answer_column = "answer"
-# match = "ending"  # or "exact": the reply must be the answer and nothing else
-"""
 
 
-def scaffold(name: str, questions: str | None, description: str | None) -> Path:
-    """`name` may begin with folders. No file is written over."""
-    suffix = ".py" if questions is None else ".toml"
+def new_python_family(name: str) -> Path:
+    """Writes NAME.py, a working family. `name` may begin with folders."""
+    path = _free_path(name, ".py")
+    _write(path, _STARTER.read_text().replace('"starter"', f'"{path.stem}"'))
+    return path
+
+
+def new_data_family(name: str, keys: Mapping[str, Any]) -> tuple[Path, Listing, ListedData]:
+    """Writes NAME.toml with a listing's `keys`, once the files that they name have been read."""
+    path, keys = _free_path(name, ".toml"), dict(keys)
+    listing = parse_listing(str(path), tomli_w.dumps(keys))
+    data = read_listed(listing, Path())
+    for key in {"questions", "test"} & set(keys):
+        if (file := Path(keys[key]).expanduser()).exists():
+            keys[key] = os.path.relpath(file.resolve(), path.parent.resolve())
+    # Written down, so that a column which is added later cannot change what the task is.
+    columns = data.questions.columns
+    if columns.question and columns.answer:
+        keys |= {"question_column": list(columns.question), "answer_column": columns.answer}
+    _write(path, tomli_w.dumps(keys))
+    return path, listing, data
+
+
+def _free_path(name: str, suffix: str) -> Path:
     path = Path(name.removesuffix(suffix) + suffix).expanduser()
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", path.stem):
         raise UsageError("a family's name has up to 60 letters, digits, _ and -, from a letter")
     if path.exists():
         raise UsageError(f"{path} exists; choose another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if questions is None:
-        path.write_text(_STARTER.read_text().replace('"starter"', f'"{path.stem}"'))
-        return path
-    beside = os.path.relpath(Path(questions).expanduser().resolve(), path.parent.resolve())
-    text = tomli_w.dumps({"description": description, "questions": beside}) + _OPTIONS
-    path.write_text(text, encoding="utf-8")
-    try:
-        read_listed_questions(path, text)
-    except UsageError as error:
-        # It stays, since some causes are mended by a setting in it.
-        raise UsageError(f"wrote {path}, but it does not load yet: {error}") from None
     return path
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")

@@ -9,7 +9,7 @@ from trainsmith import UsageError, check_family, load_config, load_family
 from trainsmith.config_loading import read_settings, resolve
 from trainsmith.exams import FRESH, exam_for
 from trainsmith.run_setup import create_or_resume
-from trainsmith.tasks.scaffold import scaffold
+from trainsmith.tasks.scaffold import new_python_family
 from trainsmith_cli.main import main
 
 DRAW = "asked = rng.sample(list(stock), self.goods_asked)"
@@ -45,7 +45,7 @@ FLAWS = {
 
 @pytest.fixture
 def starter(tmp_path):
-    return scaffold(str(tmp_path / "my family" / "stock"), None, None)
+    return new_python_family(str(tmp_path / "my family" / "stock"))
 
 
 def edit(path, changes):
@@ -57,7 +57,7 @@ def test_the_scaffold_passes_every_check(starter):
     checks = check_family(str(starter), variants=2)
     assert len(checks) == 8 and all(check.passed for check in checks)
     with pytest.raises(UsageError, match="exists"):
-        scaffold(str(starter), None, None)
+        new_python_family(str(starter))
 
 
 @pytest.mark.parametrize("flaw", FLAWS)

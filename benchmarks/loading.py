@@ -1,0 +1,85 @@
+"""Times the loading and checking of a data family: as its rows grow, and on degenerate files."""
+
+import multiprocessing
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from trainsmith.errors import UsageError
+from trainsmith.tasks.checker import check_family
+
+MOST_RATIO, MOST_SECONDS, REPEATS = 12, 5, 3
+_HEADER = "question,answer\n"
+
+
+class Cost(NamedTuple):
+    """Seconds are CPU time, which other work on the machine hardly changes."""
+
+    seconds: float
+    peak_mb: float
+    outcome: str
+
+
+def load_and_check(listing: Path) -> Cost:
+    began = time.process_time()
+    try:
+        failed = [check.name for check in check_family(str(listing)) if not check.passed]
+        outcome = f"FAILED {', '.join(failed)}" if failed else "read"
+    except UsageError as error:
+        outcome = f"refused ({str(error).partition(': ')[2][:60]})"
+    seconds = time.process_time() - began
+    # getrusage would count the memory of the process that started this one.
+    status = Path("/proc/self/status").read_text()
+    return Cost(seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1000, outcome)
+
+
+def measure(folder: Path, name: str, text: str) -> Cost:
+    """In a new process, so that the peak is this file's alone."""
+    (folder / name).write_text(text)
+    (listing := folder / "task.toml").write_text(f'description = "Answer."\nquestions = "{name}"')
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(load_and_check, listing).result()
+
+
+def intents(rows: int) -> str:
+    line = "Why was payment {} from my account declined this morning?,intent_{}\n"
+    return _HEADER + "".join(line.format(row, row % 77) for row in range(rows))
+
+
+def wide(columns: int) -> str:
+    """19 MB in that many columns."""
+    header = ",".join(["question", "answer", *(f"c{at}" for at in range(columns - 2))])
+    rest = ",0" * (columns - 2)
+    return f"{header}\n" + "".join(f"Say {n}.,{n}{rest}\n" for n in range(9_400_000 // columns))
+
+
+def main() -> int:
+    def show(label: str, cost: Cost) -> Cost:
+        print(f"{label}: {cost.outcome} in {cost.seconds:.2f} s, with {cost.peak_mb:.0f} MB")
+        return cost
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        few, many = (
+            show(f"{n:,} rows", min(measure(folder, "a.csv", intents(n)) for _ in range(REPEATS)))
+            for n in (10_000, 100_000)
+        )
+        ratio = many.seconds / few.seconds
+        print(f"ten times the rows take {ratio:.1f} times as long; the target is {MOST_RATIO}")
+        odd = {
+            "19 MB of blank lines, CSV": ("b.csv", intents(100) + "\n" * 19_000_000),
+            "19 MB of blank lines, JSONL": ("b.jsonl", "\n" * 19_000_000),
+            "19 MB of empty cells": ("c.csv", intents(100) + ",,,,,,,,,\n" * 1_900_000),
+            "2,000 columns": ("d.csv", wide(2000)),
+            "1,000 columns": ("e.csv", wide(1000)),
+        }
+        costs = [show(label, measure(folder, *file)) for label, file in odd.items()]
+    quick = all(cost.seconds <= MOST_SECONDS for cost in costs)
+    return int(not (quick and ratio <= MOST_RATIO and few.outcome == many.outcome == "read"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
