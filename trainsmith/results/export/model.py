@@ -1,15 +1,22 @@
 """Writes a trained model as a Hugging Face folder that transformers 4 and 5 and llama.cpp read."""
 
 import json
+import shutil
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from trainsmith.errors import TrainsmithError
 from trainsmith.models import load_chat, load_tokenizer, locate
+from trainsmith.tool_template import preceded, with_calls
 
 # The escapes that both Jinja and llama.cpp's copy of it read. The latter has no `\u`.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
+_DEFAULT_SYSTEM = """
+{%- if not messages or messages[0]["role"] != "system" -%}
+  {%- set messages = [{"role": "system", "content": "<TEXT>"}] + messages -%}
+{%- endif -%}
+"""
 
 
 def write_model(
@@ -63,6 +70,9 @@ def _write_weights(folder: Path, base_model: str, weights: Path) -> None:
         model.save_pretrained(folder)
     except SafetensorError as error:
         raise OSError(str(error)) from error
+    # safetensors makes its files private, which would shut out a server run by another user.
+    for path in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", path)
 
 
 def _write_config(folder: Path, base_model: str) -> None:
@@ -104,19 +114,13 @@ def _write_tokenizer(folder: Path, base_model: str) -> None:
 
 
 def _chat_template(base_model: str, system: str | None) -> str:
-    template, opening = load_chat(base_model).template, ""
+    template = with_calls(load_chat(base_model).template)
     if "enable_thinking" in template:
         # As in training. It is not a mere default, since llama-server always sends a value.
-        opening += "{%- set enable_thinking = false -%}\n"
+        template = preceded(template, "{%- set enable_thinking = false -%}")
     if system is not None:
-        opening += (
-            '{%- if not messages or messages[0]["role"] != "system" -%}\n'
-            f'  {{%- set task_prompt = "{system.translate(_ESCAPES)}" -%}}\n'
-            '  {%- set messages = [{"role": "system", "content": task_prompt}] + messages -%}\n'
-            "{%- endif -%}\n"
-        )
-    # The empty string keeps the last tag from eating white space that the template begins with.
-    return opening + '{{ "" }}' + template if opening else template
+        template = preceded(template, _DEFAULT_SYSTEM.replace("<TEXT>", system.translate(_ESCAPES)))
+    return template
 
 
 def _write_generation_config(
@@ -124,14 +128,19 @@ def _write_generation_config(
 ) -> None:
     stop_tokens = sorted(load_chat(base_model).stop_tokens)
     padding = load_tokenizer(base_model).pad_token_id
-    settings: dict[str, Any] = {
-        "do_sample": temperature > 0,
+    # Greedy is "sample the top token". llama.cpp ignores `do_sample = false`, the pipeline of
+    # transformers 4 overrides it, and with `top_k` beside it that release cannot save the model.
+    sampling = {"temperature": temperature, "top_k": 0} if temperature else {"top_k": 1}
+    settings = {
+        "do_sample": True,
+        **sampling,
+        # llama.cpp's defaults would cut off the unlikely tokens.
+        "top_p": 1.0,
+        "min_p": 0.0,
         "max_new_tokens": max_new_tokens,
         "eos_token_id": stop_tokens,
         "pad_token_id": stop_tokens[0] if padding is None else padding,
     }
-    if temperature > 0:
-        settings |= {"temperature": temperature, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
     _write_json(folder / "generation_config.json", settings)
 
 
