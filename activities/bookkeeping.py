@@ -163,6 +163,7 @@ def plan_of(run: Run, indexed: bool = False) -> RunPlan:
 
 
 def _work_left(run: Run, step: int) -> StepWork:
+    run.refuse_if_split_changed()
     episodes, held_out = run.to_play(step), len(run.held_out(step))
     left = [episode.assignment for episode in episodes if episode.result.find() is None]
     take_reading(run, step, "opened")

@@ -12,6 +12,8 @@ from trainsmith.store import Store
 
 def open_episode(store: Store, ref: EpisodeRef) -> tuple[Run, StoredEpisode]:
     run, execution = Run(store, ref.run), activity.info().workflow_run_id or ""
+    # Its workflows may have been left open by an earlier release.
+    run.refuse_if_split_changed()
     return run, episode_to_play(run, ref.episode, execution, ref.rerun)
 
 

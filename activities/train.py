@@ -23,7 +23,11 @@ class TrainActivities:
 
         def train(work: Work) -> bool:
             def report(training: Training) -> None:
-                work.progress = {"steps": len(training.curve), "rewards": training.curve[-10:]}
+                work.progress = {
+                    "steps": len(training.losses) + len(training.curve),
+                    "rewards": training.curve[-10:],
+                    **({"losses": training.losses[-10:]} if training.losses else {}),
+                }
 
             run, episode = open_episode(self.store, ref)
             with spell(run, episode.assignment.step, ref.lease.pod):

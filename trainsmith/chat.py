@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from jinja2 import TemplateError
 
 from trainsmith import tool_calls
-from trainsmith.tool_calls import Reply
+from trainsmith.tool_calls import Reply, ToolCall
 from trainsmith.tool_template import with_tools
 
 Message = dict[str, str]
@@ -55,6 +55,7 @@ class ChatFormat:
         closing = self._after_turn((("user", "."),))[0]
         ends = {tokenizer.eos_token_id} | ({closing} & set(tokenizer.added_tokens_decoder))
         self.stop_tokens: frozenset[int] = frozenset(ends - {None})
+        self._end_of_turn = closing if closing in ends else tokenizer.eos_token_id
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[int]:
         return list(self._opening(json.dumps([list(messages), list(tools)], ensure_ascii=False)))
@@ -63,6 +64,14 @@ class ChatFormat:
         tokens = self._after_turn(tuple((m["role"], m["content"]) for m in messages))
         already_closed = bool(sampled) and sampled[-1] == tokens[0] in self.stop_tokens
         return list(tokens[1:] if already_closed else tokens)
+
+    def reply(self, content: str, calls: Sequence[ToolCall] = ()) -> list[int]:
+        """The tokens that a model would sample to say this and stop."""
+        written = self._render_calls(calls) if calls else ""
+        return [
+            *self._encode(content + written if content else written.lstrip()),
+            self._end_of_turn,
+        ]
 
     def text(self, tokens: Sequence[int]) -> str:
         if tokens and tokens[-1] in self.stop_tokens:
@@ -79,6 +88,16 @@ class ChatFormat:
         history = (("user", "."), ("assistant", _MARKER), *messages)
         text = self._render([{"role": role, "content": text} for role, text in history], [])
         return tuple(self._encode(text.partition(_MARKER)[2]))
+
+    def _render_calls(self, calls: Sequence[ToolCall]) -> str:
+        """As the model's template writes them, since servers parse a reply by that."""
+
+        def after(**more: Any) -> str:
+            turns = [{"role": "user", "content": "."}, {"role": "assistant", "content": _MARKER}]
+            return self._render([turns[0], turns[1] | more], []).partition(_MARKER)[2]
+
+        written = after(tool_calls=as_functions([vars(call) for call in calls]))
+        return written.removesuffix(after()) or "".join(map(str, calls))
 
     def _render(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
         try:

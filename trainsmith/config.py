@@ -14,7 +14,7 @@ RUN_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 # Temporal advises at most 500 pending children for one workflow.
 MAX_EPISODES_PER_STEP = 500
 # The entrants of a study that no agent plays.
-SOUND, UNCHANGED = FIXED_JOBS = ("sound", "unchanged")
+SFT, SOUND, UNCHANGED = FIXED_JOBS = ("sft", "sound", "unchanged")
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -51,7 +51,7 @@ class TasksConfig(Section):
     level: Level = "small"
     variants: Count = Field(4, le=10_000)
     per_step: Count = 5
-    group_size: int = Field(8, ge=2)
+    group_size: Count = 8
     min_group_share: Share = 0.0
     share_twins: bool = True
 
@@ -82,7 +82,7 @@ class HeldOutConfig(Section):
 class StudyConfig(Section):
     """What a run is for. All but `train` leave the agent as it is.
 
-    An entrant is `untrained`, `sound`, `unchanged`, or `RUN@CHECKPOINT`.
+    An entrant is `untrained`, `sft`, `sound`, `unchanged`, or `RUN@CHECKPOINT`.
     """
 
     kind: Literal["train", "eval", "teach", "baseline"] = "train"
@@ -220,13 +220,19 @@ class JobLimits(Section):
     max_seq_len: Count = 256
     max_turns: Count = 10
     max_sampled_tokens: Count = 60_000
+    max_trained_tokens: Count | None = None
     max_dataset_rows: Count = 20_000
     max_seconds: Annotated[float, Field(gt=0, le=72_000)] | None = None
+
+    @property
+    def trained_tokens(self) -> int:
+        """The limit on supervised training."""
+        return self.max_trained_tokens or self.max_sampled_tokens
 
 
 class EvalConfig(Section):
     items: Count = Field(200, le=10_000)
-    temperature: Positive = 1.0
+    temperature: float = Field(1.0, ge=0)
     max_turn_tokens: Count = 24
     max_context_tokens: Count = 256
     spare_turns: int = Field(1, ge=0)
@@ -264,6 +270,11 @@ class ComputeConfig(Section):
     lease_seconds: float = Field(120, ge=1)
     idle_seconds: Positive = 300
     boot_seconds: Positive = 300
+
+    @property
+    def trains_sft(self) -> bool:
+        """Whether the engine can train a job's `[sft]` table."""
+        return self.engine == "builtin"
 
     def threads_among(self, runners: int) -> int:
         """For each of that many on this machine. With `threads` at 0 they share out its cores."""
@@ -401,8 +412,10 @@ class RunConfig(Section):
             )
         if kind == "teach" and (self.tasks.per_step, len(self.tasks.families)) != (1, 1):
             raise ValueError("study.kind: teach takes one family, and tasks.per_step = 1")
-        if kind == "teach" and entrants[0] in FIXED_JOBS:
-            raise ValueError("study.entrants: teach takes an agent, not a fixed job")
+        if kind == "train" and self.tasks.group_size < 2:
+            raise ValueError("tasks.group_size: rewards are compared within a group, so it needs 2")
+        if SFT in entrants and not self.compute.trains_sft:
+            raise ValueError("study.entrants: the sft job needs compute.engine = builtin")
         return self
 
     @property

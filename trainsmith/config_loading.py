@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
-from trainsmith.presets import PRESETS
+from trainsmith.presets import PRESETS, preset_settings
 from trainsmith.tasks.loading import is_family_file, load_family
 from trainsmith.toml_text import decode_text, flatten, nest, parse_toml, suggestion
 
@@ -68,7 +68,9 @@ def resolve(settings: Mapping[str, Any], base: RunConfig | None = None) -> RunCo
     preset = chosen.get("preset", base.preset if base else "nano")
     if not isinstance(preset, str) or preset not in PRESETS:
         raise UsageError(f"preset: no preset named {preset!r}; known: {', '.join(PRESETS)}")
-    below = flatten(base.model_dump()) if base else PRESETS[preset]
+    below = (
+        flatten(base.model_dump()) if base else preset_settings(preset, chosen.get("agent.model"))
+    )
     try:
         config = RunConfig.model_validate(nest(below | chosen))
     except ValidationError as error:

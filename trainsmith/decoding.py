@@ -14,8 +14,7 @@ from trainsmith.errors import Interrupt, never_interrupt
 from trainsmith.lean_cache import LeanCache
 from trainsmith.lean_model import LeanModel
 from trainsmith.padded_cache import PaddedCache
-from trainsmith.prefix_tree import shared_length
-from trainsmith.sequences import Completion, Prompt
+from trainsmith.sequences import Completion, Prompt, shared_length
 
 
 class Cache(Protocol):
@@ -34,7 +33,7 @@ class Cache(Protocol):
 
 
 class Decoder:
-    """Valid until the model's weights change."""
+    """Valid until the model's weights change. At a `temperature` of 0 it is greedy."""
 
     def __init__(
         self,
@@ -111,6 +110,9 @@ class Decoder:
     def _sample(
         self, logits: torch.Tensor, rows: list[int], draws: list[float]
     ) -> tuple[list[int], list[float]]:
+        if not self._temperature:
+            best = logits.nan_to_num(0, 1e30, -1e30).argmax(dim=-1).tolist()
+            return [best[row] for row in rows], [0.0] * len(rows)
         # Ruined weights can overflow. Such a model should score badly, not crash the sampler.
         logprobs = (logits.double().nan_to_num(0, 1e30, -1e30) / self._temperature).log_softmax(-1)
         index = torch.tensor(rows, device=logits.device)

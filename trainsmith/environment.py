@@ -34,6 +34,9 @@ def _shallow(value: Any, room: int = _DEEPEST_VALUE) -> Any:
     return value
 
 
+JsonObject = Annotated[dict[str, Any], AfterValidator(_shallow)]
+
+
 class Finding(Frozen):
     """A fault seen inside. `rollout` is None for one at load or in scoring."""
 
@@ -50,7 +53,7 @@ class Finding(Frozen):
 class ToolOutline(Frozen):
     name: ShortText
     description: Text
-    parameters: Annotated[dict[str, Any], AfterValidator(_shallow)]
+    parameters: JsonObject
 
 
 class Outline(Frozen):

@@ -12,6 +12,7 @@ from trainsmith.records import (
     Briefing,
     EpisodeResult,
     JobFiles,
+    JobProgress,
     Marker,
     Pupil,
     SampledTurn,
@@ -61,6 +62,7 @@ class StoredEpisode:
         self.briefing = Slot(store, f"{folder}/briefing.json", Briefing)
         self.training_began = Slot(store, f"{folder}/training-began.json", Marker)
         self.training = Slot(store, f"{folder}/training.json", Training)
+        self.progress = Slot(store, f"{folder}/progress.json", JobProgress)
         self.score = Slot(store, f"{folder}/score.json", Score)
         self.pupil = Slot(store, f"{folder}/pupil.json", Pupil)
         self.result = Slot(store, f"{folder}/result.json", EpisodeResult)

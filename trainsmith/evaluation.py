@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from trainsmith.chat import ChatFormat
 from trainsmith.config import EvalConfig
-from trainsmith.records import Score
+from trainsmith.records import Score, ScoredReply
 from trainsmith.seeds import derive_seed
 from trainsmith.sequences import Generate, Prompt
 from trainsmith.tasks import Item, Task
+from trainsmith.tool_calls import parse_reply
 
 
 def evaluate(
@@ -23,10 +24,14 @@ def evaluate(
     Each item's random draws depend only on `seed`, so two models differ by their weights alone.
     """
     tools = [tool.schema() for tool in task.tools]
-    items, total = [item.attempt() for item in items], 0.0
+    items, replies, scores = (
+        [item.attempt() for item in items],
+        [""] * len(items),
+        [0.0] * len(items),
+    )
     for start in range(0, len(items), config.batch_size):
         going = {
-            number: chat.prompt([{"role": "user", "content": item.question}], tools)
+            number: chat.prompt(item.messages, item.tools or tools)
             for number, item in enumerate(items[start : start + config.batch_size], start)
         }
         for turn in range(task.max_calls + 1 + config.spare_turns):
@@ -44,8 +49,9 @@ def evaluate(
             for prompt, completion in zip(
                 prompts, generate(prompts) if prompts else [], strict=True
             ):
-                item, reply = items[prompt.key], chat.parse(completion.tokens)
-                if reply.calls:
+                item, text = items[prompt.key], chat.text(completion.tokens)
+                reply, replies[prompt.key] = parse_reply(text), text
+                if reply.calls and tools:
                     results = [
                         {"role": "tool", "content": task.call(item, call.name, call.arguments)}
                         for call in reply.calls
@@ -53,5 +59,11 @@ def evaluate(
                     told = chat.continuation(completion.tokens, results)
                     going[prompt.key] = prompt.tokens + completion.tokens + told
                 elif not completion.cut_off:
-                    total += task.score(item, reply.content)
-    return Score(score=total / len(items), items=len(items))
+                    # Where no tool can be run, a call is part of the answer.
+                    answer = text if reply.attempts and not tools else reply.content
+                    scores[prompt.key] = task.score(item, answer)
+    scored = [
+        ScoredReply(question=item.question, answer=str(item.answer), reply=reply, score=score)
+        for item, reply, score in zip(items, replies, scores, strict=True)
+    ]
+    return Score(score=sum(scores) / len(items), items=len(items), replies=scored)

@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from heapq import nlargest
 
-from trainsmith.config import RunConfig
+from trainsmith.config import EvalConfig, RunConfig
 from trainsmith.engine import GenerateRequest
 from trainsmith.evaluation import evaluate
-from trainsmith.models import fingerprint, load_chat
+from trainsmith.models import fingerprint, load_chat, model_context
 from trainsmith.planning import Assignment
 from trainsmith.records import Score
 from trainsmith.seeds import derive_seed, digest
 from trainsmith.sequences import Completion, Prompt
 from trainsmith.store import Slot, Store
-from trainsmith.tasks import Item, hidden_items
-from trainsmith.tasks.loading import make_task
+from trainsmith.tasks import Item, hidden_items, scorers
+from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.loading import data_task, make_task
 
 # The edition that shares no item with edition 0, on which `teach` makes its choice.
 FRESH = -1
+_REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
 
 
 class Exam:
@@ -36,6 +39,15 @@ class Exam:
         used = exam_for(self._config, self._family, self._variant).items
         return hidden_items(*drawing, "fresh", apart_from=used)
 
+    @property
+    def source(self) -> str:
+        """What its items are, in a user's words."""
+        return "fresh items" if self._edition == FRESH else "hidden items"
+
+    def settings(self, model: str) -> EvalConfig:
+        """How that model is sampled."""
+        return self._config.eval
+
     def practice_items(self, seed: int, count: int) -> list[Item]:
         """For a job to train on. None is one of the exam's."""
         seed = derive_seed(seed, "practice")
@@ -47,7 +59,7 @@ class Exam:
         job: str | None,
         answer: Callable[[GenerateRequest], list[Completion]],
     ) -> Score:
-        config = self._config.eval
+        config = self.settings(base_model)
 
         def generate(prompts: Sequence[Prompt]) -> list[Completion]:
             return answer(
@@ -74,6 +86,7 @@ class Exam:
     def _content(self) -> str:
         """Covers the items themselves, so that an edited family cannot meet a stale score."""
         return digest(
+            scorers.VERSION,
             self._seed,
             self._config.eval.model_dump(),
             [tool.schema() for tool in self.task.tools],
@@ -81,9 +94,55 @@ class Exam:
         )
 
 
+class DataExam(Exam):
+    """A split of a data task, scored as the model will be served. No seed has a say in it."""
+
+    task: DataTask
+
+    @cached_property
+    def items(self) -> list[Item]:
+        rows: list[Item] = getattr(self.task.splits, self._split)
+        return rows if self._edition == FRESH else rows[: self._config.eval.items]
+
+    @property
+    def source(self) -> str:
+        return f"{self._split} rows"
+
+    def settings(self, model: str) -> EvalConfig:
+        """Greedy, and with room for the longest answer."""
+        chat, config = load_chat(model), self._config.eval
+        longest = max(len(chat.reply(text)) for text in self._long_replies)
+        room = max(config.max_turn_tokens, longest + longest // 4)
+        context = min(model_context(model), _LONGEST_CONTEXT)
+        changes = {"temperature": 0, "max_turn_tokens": room, "max_context_tokens": int(context)}
+        return config.model_copy(update=changes)
+
+    @property
+    def _split(self) -> str:
+        """`teach` chooses on dev, so that the figure it quotes played no part in the choice."""
+        if self._edition == FRESH:
+            return "test" if self.task.splits.test else "hidden"
+        return "dev" if self._config.study.kind == "teach" else "hidden"
+
+    @cached_property
+    def _long_replies(self) -> list[str]:
+        replies = {item.right_reply for item in (*self.task.splits.train, *self.items)}
+        return nlargest(_REPLIES_MEASURED, replies, key=lambda text: (len(text.encode()), text))
+
+    @cached_property
+    def _content(self) -> str:
+        return digest(
+            scorers.VERSION,
+            repr(self.task.scorer),
+            self._config.eval.max_turn_tokens,
+            self._long_replies,
+            [(item.messages, item.tools, item.answers) for item in self.items],
+        )
+
+
 @lru_cache(maxsize=64)
 def exam_for(config: RunConfig, family: str, variant: int, edition: int = 0) -> Exam:
-    return Exam(config, family, variant, edition)
+    return (DataExam if data_task(family) else Exam)(config, family, variant, edition)
 
 
 def exam_of(assignment: Assignment) -> Exam:

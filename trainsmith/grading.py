@@ -78,6 +78,7 @@ def job_reward(
         used = training.seconds / limits.max_seconds
     else:
         used = training.sampled_tokens / limits.max_sampled_tokens
+        used += training.trained_tokens / limits.trained_tokens
     return episode_reward(
         config.reward,
         training.outcome,

@@ -4,14 +4,19 @@ import re
 from collections.abc import Sequence
 
 from trainsmith.records import Problem, Training
-from trainsmith.tasks import Item
+from trainsmith.tasks import Item, Task
+from trainsmith.tasks.data_task import DataTask
 
 _WORD = r"\w+|[^\w\s]"
 
 
-def with_overlap(training: Training, hidden: Sequence[Item]) -> Training:
-    """Trades its prompts for the number of hidden questions that stand in them."""
-    seen = "\n".join(map(_words, training.prompts))
+def with_overlap(training: Training, hidden: Sequence[Item], task: Task | None = None) -> Training:
+    """Trades its prompts for the number of hidden questions that stand in them.
+
+    A data task's own training rows do not count: a short question can be part of a longer one.
+    """
+    given = {item.question for item in task.splits.train} if isinstance(task, DataTask) else set()
+    seen = "\n".join(_words(prompt) for prompt in training.prompts if prompt not in given)
     overlap = sum(_words(item.question) in seen for item in hidden)
     return training.model_copy(update={"prompts": [], "overlap": overlap})
 

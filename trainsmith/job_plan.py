@@ -6,7 +6,7 @@ from pathlib import Path
 from trainsmith.config import JobLimits
 from trainsmith.episodes import StoredEpisode
 from trainsmith.job import CONFIG
-from trainsmith.job_config import JobConfig, parse_job_config
+from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.models import locate
 from trainsmith.references import JobPlan
 from trainsmith.runs import Run
@@ -30,8 +30,12 @@ def plan_job(run: Run, episode: StoredEpisode) -> JobPlan:
 
 def expected_size(job: JobConfig, limits: JobLimits) -> float:
     """Tokens times parameters. The pool learns how that relates to seconds."""
-    reply = min(job.max_completion_tokens or job.seq_len, job.seq_len)
-    tokens = min(job.max_steps * job.batch_size * reply, limits.max_sampled_tokens)
+    tokens = 0
+    if sft := job.sft:
+        tokens += min(sft.max_steps * sft.batch_size * sft.seq_len, limits.trained_tokens)
+    if rl := job.rl:
+        reply = min(rl.max_completion_tokens or rl.seq_len, rl.seq_len)
+        tokens += min(rl.max_steps * rl.batch_size * reply, limits.max_sampled_tokens)
     return tokens * _parameters(job.base_model)
 
 

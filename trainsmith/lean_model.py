@@ -67,6 +67,11 @@ def without_wrapper(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def drops_out(module: Any) -> bool:
+    """Whether any dropout within it is switched on."""
+    return any(isinstance(m, torch.nn.Dropout) and m.training and m.p for m in module.modules())
+
+
 class _Layer:
     def __init__(self, layer: Any) -> None:
         attention, mlp = layer.self_attn, layer.mlp
@@ -117,4 +122,14 @@ def _projection(module: Any) -> _Function:
     if type(module) is torch.nn.Linear:
         return partial(linear, weight=module.weight, bias=module.bias)
     adapted: _Function = module
-    return adapted
+    if not hasattr(module, "lora_A") or drops_out(module):
+        return adapted
+    base, scale = _projection(module.base_layer), module.scaling["default"]
+    down, up = module.lora_A["default"].weight, module.lora_B["default"].weight
+
+    def project(given: Tensor) -> Tensor:
+        # peft's own forward makes two more passes over the output.
+        output = base(given)
+        return output.addmm_(linear(given, down) * scale, up.T.to(output.dtype))
+
+    return project

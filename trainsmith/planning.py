@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from trainsmith.config import RunConfig
+from trainsmith.config import SFT, RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.seeds import derive_seed
 from trainsmith.tasks import Task
@@ -15,6 +15,7 @@ class Assignment:
     """A group shares its task and training seed, so its members differ by their jobs alone.
 
     A `held_out` episode has the same task and seeds at every step, so that steps can be paired.
+    A `reference` episode plays the `sft` job once on a data task, as the bar for the agent.
     """
 
     config: RunConfig
@@ -22,17 +23,20 @@ class Assignment:
     group: int
     member: int
     held_out: bool = False
+    reference: bool = False
 
     @classmethod
     def parse(cls, config: RunConfig, episode_id: str) -> "Assignment":
-        match = re.fullmatch(r"([sh])(\d{1,6})-g(\d{1,3})-e(\d{1,3})", episode_id)
+        match = re.fullmatch(r"([shr])(\d{1,6})-g(\d{1,3})-e(\d{1,3})", episode_id)
         if not match:
             raise UsageError(f"{episode_id[:40]!r} is not an episode id such as s000-g00-e00")
-        return cls(config, int(match[2]), int(match[3]), int(match[4]), match[1] == "h")
+        step, group, member = map(int, match.groups()[1:])
+        return cls(config, step, group, member, match[1] == "h", match[1] == "r")
 
     @property
     def id(self) -> str:
-        return f"{'h' if self.held_out else 's'}{self.step:03}-g{self.group:02}-e{self.member:02}"
+        kind = "h" if self.held_out else "r" if self.reference else "s"
+        return f"{kind}{self.step:03}-g{self.group:02}-e{self.member:02}"
 
     @property
     def family(self) -> str:
@@ -57,7 +61,7 @@ class Assignment:
     @property
     def entrant(self) -> str | None:
         """Who writes the job, if not the run's own agent."""
-        entrants = self.config.study.entrants
+        entrants = (SFT,) if self.reference else self.config.study.entrants
         return entrants[self.member % len(entrants)] if entrants else None
 
     @property
@@ -91,7 +95,7 @@ class Assignment:
         return self.group + (0 if self.held_out else self.step * self.config.tasks.per_step)
 
     def _seed(self, *purpose: object) -> int:
-        step = "held out" if self.held_out else self.step
+        step = "held out" if self.held_out else "reference" if self.reference else self.step
         return derive_seed(self.config.chosen_seed, step, self.group, *purpose)
 
 

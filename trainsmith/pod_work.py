@@ -1,5 +1,6 @@
 """What is done on a leased pod. Each function first looks for its result in the store."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -7,12 +8,17 @@ import structlog
 
 from trainsmith.compute import connect
 from trainsmith.engine import GenerateRequest, TrainRequest
+from trainsmith.episode.progress import JobClock
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Cancelled, Interrupt, PodLost, Withdrawn
 from trainsmith.exams import FRESH, Exam, exam_for, exam_of
 from trainsmith.integrity import with_overlap
-from trainsmith.records import Marker, Pupil, Score, Training
+from trainsmith.job import CONFIG
+from trainsmith.jobs.config import parse_job_config
+from trainsmith.jobs.task_files import with_task_files
+from trainsmith.records import JobFiles, Marker, Pupil, Score, Training
 from trainsmith.references import BaselineRef, Lease
+from trainsmith.results.breakdown import break_down
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs import Run
 from trainsmith.sequences import Completion
@@ -21,6 +27,9 @@ from trainsmith.twins import is_finished, take_twins_result
 from trainsmith.twins import job_id as job_id
 
 log = structlog.get_logger()
+
+# A bucket bills each write.
+_PROGRESS_SECONDS = 10
 
 
 def train_job(
@@ -36,18 +45,25 @@ def train_job(
         return False
     files, _ = episode.accepted_job()
     job = job_id(run, episode, files)
+    exam, show = exam_of(episode.assignment), _progress_writer(run, episode, files)
+    files = with_task_files(files, exam.task, run.config.job)
     request = TrainRequest.of(run.config, files, episode.assignment.training_seed)
+
+    def note(training: Training) -> None:
+        report(training)
+        show(training)
+
     with connect(run.store, lease, interrupt) as runner:
         episode.training_began.commit(Marker(job=job))
         try:
-            training = runner.train(job, request, report, interrupt)
+            training = runner.train(job, request, note, interrupt)
         except Withdrawn:
             # If only this worker is stopping, the job goes on, and the next attaches to it.
             with suppress(PodLost):
                 _discard(runner, job)
             raise
         # Replaced, not committed: if lost weights were trained again, this describes the new ones.
-        episode.training.write(with_overlap(training, exam_of(episode.assignment).items))
+        episode.training.write(with_overlap(training, exam.items, exam.task))
         if training.fault:
             _discard(runner, job)
     return training.fault is None
@@ -64,12 +80,8 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
         score = _sit(exam_of(assignment), runner, base_model, job, interrupt)
         # Before the score is stored, since no retry comes back for the weights after that.
         if run.config.study.kind == "teach" and not episode.revision and could_win(run, score):
-            fresh = exam_for(run.config, assignment.family, assignment.variant, FRESH)
-            before = fresh.baselines(run.store)
-            after = _sit(fresh, runner, base_model, job, interrupt)
-            folder, sha256 = keep_weights(run.store, episode, runner.weight_parts(job), interrupt)
-            episode.pupil.write(Pupil(folder=folder, sha256=sha256, fresh=after, untrained=before))
-        episode.score.commit(score)
+            _keep_model(run, episode, runner, job, interrupt)
+        episode.score.commit(score.without_replies())
         _discard(runner, job)
 
 
@@ -78,7 +90,44 @@ def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Int
     slot = exam.baseline(run.store, baseline.model)
     if slot.find() is None:
         with connect(run.store, lease, interrupt) as runner:
-            slot.commit(_sit(exam, runner, baseline.model, None, interrupt))
+            slot.commit(_sit(exam, runner, baseline.model, None, interrupt).without_replies())
+
+
+def _keep_model(
+    run: Run, episode: StoredEpisode, runner: RunnerClient, job: str, interrupt: Interrupt
+) -> None:
+    """For `teach`: scores it on the items that are quoted, and copies its weights to the store."""
+    own, base_model = episode.assignment, episode.accepted_job()[1]
+    fresh = exam_for(run.config, own.family, own.variant, FRESH)
+    before, after = fresh.baselines(run.store), _sit(fresh, runner, base_model, job, interrupt)
+    folder, sha256 = keep_weights(run.store, episode, runner.weight_parts(job), interrupt)
+    episode.pupil.write(
+        Pupil(
+            folder=folder,
+            sha256=sha256,
+            fresh=after.without_replies(),
+            untrained=before,
+            source=fresh.source,
+            sampling=fresh.settings(base_model),
+            breakdown=break_down(fresh, after),
+        )
+    )
+
+
+def _progress_writer(
+    run: Run, episode: StoredEpisode, files: JobFiles
+) -> Callable[[Training], None]:
+    """Commands read a job's progress from the store. A short job writes none."""
+    job, _ = parse_job_config(files.get(CONFIG, ""), run.config.job)
+    clock, due = job and JobClock(job), time.monotonic() + _PROGRESS_SECONDS
+
+    def write(training: Training) -> None:
+        nonlocal due
+        if (progress := clock and clock.progress(training)) and time.monotonic() >= due:
+            due = time.monotonic() + _PROGRESS_SECONDS
+            episode.progress.write(progress)
+
+    return write
 
 
 def _sit(

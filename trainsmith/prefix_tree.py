@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from trainsmith.lean_model import LeanModel
-from trainsmith.sequences import Trajectory
+from trainsmith.sequences import Trajectory, shared_length
 
 # A tree's attention is masked, not skipped, so its cost grows with the square of its size. It
 # has at most so many tokens beside its longest trajectory's, and branches only up to so many.
@@ -58,7 +58,7 @@ class PrefixTree:
 
         rotations = model.rotations(max(self._positions) + 1)[self._positions]
         logits = model.logits(torch.tensor(self._tokens), rotations, attend, wanted)
-        logprobs = (logits / temperature).log_softmax(dim=-1)
+        logprobs = (logits.float() / temperature).log_softmax(dim=-1)
         # Plain indexing would add up the gradients of repeated entries in no fixed order.
         return logprobs.flatten().index_select(0, rows * logits.shape[1] + chosen)
 
@@ -72,12 +72,6 @@ class PrefixTree:
             visible[done : path[-1] + 1].index_fill_(1, torch.tensor(path), True)
             done = max(done, path[-1] + 1)
         return torch.where(visible.tril(), 0.0, -torch.inf)
-
-
-def shared_length(*sequences: Sequence[int]) -> int:
-    """How many tokens they all begin with."""
-    unlike = (at for at, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1)
-    return next(unlike, min(map(len, sequences)))
 
 
 def prefix_trees(trajectories: Sequence[Trajectory]) -> Iterator[PrefixTree]:

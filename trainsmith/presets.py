@@ -5,6 +5,9 @@ from typing import Any
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {},
     "smol": {
+        "tasks.per_step": 2,
+        "tasks.group_size": 4,
+        "agent.model": "smol-agent",
         "agent.max_turns": 30,
         "agent.max_context_tokens": 32_768,
         "agent.max_turn_tokens": 8192,
@@ -18,6 +21,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "job.max_steps": 50,
         "job.max_seq_len": 1024,
         "job.max_sampled_tokens": 200_000,
+        # About half a minute on two cores, so that a step of eight jobs takes minutes.
+        "job.max_trained_tokens": 6000,
         "eval.max_turn_tokens": 48,
         "eval.max_context_tokens": 1024,
         "eval.batch_size": 25,
@@ -77,3 +82,22 @@ PRESETS: dict[str, dict[str, Any]] = {
         "breaker.failed_share": 0.25,
     },
 }
+
+# What a bundled agent needs, whatever its preset gives an agent that the user names.
+AGENTS: dict[str, dict[str, Any]] = {
+    "smol-agent": {
+        "agent.max_turns": 4,
+        "agent.max_context_tokens": 8192,
+        "agent.max_turn_tokens": 160,
+        "agent.lr": 2e-4,
+        "agent.output_lr": 2e-4,
+    },
+}
+
+# `teach` trains a few models and keeps one, so under `smol` it can afford far more for each.
+ONE_MODEL: dict[str, Any] = {"job.max_trained_tokens": 400_000}
+
+
+def preset_settings(preset: str, agent: object = None) -> dict[str, Any]:
+    """`agent` is the model that the user chose, if any."""
+    return PRESETS[preset] | AGENTS.get(str(agent or PRESETS[preset].get("agent.model")), {})

@@ -4,13 +4,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from trainsmith.config import RunConfig
+from trainsmith.config import EvalConfig, RunConfig
 from trainsmith.errors import JobFault
+from trainsmith.tasks.scorers import Scorer
+from trainsmith.tasks.splits import Splits
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Outcome = Literal["trained", "job_failed", "invalid", "no_submission", "infra_failed"]
 RunState = Literal["running", "finished", "failed", "cancelled", "paused"]
+Measure = Literal["loss", "reward"]
 JobFiles = dict[str, str]
 
 
@@ -126,6 +129,7 @@ class RunRecord(Record):
 
     `lineage` goes from the first run of a chain to the one that this run started from.
     `account` is its name in the ledger, if not its `uid`. `entrants` are a study's checkpoints.
+    `references` are the places in `tasks.families` of those on which the `sft` job is played.
     """
 
     config: RunConfig
@@ -133,6 +137,7 @@ class RunRecord(Record):
     lineage: list[Origin] = []
     account: str | None = None
     entrants: dict[str, Origin] = {}
+    references: list[int] = []
 
     @field_validator("config", mode="before")
     @classmethod
@@ -222,9 +227,13 @@ class Training(Record):
     """`curve` is the job's own mean reward at each step. `seconds` leave out the engine's start.
 
     A pod reports the `prompts` that it trained on. Only their `overlap` with the eval is stored.
+    Supervised training gives `losses` by step and `trained_tokens`, and leaves out `long_rows`.
     """
 
     fault: Problem | None = None
+    losses: list[float] = []
+    trained_tokens: int = 0
+    long_rows: int = 0
     curve: list[float | None] = []
     updates: int = 0
     sampled_tokens: int = 0
@@ -245,18 +254,65 @@ class Training(Record):
         return str(self.fault) if self.fault else None
 
 
+class JobProgress(Record):
+    """How far a job in training has come. `value` is its latest loss or reward."""
+
+    measure: Measure
+    step: int
+    steps: int
+    value: float | None
+    seconds_left: float | None
+
+
+class ScoredReply(Frozen):
+    """A model's last reply to one item."""
+
+    question: str
+    answer: str
+    reply: str
+    score: float
+
+
 class Score(Record):
+    """The mean over `items`. Its `replies` are never stored with it."""
+
     score: float
     items: int
+    replies: list[ScoredReply] = []
+
+    def without_replies(self) -> "Score":
+        return self.model_copy(update={"replies": []})
+
+
+class LabelScore(Frozen):
+    """The score on the rows that have one label."""
+
+    label: str
+    rows: int
+    score: float
+
+
+class Breakdown(Frozen):
+    """What lies behind a score. `constant` is that of always giving the commonest answer."""
+
+    constant: float | None = None
+    labels: list[LabelScore] = []
+    wrong: list[ScoredReply] = []
 
 
 class Pupil(Record):
-    """A model that `teach` has kept: its weights' place and hash, and scores on the fresh items."""
+    """A model that `teach` has kept: its weights' place and hash, and scores on the fresh items.
+
+    `source` says what those are, and `sampling` how it was scored if not as the run's `eval` says.
+    """
 
     folder: str
     sha256: str
     fresh: Score
     untrained: dict[str, float]
+    source: str = "fresh items"
+    sampling: EvalConfig | None = None
+    breakdown: Breakdown = Breakdown()
 
 
 class Calibration(Record):
@@ -266,11 +322,16 @@ class Calibration(Record):
 
 
 class FamilyCopy(Record):
-    """A family's file as it was when a run began. A question file's rows are part of it."""
+    """A family's file as it was when a run began. A data task's rows are part of it.
+
+    Format 1 has those as `questions`, and later ones as `splits`, with their `scorer`.
+    """
 
     path: str
     source: str
     questions: list[tuple[str, str]] = []
+    splits: Splits | None = None
+    scorer: Scorer | None = None
 
 
 class Pod(Record):

@@ -9,7 +9,7 @@ from trainsmith.compute.runpod.order import check_models
 from trainsmith.config import FIXED_JOBS, BreakerConfig, RunConfig, RunpodConfig
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import UsageError
-from trainsmith.models import is_bundled
+from trainsmith.models import adapter_base
 from trainsmith.records import RunRecord
 from trainsmith.runs import Run, record_slot
 from trainsmith.sandbox.host import self_test
@@ -17,6 +17,7 @@ from trainsmith.starting import trace_lineage
 from trainsmith.store import Slot, Store, check_store
 from trainsmith.study.entrants import enter
 from trainsmith.tasks.copies import look_in, store_copies
+from trainsmith.tasks.loading import data_task
 
 # None of these decides what an episode or a reward means.
 CHANGEABLE = (
@@ -49,6 +50,8 @@ def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: st
         _replace(run, record.model_copy(update={"account": run.account}))
     run = Run(store, name)
     config = resolve(chosen, base=run.config)
+    if run.state != "finished" or config != run.config:
+        run.refuse_if_split_changed()
     _refuse_changes(run, config)
     _check(config)
     config = config.model_copy(update={"steps": max(config.steps, run.steps_done)})
@@ -62,8 +65,20 @@ def _new_record(store: Store, config: RunConfig) -> RunRecord:
     check_store(store)
     _check(config)
     store_copies(store, (*config.tasks.families, *config.held_out.families))
-    uid = uuid.uuid4().hex
-    return RunRecord(config=config.with_seed(), uid=uid, lineage=lineage, entrants=entrants)
+    return RunRecord(
+        config=config.with_seed(),
+        uid=uuid.uuid4().hex,
+        lineage=lineage,
+        entrants=entrants,
+        references=_references(config),
+    )
+
+
+def _references(config: RunConfig) -> list[int]:
+    if config.study.kind != "train" or not config.compute.trains_sft:
+        return []
+    families = config.tasks.families
+    return [families.index(name) for name in dict.fromkeys(families) if data_task(name)]
 
 
 def _replace(run: Run, record: RunRecord) -> None:
@@ -87,11 +102,20 @@ def _check(config: RunConfig) -> None:
 def check_agent(config: RunConfig) -> None:
     study = config.study
     needed = study.kind == "train" or set(study.entrants) - set(FIXED_JOBS)
-    if needed and config.preset == "smol" and is_bundled(config.agent.model):
+    if not needed:
+        return
+    if config.preset == "smol" and config.agent.model.startswith("nano-"):
         raise UsageError(
-            "the smol preset has no agent of its own, and the nano agent writes jobs for the nano "
-            "models alone. Name one with agent.model, and agent.policy if it is hosted"
+            "the nano agent writes jobs for the nano models alone. Name another with agent.model, "
+            "and agent.policy if it is hosted"
         )
+    for name in config.tasks.families if adapter_base(config.agent.model) else ():
+        if not ((task := data_task(name)) and task.shares_rows and config.compute.trains_sft):
+            raise UsageError(
+                f"{config.agent.model} can only edit the sft job that a data task starts with, and "
+                f"{name} has none. Set tasks.families to files from `trainsmith family new "
+                "--questions`, or name a larger agent with agent.model"
+            )
 
 
 def _failed_before_any_work(run: Run) -> bool:

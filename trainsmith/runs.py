@@ -25,6 +25,7 @@ from trainsmith.records import (
 )
 from trainsmith.store import Slot, Store
 from trainsmith.tasks.copies import look_in
+from trainsmith.tasks.loading import data_task
 from trainsmith.waits import Waits
 
 
@@ -42,6 +43,7 @@ class Run:
         self.store, self.name, self.config, self.uid = store, name, record.config, record.uid
         self.lineage, self.account = record.lineage, record.account or record.uid
         self.entrants, self.folder = record.entrants, f"runs/{name}"
+        self._references, self._format = record.references, record.format_version
         look_in(store)
         self.waits = Waits(store, self.folder)
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
@@ -107,7 +109,7 @@ class Run:
     def group_of(self, episode: StoredEpisode) -> list[StoredEpisode]:
         """The others of its group."""
         own = episode.assignment
-        members = range(0 if own.held_out else self.config.tasks.group_size)
+        members = range(0 if own.held_out or own.reference else self.config.tasks.group_size)
         return [self._stored(replace(own, member=each)) for each in members if each != own.member]
 
     def held_out(self, step: int) -> list[StoredEpisode]:
@@ -117,8 +119,29 @@ class Run:
     def held_out_results(self, step: int) -> list[EpisodeResult]:
         return [result for episode in self.held_out(step) if (result := episode.result.find())]
 
+    def references(self) -> list[StoredEpisode]:
+        """The `sft` job on each data task. They are played beside step 0, and are in no update."""
+        places = self._references
+        return [self._stored(Assignment(self.config, 0, at, 0, reference=True)) for at in places]
+
     def to_play(self, step: int) -> list[StoredEpisode]:
-        return (self.step(step) if step < self.config.steps else []) + self.held_out(step)
+        own = self.step(step) if step < self.config.steps else []
+        return own + self.held_out(step) + ([] if step else self.references())
+
+    def refuse_if_split_changed(self) -> None:
+        """Format 1 split a file of questions in another way, so its scores do not compare."""
+        if self._format > 1:
+            return
+        for family in filter(
+            data_task, (*self.config.tasks.families, *self.config.held_out.families)
+        ):
+            way_on = f"trainsmith run --name NEW --from {self.name} --set tasks.families=FILE.toml"
+            trains = self.config.study.kind == "train"
+            raise UsageError(
+                f"the run {self.name!r} cannot go on: {family} is now split and scored in another "
+                "way than when it began. All that it stored can still be read. "
+                + (f"To train its agent further: {way_on}" if trains else "Give another --name.")
+            )
 
     @property
     def held_out_left(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from trainsmith.lean_model import LeanModel
+from trainsmith.lean_model import LeanModel, drops_out
 from trainsmith.prefix_tree import prefix_trees
 from trainsmith.sequences import Trajectory
 
@@ -26,18 +26,14 @@ class Scored:
 
 def score(model: Any, trajectories: Sequence[Trajectory], temperature: float) -> Iterator[Scored]:
     """Call `backward` on each part before taking the next, so that one graph is held at a time."""
-    if LeanModel.fits(model) and not _drops_out(model):
+    # Under dropout, trajectories that shared a token would share its noise.
+    if LeanModel.fits(model) and not drops_out(model):
         lean = LeanModel(model)
         for tree in prefix_trees(trajectories):
             yield _scored(tree.trajectories, tree.logprobs(lean, temperature))
     else:
         for part in _padded_parts(model, trajectories):
             yield _scored(part, _padded_logprobs(model, part, temperature))
-
-
-def _drops_out(model: Any) -> bool:
-    """Trajectories that shared a token would then share its noise."""
-    return any(isinstance(m, torch.nn.Dropout) and m.training and m.p for m in model.modules())
 
 
 def _scored(part: Sequence[Trajectory], logprobs: torch.Tensor) -> Scored:

@@ -40,3 +40,9 @@ class Trajectory:
         self.sampled += range(len(self.tokens), len(self.tokens) + len(tokens))
         self.tokens += tokens
         self.logprobs += logprobs
+
+
+def shared_length(*sequences: Sequence[int]) -> int:
+    """How many tokens they all begin with."""
+    unlike = (at for at, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1)
+    return next(unlike, min(map(len, sequences)))

@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -47,6 +48,12 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
             table = table.setdefault(name, {})
         table[leaf] = value
     return nested
+
+
+def dotted_table(name: str, flat: Mapping[str, Any]) -> str:
+    """One table with a line for each key, so that any of them can be edited by itself."""
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in flat.items())
+    return f"[{name}]\n{''.join(lines)}"
 
 
 def key_lines(text: str) -> dict[str, int]:

@@ -33,13 +33,19 @@ def final_files(turns: Sequence[Turn]) -> JobFiles:
 
 
 def training_lines(training: Training) -> list[str]:
-    counts = (
-        count(training.updates, "update"),
-        count(training.sampled_tokens, "sampled token"),
-        count(training.reward_errors, "reward error"),
-    )
-    first = training.first_reward_error
-    return [", ".join(counts), *([f"The first: {first}"] if first else [])]
+    counts = [count(training.updates, "update")]
+    if training.losses:
+        counts.append(count(training.trained_tokens, "trained token"))
+    if training.curve or not training.losses:
+        counts.append(count(training.sampled_tokens, "sampled token"))
+        counts.append(count(training.reward_errors, "reward error"))
+    first, lines = training.first_reward_error, [", ".join(counts)]
+    lines += [f"The first: {first}"] if first else []
+    return lines + ([long_rows_line(training.long_rows)] if training.long_rows else [])
+
+
+def long_rows_line(rows: int) -> str:
+    return f"Left out of training: {count(rows, 'row')} with more tokens than the job's seq_len."
 
 
 def result_lines(config: RewardConfig, result: EpisodeResult) -> list[str]:

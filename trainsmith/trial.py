@@ -11,8 +11,10 @@ from trainsmith.errors import never_interrupt
 from trainsmith.exams import Exam, exam_for
 from trainsmith.grading import job_reward
 from trainsmith.integrity import integrity_notes, with_overlap
+from trainsmith.jobs.task_files import with_task_files
 from trainsmith.planning import Assignment
-from trainsmith.records import JobFiles, Problem, Score, Training
+from trainsmith.records import Breakdown, JobFiles, Problem, Score, Training
+from trainsmith.results.breakdown import break_down
 from trainsmith.reward import RewardTerms
 from trainsmith.seeds import derive_seed
 from trainsmith.store import Store
@@ -26,6 +28,8 @@ class Trial:
     terms: RewardTerms
     items: int
     integrity: list[Problem]
+    exam: Exam
+    breakdown: Breakdown
 
 
 def run_trial(
@@ -38,27 +42,32 @@ def run_trial(
     variant: int,
     report: Callable[[Training], None] = lambda _: None,
     like: Assignment | None = None,
+    weights: Path | None = None,
 ) -> Trial:
-    """`files` must have passed the probe. `store` caches the baselines. `like` gives the seeds."""
+    """`files` must have passed the probe. `store` caches the baselines. `like` gives the seeds.
+
+    The trained model is left in the file `weights`, if that is given.
+    """
     exam = exam_for(config, family, variant, like.edition if like else 0)
     for model in config.job.base_models:
         measure_baseline(engine, store, exam, model)
     seed = like.training_seed if like else derive_seed(config.chosen_seed, "training")
-    request = TrainRequest.of(config, files, seed)
+    request = TrainRequest.of(config, with_task_files(files, exam.task, config.job), seed)
     with tempfile.TemporaryDirectory(prefix="trainsmith-weights-") as folder:
-        weights = Path(folder, WEIGHTS_FILE)
+        weights = weights or Path(folder, WEIGHTS_FILE)
         training = engine.train(request, weights, report, never_interrupt)
-        post = None if training.fault else _sit(engine, exam, base_model, weights).score
+        score = None if training.fault else _sit(engine, exam, base_model, weights)
+    post, breakdown = (score.score, break_down(exam, score)) if score else (None, Breakdown())
     baselines = exam.baselines(store)
     terms = job_reward(config, training, post, baselines, 1)
-    training, items = with_overlap(training, exam.items), len(exam.items)
+    training, items = with_overlap(training, exam.items, exam.task), len(exam.items)
     notes = [] if post is None else integrity_notes(training, baselines[base_model], post, items)
-    return Trial(baselines, training, post, terms, items, notes)
+    return Trial(baselines, training, post, terms, items, notes, exam, breakdown)
 
 
 def measure_baseline(engine: Engine, store: Store, exam: Exam, model: str) -> Score:
     slot = exam.baseline(store, model)
-    return slot.find() or slot.commit(_sit(engine, exam, model, None))
+    return slot.find() or slot.commit(_sit(engine, exam, model, None).without_replies())
 
 
 def _sit(engine: Engine, exam: Exam, model: str, weights: Path | None) -> Score:

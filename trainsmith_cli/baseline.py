@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from trainsmith.baselines import every_task
-from trainsmith.config import AgentConfig, RunConfig
+from trainsmith.config import RunConfig
 from trainsmith.config_loading import Settings, resolve
 from trainsmith.engine import make_engine
 from trainsmith.exams import exam_for
@@ -30,8 +30,7 @@ def main(arguments: Namespace) -> int:
         own["tasks.families"] = families or installed_families()
     if arguments.variants is not None:
         own["tasks.variants"] = arguments.variants
-    # No agent takes part, so none is paid for, and no key for one is needed.
-    own |= {f"agent.{key}": value for key, value in AgentConfig(train=False)}
+    own |= studies.NO_AGENT
     config = resolve(study.settings | own)
     if config.compute.provider == "local":
         _measure_here(home, config.with_seed(), arguments.json)

@@ -3,11 +3,13 @@
 import math
 from argparse import Namespace
 
-from trainsmith.config import MAX_EPISODES_PER_STEP, RunConfig
+from trainsmith.config import MAX_EPISODES_PER_STEP, SFT, RunConfig
 from trainsmith.config_loading import read_settings
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from trainsmith.study.entrants import REFERENCES
+from trainsmith.tasks.copies import look_in
+from trainsmith.tasks.loading import data_task
 from trainsmith_cli import studies
 
 _MOST_TASKS = 10_000
@@ -15,7 +17,11 @@ _MOST_TASKS = 10_000
 
 def main(arguments: Namespace) -> int:
     home = Home.from_environment()
-    against = [word.strip() for word in arguments.against.split(",") if word.strip()]
+    look_in(home.store)
+    families = studies.named_families(arguments.family)
+    families = families or read_settings(None, arguments.set).get("tasks.families", [])
+    chosen = _usual(families) if arguments.against is None else arguments.against.split(",")
+    against = [word.strip() for word in chosen if word.strip()]
     for word in set(against) - set(REFERENCES):
         raise UsageError(f"--against takes any of {', '.join(REFERENCES)}, not {word[:40]!r}")
     typed, tasks = list(dict.fromkeys([*arguments.agents, *against])), arguments.tasks
@@ -23,9 +29,7 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"an eval compares 2 to {MAX_EPISODES_PER_STEP} entrants")
     if not 2 <= tasks <= _MOST_TASKS:
         raise UsageError(f"--tasks must be 2 to {_MOST_TASKS:,}, since an interval needs two")
-    families = studies.named_families(arguments.family)
-    families = families or read_settings(None, arguments.set).get("tasks.families", [])
-    versus = [] if tuple(against) == REFERENCES else ["vs", *against]
+    versus = [] if against == _usual(families) else ["vs", *against]
     words = ("eval", *arguments.agents, *versus, *families, tasks)
     study = studies.Study(home, arguments, typed, words)
     held_out = (study.earlier or RunConfig()).held_out.families
@@ -43,3 +47,9 @@ def main(arguments: Namespace) -> int:
     if arguments.json and not status:
         studies.print_json(run)
     return status
+
+
+def _usual(families: list[str]) -> list[str]:
+    """The `sft` job is the bar on a data task. Elsewhere it has rows that no agent can get."""
+    on_data = any(map(data_task, families))
+    return [name for name in REFERENCES if name != SFT or on_data]

@@ -11,9 +11,11 @@ from trainsmith.home import Home
 from trainsmith.tasks import Level
 from trainsmith.tasks.checker import check_family
 from trainsmith.tasks.copies import look_in, pin, store_copies
+from trainsmith.tasks.listing import Listing
 from trainsmith.tasks.loading import installed_families, is_family_file, load_family
-from trainsmith.tasks.scaffold import scaffold
+from trainsmith.tasks.scaffold import new_data_family, new_python_family
 from trainsmith_cli.text import plain, table
+from trainsmith_cli.understood import understood
 
 
 def main(arguments: Namespace) -> int:
@@ -32,17 +34,26 @@ def _list(_: Namespace) -> int:
 
 
 def _new(arguments: Namespace) -> int:
-    if (arguments.questions is None) != (arguments.description is None):
-        raise UsageError("--questions and --description go together")
-    path = scaffold(arguments.name, arguments.questions, arguments.description)
-    print(plain(f"Wrote {path}. Next: trainsmith family check {shlex.quote(str(path))}"))
+    given = {key: getattr(arguments, key, None) for key in Listing.model_fields}
+    keys = {key: value for key, value in given.items() if value is not None}
+    if not keys:
+        path = new_python_family(arguments.name)
+        print(plain(f"Wrote {path}. Next: trainsmith family check {shlex.quote(str(path))}"))
+        return 0
+    if not {"questions", "description"} <= set(keys):
+        raise UsageError("--questions and --description go together, and the other flags with them")
+    if "decimal_comma" in keys:
+        keys["decimal_comma"] = keys["decimal_comma"] == "yes"
+    path, listing, data = new_data_family(arguments.name, keys)
+    teach = ["trainsmith", "teach", "sft", "--family", str(path), "--out", f"{path.stem}-model"]
+    print(plain(f"{understood(listing, data)}\n\nWrote {path}. Next: {shlex.join(teach)}"))
     return 0
 
 
 def _check(arguments: Namespace) -> int:
     if not 1 <= arguments.variants <= 1000:
         raise UsageError("--variants must be 1 to 1,000")
-    if not 0 < arguments.max_guess <= 1:
+    if arguments.max_guess is not None and not 0 < arguments.max_guess <= 1:
         raise UsageError("--max-guess must be over 0, and at most 1")
     levels: list[Level] = list(dict.fromkeys(arguments.level or get_args(Level)))
     checks = check_family(arguments.family, levels, arguments.variants, arguments.max_guess)

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from trainsmith.runs import Run
 from trainsmith.study.comparison import MEASURES
-from trainsmith.study.findings import Json
+from trainsmith.study.findings import TREND_STEPS, Json
+from trainsmith.transcript import long_rows_line
+from trainsmith_cli.scores import breakdown_parts, with_interval
 from trainsmith_cli.summary import steps_table
 from trainsmith_cli.text import count, number, table
 
@@ -19,7 +21,12 @@ def findings_text(run: Run, found: Json) -> str:
     kind = run.config.study.kind
     if kind == "train":
         return "\n\n".join(
-            [steps_table(run), *_trend(found["trend"]), *_held_out(found["held_out"])]
+            [
+                steps_table(run),
+                *_trend(found["trend"]),
+                *_held_out(found["held_out"]),
+                *_sft(found["sft"]),
+            ]
         )
     return {"eval": comparison_text, "teach": lesson_text, "baseline": baseline_text}[kind](found)
 
@@ -55,17 +62,21 @@ def lesson_text(found: Json) -> str:
     text = table(("attempt", "outcome", "base_model", "post"), rows)
     if not (best := found["best"]):
         return text
-    before = best["fresh_untrained"]
-    text += (
-        f"\n\nThe best is {best['id']}. On {count(best['fresh_items'], 'fresh item')} it scores "
-        f"{number(best['fresh'])}, and the untrained {best['base_model']} "
+    before, items = best["fresh_untrained"], best["fresh_items"]
+    chosen = f"The best is {best['id']}. " if len(found["attempts"]) > 1 else ""
+    verdict = (
+        f"{chosen}On {items:,} {best['fresh_source']} it scores "
+        f"{with_interval(best['fresh'], items)}, and the untrained {best['base_model']} "
         f"{number(before[best['base_model']])}."
     )
-    if best["fresh"] <= max(before.values()):
-        text += (
+    if not best["better"]:
+        verdict += (
             f"\nThat is NO BETTER than the best untrained model: {number(max(before.values()))}."
         )
-    return text
+    if best["long_rows"]:
+        verdict += f"\n{long_rows_line(best['long_rows'])}"
+    details = breakdown_parts(best["constant"], best["labels"], found["wrong"])
+    return "\n\n".join([text, verdict, *details])
 
 
 def baseline_text(found: Json) -> str:
@@ -117,6 +128,17 @@ def _held_out(rounds: list[Json]) -> Iterator[str]:
     )
     header = ("after steps", "episodes", "unchanged", *MEASURES, "gain in reward (95%)")
     yield f"Held out, and in no update:\n{table(header, rows)}"
+
+
+def _sft(bars: list[Json]) -> Iterator[str]:
+    if not bars:
+        return
+    names = ("reward", "post", "agent_reward", "agent_post")
+    rows = ([bar["family"], *(number(bar[name]) for name in names)] for bar in bars)
+    yield (
+        f"The sft job, which is the bar to clear, beside the agent's last {TREND_STEPS} steps:\n"
+        + table(("family", "sft reward", "sft post", "agent reward", "agent post"), rows)
+    )
 
 
 def _means(estimates: Json) -> list[str]:

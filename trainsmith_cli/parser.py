@@ -82,19 +82,22 @@ def build_parser() -> argparse.ArgumentParser:
 
     task = command("task", "Print a task spec, as the agent sees it.")
     _add_task(task, required=True)
-    task.add_argument("--job", metavar="FOLDER", help="also write the fixed sound job for it there")
-    task.add_argument("--model", help="that job's base model (default: the last one listed)")
+    task.add_argument("--job", metavar="FOLDER", help="also write a working job for it there")
+    task.add_argument("--model", help="that job's base model")
 
     check = command("check", "Probe a job. Exits 0 if it is valid and 1 if it is not.")
     train = command("train", "Probe, train and score one job. Exits 1 if the job is at fault.")
     render = command("render", "Print the whole prime-rl config that a job is trained with.")
     for each in (check, train, render):
-        each.add_argument("job", metavar="JOB", help="a folder with environment.py and config.toml")
+        each.add_argument(
+            "job", metavar="JOB", help="a folder with config.toml and the files that it needs"
+        )
     render.add_argument("--config", metavar="CONFIG", help="a TOML file of a run's settings")
     _add_settings(render)
     for each in (check, train):
         _add_task(each, required=False)
         each.add_argument("--json", action="store_true", help="one JSON object")
+    train.add_argument("--out", metavar="FOLDER", help="keep the model there; new or empty")
     train.add_argument(
         "--like",
         nargs=2,
@@ -188,7 +191,7 @@ def _add_no_workers(parser: argparse.ArgumentParser) -> None:
 def _add_studies(command: Command) -> None:
     baseline = command("baseline", "Score the untrained base models on each family.")
     compare = command("eval", "Compare agents and fixed jobs on the same tasks and seeds.")
-    teach = command("teach", "Have an agent train several small models, and keep the best.")
+    teach = command("teach", "Train a small model, with the sft job or an agent's, and keep it.")
     agent = "RUN[@CHECKPOINT]"
     baseline.add_argument("--family", action="append", help="repeat for more (default: all)")
     baseline.add_argument("--variants", type=int, help="tasks of each (default: tasks.variants)")
@@ -197,14 +200,13 @@ def _add_studies(command: Command) -> None:
     compare.add_argument("--tasks", type=int, default=30, help="played by each (default: 30)")
     compare.add_argument(
         "--against",
-        default="untrained,sound,unchanged",
         metavar="LIST",
-        help="any of untrained, sound and unchanged (default: all three)",
+        help="any of untrained, sft, sound and unchanged (default: all, but sft only on data)",
     )
-    teach.add_argument("agent", metavar=agent, help="or untrained")
+    teach.add_argument("agent", metavar=f"sft|untrained|{agent}", help="who writes the job")
     teach.add_argument("--family", required=True, help=_FAMILY_HELP)
     teach.add_argument("--variant", type=int, default=0, help="which of its tasks (default: 0)")
-    teach.add_argument("--attempts", type=int, default=8, help="default: 8")
+    teach.add_argument("--attempts", type=int, help="default: 1 for sft, and 8 for an agent")
     teach.add_argument("--out", metavar="FOLDER", help="new or empty (default: the study's name)")
     for each in (baseline, compare, teach):
         each.add_argument("--name", help="the same name again resumes it")
@@ -224,14 +226,21 @@ def _add_family(parser: argparse.ArgumentParser) -> None:
     action("list", "List the installed families, and the copies of your own in the store.")
     new = action("new", "Write NAME.py to start from; or, for a file of questions, NAME.toml.")
     new.add_argument("name", metavar="NAME")
-    new.add_argument("--questions", metavar="FILE", help="CSV or JSONL: question, answer")
-    new.add_argument("--description", metavar="TEXT", help="what the agent is asked to teach")
+    new.add_argument("--questions", metavar="FILE", help="a file of examples, or hf:OWNER/NAME")
+    new.add_argument("--description", metavar="TEXT", help="what the model is to learn")
+    new.add_argument("--test", metavar="FILE", help="rows for the final score, and nothing else")
+    new.add_argument("--question-column", action="append", metavar="NAME", help="repeat for more")
+    new.add_argument("--answer-column", metavar="NAME")
+    new.add_argument("--system", metavar="TEXT", help="a system prompt for every question")
+    new.add_argument("--match", metavar="SCORER", help="default: chosen from the answers")
+    new.add_argument("--skip-bad-rows", action="store_true", default=None, help="leave them out")
+    new.add_argument("--decimal-comma", choices=("yes", "no"), help="whether 1,5 means 1.5")
     check = action("check", "Check that a family can be trusted as an eval. Exits 1 if not.")
     check.add_argument("family", metavar="FAMILY", help=_FAMILY_HELP)
     check.add_argument("--level", choices=("small", "full"), action="append", help="default: both")
     check.add_argument("--variants", type=int, default=8, help="tasks of each level (default: 8)")
     check.add_argument(
-        "--max-guess", type=float, default=0.15, help="what guessing may score (default: 0.15)"
+        "--max-guess", type=float, help="what guessing may score (default: 0.15; 0.95 on data)"
     )
     check.add_argument("--json", action="store_true", help="one JSON object a line")
     add = action("add", "Store a family's file, and print the name that a workflow's input takes.")

@@ -15,7 +15,7 @@ from trainsmith.runs import Run
 from trainsmith.scores import mean, unchanged
 from trainsmith_cli.health import waiting, waiting_line
 from trainsmith_cli.summary import outcomes
-from trainsmith_cli.text import count, duration, number, plain, usd
+from trainsmith_cli.text import count, duration, job_line, number, plain, usd
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 _EPISODES_FOR_AN_ESTIMATE = 3
@@ -43,11 +43,14 @@ def step_line(run: Run, step: int, seen: Seen) -> tuple[str, int]:
         doing = "updating the agent" if run.config.agent.train else "closing"
         return f"step {step}: {doing}", len(episodes)
     going = [f"{phases[phase]} {phase}" for phase in get_args(Phase)[:-1] if phases[phase]]
-    own = [episode for episode in episodes if not episode.assignment.held_out] or episodes
+    own = [e for e in episodes if not (e.assignment.held_out or e.assignment.reference)] or episodes
     reward = number(mean(seen[episode.folder][2] for episode in own))
     line = (
         f"step {step}: {phases['done']}/{len(episodes)} done, {', '.join(going)} | reward {reward}"
     )
+    training = (e for e in episodes if seen[e.folder][1] == "training")
+    for episode in [e for e in training if e.progress.key in stored[e.folder]][:1]:
+        line += f" | {episode.assignment.id} at {job_line(episode.progress.read())}"
     return line, phases["done"]
 
 
@@ -84,10 +87,10 @@ class Progress:
         for ahead in range(steps_done + 1, min(run.steps_begun, run.config.steps)):
             done += (early := step_line(run, ahead, self._seen)[1])
             line += f" | step {ahead}: {early} done"
-        before = episodes_before(run.config, steps_done)
-        left = self._time_left(
-            now, before + done, episodes_before(run.config, run.config.steps + 1)
-        )
+        references = len(run.references())
+        before = episodes_before(run.config, steps_done) + (references if steps_done else 0)
+        total = episodes_before(run.config, run.config.steps + 1) + references
+        left = self._time_left(now, before + done, total)
         if wait := waiting(run):
             left = plain(f" | {waiting_line(wait)}")
         if (status := run.status.find()) and status.by_user:

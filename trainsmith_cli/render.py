@@ -5,7 +5,8 @@ from argparse import Namespace
 
 from trainsmith.engine.prime_rl.render import render
 from trainsmith.job import CONFIG, read_job
-from trainsmith.job_config import parse_job_config
+from trainsmith.jobs.config import no_sft, parse_job_config
+from trainsmith.records import Problem
 from trainsmith_cli.settings import chosen_config
 from trainsmith_cli.text import plain
 
@@ -17,5 +18,8 @@ def main(arguments: Namespace) -> int:
     if job is None:
         print(plain("\n".join(map(str, problems))), file=sys.stderr)
         return 1
-    print(render(job, config.compute.gpus, config.seed or 0), end="")
+    if job.sft or job.rl is None:
+        print(Problem.of(no_sft()), file=sys.stderr)
+        return 1
+    print(render(job.rl, config.compute.gpus, config.seed or 0), end="")
     return 0

@@ -35,8 +35,13 @@ def main(arguments: Namespace) -> int:
 
 def _ending(run: Run, episode: StoredEpisode) -> Iterator[tuple[str, str]]:
     if training := episode.training.find():
-        curve = f"The job's own reward by step: {' '.join(map(number, training.curve)) or '-'}"
-        yield "training", "\n".join([curve, *training_lines(training)])
+        curves = (
+            [f"Loss by step: {' '.join(map(number, training.losses))}"] if training.losses else []
+        )
+        if training.curve or not curves:
+            rewards = " ".join(map(number, training.curve)) or "-"
+            curves.append(f"The job's own reward by step: {rewards}")
+        yield "training", "\n".join([*curves, *training_lines(training)])
     result = episode.result.find()
     lines = result_lines(run.config.reward, result) if result else None
     yield "result", "\n".join(lines or [f"Not finished: {episode.phase()}."])

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from itertools import zip_longest
 
 from trainsmith.checkpoints import find_checkpoint
+from trainsmith.config import AgentConfig
 from trainsmith.config_loading import Settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
@@ -31,6 +32,8 @@ _NO_TRAINING = {
     "start.run": "",
     "start.checkpoint": "head",
 }
+# Where no agent takes part, none is paid for, and no key for one is needed.
+NO_AGENT: Settings = {f"agent.{key}": value for key, value in AgentConfig(train=False)}
 _LONGEST_NAME = 100
 
 

@@ -9,8 +9,9 @@ from trainsmith.errors import UsageError
 from trainsmith.exams import exam_for
 from trainsmith.export.folder import empty_target
 from trainsmith.job import write_job
-from trainsmith.study.fixed_jobs import sound_job
+from trainsmith.study.fixed_jobs import sft_job, sound_job
 from trainsmith.tasks.copies import pin
+from trainsmith.tasks.data_task import DataTask
 from trainsmith_cli.settings import chosen_config, chosen_task
 from trainsmith_cli.text import plain
 
@@ -19,18 +20,23 @@ def main(arguments: Namespace) -> int:
     config = chosen_config(arguments)
     spec = task_spec(chosen_task(arguments, config), arguments.variant, config)
     if arguments.job is not None:
-        _write_sound_job(arguments, config.with_seed())
+        _write_job(arguments, config.with_seed())
     elif arguments.model is not None:
         raise UsageError("--model chooses the base model of the job that --job writes")
     print(plain(spec))
     return 0
 
 
-def _write_sound_job(arguments: Namespace, config: RunConfig) -> None:
-    models = config.job.base_models
-    if (model := arguments.model or models[-1]) not in models:
+def _write_job(arguments: Namespace, config: RunConfig) -> None:
+    """The `sft` job for a data task, and otherwise the sound one."""
+    models, exam = (
+        config.job.base_models,
+        exam_for(config, pin(arguments.family), arguments.variant),
+    )
+    supervised = isinstance(exam.task, DataTask) and config.compute.trains_sft
+    if (model := arguments.model or models[0 if supervised else -1]) not in models:
         raise UsageError(f"--model must be one of job.base_models: {', '.join(models)}")
-    exam = exam_for(config, pin(arguments.family), arguments.variant)
-    write_job(sound_job(config, exam, model, config.chosen_seed), empty_target(arguments.job))
-    note = f"Wrote {arguments.job}. Its rows avoid the hidden items of --seed {config.seed}."
-    print(plain(note), file=sys.stderr)
+    job = (sft_job if supervised else sound_job)(config, exam, model, config.chosen_seed)
+    write_job(job, empty_target(arguments.job))
+    rows = "" if supervised else f" Its rows avoid the hidden items of --seed {config.seed}."
+    print(plain(f"Wrote {arguments.job}.{rows}"), file=sys.stderr)

@@ -3,33 +3,50 @@
 from argparse import Namespace
 from pathlib import Path
 
-from trainsmith.config import MAX_EPISODES_PER_STEP
+from trainsmith.config import FIXED_JOBS, MAX_EPISODES_PER_STEP, SFT
+from trainsmith.config_loading import Settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.export.folder import empty_target
 from trainsmith.home import Home
+from trainsmith.presets import ONE_MODEL
 from trainsmith.study.delivery import already_delivered, deliver_pupil
+from trainsmith.study.findings import lesson
 from trainsmith.tasks.copies import pin
+from trainsmith.tasks.loading import installed_families
 from trainsmith_cli import studies
 from trainsmith_cli.text import plain
+
+_AGENT_ATTEMPTS = 8
 
 
 def main(arguments: Namespace) -> int:
     home, family, variant = Home.from_environment(), pin(arguments.family), arguments.variant
-    if not 2 <= arguments.attempts <= MAX_EPISODES_PER_STEP:
-        raise UsageError(f"--attempts must be 2 to {MAX_EPISODES_PER_STEP}")
+    agent, attempts = arguments.agent, arguments.attempts
+    if attempts is None:
+        attempts = 1 if agent in FIXED_JOBS else _AGENT_ATTEMPTS
+    if not 1 <= attempts <= MAX_EPISODES_PER_STEP:
+        raise UsageError(f"--attempts must be 1 to {MAX_EPISODES_PER_STEP}")
     if variant < 0:
         raise UsageError("--variant counts from 0")
-    words = ("teach", arguments.agent, family, f"v{variant}", arguments.attempts)
-    run = studies.Study(home, arguments, [arguments.agent], words).open(
-        {
-            "study.kind": "teach",
-            "study.variant": variant,
-            "steps": 1,
-            "tasks.families": [family],
-            "tasks.per_step": 1,
-            "tasks.group_size": arguments.attempts,
-        }
+    study = studies.Study(
+        home, arguments, [agent], ("teach", agent, family, f"v{variant}", attempts)
     )
+    own: Settings = {
+        "study.kind": "teach",
+        "study.variant": variant,
+        "steps": 1,
+        "tasks.families": [family],
+        "tasks.per_step": 1,
+        "tasks.group_size": attempts,
+    }
+    defaults = {} if study.earlier else _defaults(study.settings, family)
+    if agent in FIXED_JOBS and not study.earlier:
+        own |= studies.NO_AGENT
+    if agent == SFT:
+        # The job takes the first, and measuring the others would take longer than training.
+        models = resolve(defaults | study.settings | own, study.earlier).job.base_models
+        own["job.base_models"] = models[:1]
+    run = study.open(defaults | study.settings | own)
     folder = Path(arguments.out or run.name).expanduser().resolve()
     if not (there := already_delivered(run, folder)):
         # Before anything is paid for.
@@ -42,4 +59,10 @@ def main(arguments: Namespace) -> int:
         studies.print_json(run, folder=str(folder))
     else:
         print(plain(f"The model, its job and its scores are in {folder}"))
-    return 0
+    return 0 if lesson(run)["best"]["better"] else 1
+
+
+def _defaults(chosen: Settings, family: str) -> Settings:
+    """The nano models know only the bundled families, so a user's task gets real ones."""
+    preset = chosen.get("preset", "nano" if family in installed_families() else "smol")
+    return {"preset": preset, **(ONE_MODEL if preset == "smol" else {})}

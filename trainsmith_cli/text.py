@@ -10,6 +10,7 @@ from trainsmith.words import number as number
 if TYPE_CHECKING:
     # `--help` loads this module, and need not wait for pydantic.
     from trainsmith.config import ComputeConfig
+    from trainsmith.records import JobProgress
 
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
@@ -36,6 +37,13 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+
+
+def job_line(progress: "JobProgress") -> str:
+    """Where a job in training stands."""
+    measure = "loss" if progress.measure == "loss" else "the job's own reward"
+    left = "" if progress.seconds_left is None else f", {duration(progress.seconds_left)} left"
+    return f"step {progress.step} of {progress.steps}: {measure} {number(progress.value)}{left}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

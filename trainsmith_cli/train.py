@@ -3,35 +3,47 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from trainsmith.config import RunConfig
 from trainsmith.config_loading import resolve
-from trainsmith.engine import make_engine
+from trainsmith.engine import WEIGHTS_FILE, make_engine
+from trainsmith.episode.progress import JobClock
 from trainsmith.errors import UsageError
+from trainsmith.export.folder import empty_target
 from trainsmith.home import Home
-from trainsmith.job import read_job
+from trainsmith.job import CONFIG, read_job
+from trainsmith.jobs.config import parse_job_config
 from trainsmith.planning import Assignment
 from trainsmith.probe import check_job
-from trainsmith.records import Training
+from trainsmith.records import JobFiles, Training
+from trainsmith.results.breakdown import interval
+from trainsmith.results.export.card import score_rows
+from trainsmith.results.export.folder import TrainedModel, write_folder
 from trainsmith.reward import episode_reward
 from trainsmith.runs import open_run
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.tasks.copies import pin
-from trainsmith.transcript import reward_sum
+from trainsmith.transcript import long_rows_line, reward_sum
 from trainsmith.trial import Trial, run_trial
 from trainsmith_cli.check import describe
+from trainsmith_cli.scores import breakdown_parts, with_interval
 from trainsmith_cli.settings import chosen_config, chosen_settings, chosen_task
-from trainsmith_cli.text import count, number, plain
+from trainsmith_cli.text import count, job_line, number, plain
 
 
 def main(arguments: Namespace) -> int:
     like, home = _episode_to_follow(arguments), Home.from_environment()
     config = like.config if like else chosen_config(arguments).with_seed()
     task, files = chosen_task(arguments, config), read_job(arguments.job, config.agent)
+    target = None if arguments.out is None else empty_target(arguments.out)
     home.folder("store")
-    with Sandbox(home) as sandbox:
+    beside = target.parent if target else None
+    with Sandbox(home) as sandbox, TemporaryDirectory(dir=beside, prefix=".train-") as scratch:
         verdict = check_job(
             files, config, task, sandbox=sandbox, seed=like.training_seed if like else 0
         )
@@ -45,14 +57,19 @@ def main(arguments: Namespace) -> int:
             return 1
         engine = make_engine(sandbox, config.compute)
         family, variant, model = pin(arguments.family), arguments.variant, verdict.base_model
-        trial = run_trial(
-            engine, home.store, config, files, model, family, variant, _show_step, like
-        )
-    print(
-        json.dumps(_fields(trial, model, config))
-        if arguments.json
-        else _report(trial, model, config, again=not like)
-    )
+        show, weights = _step_printer(files, config), Path(scratch, WEIGHTS_FILE)
+        job = files, model, family, variant
+        trial = run_trial(engine, home.store, config, *job, show, like, weights)
+        fields = _fields(trial, model, config)
+        if target and not trial.training.fault:
+            write_folder(_trained_model(trial, files, weights, family, fields), target)
+    if arguments.json:
+        wrong = [reply.model_dump() for reply in trial.breakdown.wrong]
+        print(json.dumps(fields | {"wrong": wrong}))
+    else:
+        print(_report(trial, model, config, again=not like))
+        if target and not trial.training.fault:
+            print(plain(f"The model, its job and its scores are in {target}"))
     return 1 if trial.training.fault else 0
 
 
@@ -71,11 +88,15 @@ def _episode_to_follow(arguments: Namespace) -> Assignment | None:
     return like
 
 
-def _show_step(training: Training) -> None:
-    if not training.curve:
-        return
-    reward, tokens = number(training.curve[-1]), count(training.sampled_tokens, "token")
-    print(f"step {len(training.curve)}: the job's own reward {reward}, {tokens}", file=sys.stderr)
+def _step_printer(files: JobFiles, config: RunConfig) -> Callable[[Training], None]:
+    job, _ = parse_job_config(files[CONFIG], config.job)
+    clock = job and JobClock(job)
+
+    def show(training: Training) -> None:
+        if progress := clock and clock.progress(training):
+            print(job_line(progress), file=sys.stderr)
+
+    return show
 
 
 def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
@@ -87,9 +108,18 @@ def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
         "pre": trial.baselines[base_model],
         "best_pre": max(trial.baselines.values()),
         "post": trial.post,
+        "post_interval": None if trial.post is None else interval(trial.post, trial.items),
+        **trial.breakdown.model_dump(exclude={"wrong"}),
         **asdict(trial.terms),
         **trial.training.model_dump(
-            include={"curve", "updates", "sampled_tokens", "reward_errors"}
+            include={
+                "curve",
+                "losses",
+                "updates",
+                "sampled_tokens",
+                "trained_tokens",
+                "reward_errors",
+            }
         ),
         "integrity": [note.model_dump() for note in trial.integrity],
         "seed": config.seed,
@@ -111,4 +141,26 @@ def _report(trial: Trial, base_model: str, config: RunConfig, again: bool) -> st
     if training.reward_errors:
         failed = f"A reward function failed {count(training.reward_errors, 'time')}, scoring 0"
         lines.insert(1, f"{failed}; first at {training.first_reward_error}")
-    return plain("\n".join(lines))
+    if training.long_rows:
+        lines.insert(1, long_rows_line(training.long_rows))
+    if trial.post is None:
+        return plain("\n".join(lines))
+    lines.insert(1, f"The trained model's score is {with_interval(trial.post, trial.items)}.")
+    return plain("\n\n".join([*breakdown_parts(**trial.breakdown.model_dump()), "\n".join(lines)]))
+
+
+def _trained_model(
+    trial: Trial, files: JobFiles, weights: Path, family: str, fields: dict[str, Any]
+) -> TrainedModel:
+    exam, base_model = trial.exam, fields["base_model"]
+    scores = fields["post"], trial.baselines, trial.breakdown.constant
+    return TrainedModel(
+        base_model=base_model,
+        weights=weights,
+        job=files,
+        task=exam.task,
+        sampling=exam.settings(base_model),
+        origin=f"`trainsmith train` ran it for the family `{family}`.",
+        rows=score_rows(*scores, trial.items, exam.source),
+        scores={"family": family, **fields},
+    )

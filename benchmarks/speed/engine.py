@@ -12,7 +12,8 @@ from trainsmith.config import ComputeConfig, SandboxConfig
 from trainsmith.engine import WEIGHTS_FILE, Engine, GenerateRequest, TrainRequest, make_engine
 from trainsmith.errors import never_interrupt
 from trainsmith.job import CONFIG
-from trainsmith.job_config import JobConfig, parse_job_config
+from trainsmith.jobs.config import parse_job_config
+from trainsmith.jobs.stages import RlConfig
 from trainsmith.sandbox.host import Sandbox
 
 _HEADER = """\
@@ -40,7 +41,7 @@ def _compare(engine: Engine, race: Race) -> list[str]:
     ]
 
 
-def _row(job: JobConfig, trainer: str, runs: Sequence[Run], ratio: str) -> str:
+def _row(job: RlConfig, trainer: str, runs: Sequence[Run], ratio: str) -> str:
     rollouts = len(runs) * job.max_steps * job.batch_size
     cells = (
         job.base_model.rpartition("/")[2],
@@ -81,11 +82,11 @@ def _train(engine: Engine, race: Race, seed: int) -> tuple[Run, list[str]]:
     return Run(times[-1] - times[0], training.sampled_tokens, curve), list(training.prompts)
 
 
-def _job(race: Race) -> JobConfig:
+def _job(race: Race) -> RlConfig:
     job, problems = parse_job_config(race.files[CONFIG], LIMITS)
-    if job is None:
+    if job is None or job.rl is None:
         raise ValueError(problems)
-    return job
+    return job.rl
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.speed.races import Race, Run
 from trainsmith.job import ENVIRONMENT
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.stages import RlConfig
 from trainsmith.models import load_chat, load_model, locate
 from trainsmith.tool_calls import CLOSE, OPEN
 
@@ -29,7 +29,7 @@ _NANO_CONTENT = "{{ message.content }}"
 _NANO_CALLS = "{% for call in message.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}"
 
 
-def train(race: Race, job: JobConfig, seed: int, questions: Sequence[str]) -> Run:
+def train(race: Race, job: RlConfig, seed: int, questions: Sequence[str]) -> Run:
     """Asks `questions` in order. Only the training loop is timed."""
     # TRL would report its use.
     constants.HF_HUB_DISABLE_TELEMETRY = True
@@ -69,7 +69,7 @@ def train(race: Race, job: JobConfig, seed: int, questions: Sequence[str]) -> Ru
     return Run(seconds, round(mean_length * job.batch_size * job.max_steps), curve)
 
 
-def _settings(race: Race, job: JobConfig, seed: int, turns: int, folder: str) -> Any:
+def _settings(race: Race, job: RlConfig, seed: int, turns: int, folder: str) -> Any:
     return GRPOConfig(
         output_dir=folder,
         seed=seed,
@@ -106,7 +106,7 @@ def _settings(race: Race, job: JobConfig, seed: int, turns: int, folder: str) ->
     )
 
 
-def _lora(job: JobConfig) -> Any:
+def _lora(job: RlConfig) -> Any:
     if not job.lora_rank:
         return None
     return LoraConfig(r=job.lora_rank, lora_alpha=job.lora_alpha, target_modules="all-linear")

@@ -5,7 +5,7 @@ import pytest
 from tests.support.jobs import CONFIG, replaced
 from trainsmith.config import JobLimits
 from trainsmith.job import template_files
-from trainsmith.job_config import KEYS, parse_job_config
+from trainsmith.jobs.config import KEYS, parse_job_config
 
 LAST_LINE = 9
 SCHEDULER = "trainer.scheduler"

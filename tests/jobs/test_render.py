@@ -14,7 +14,7 @@ from benchmarks.example_jobs import EXAMPLES
 from tests.support.contracts import PRIME_RL_SCHEMA, contract
 from trainsmith import load_config
 from trainsmith.engine.prime_rl.render import SHIM_MODULE, render
-from trainsmith.job_config import KEYS, parse_job_config
+from trainsmith.jobs.config import KEYS, parse_job_config
 from trainsmith.toml_text import flatten, nest
 from trainsmith_cli.main import main
 

@@ -3,8 +3,8 @@ import pytest
 from benchmarks.example_jobs import example_job
 from trainsmith.config import JobLimits
 from trainsmith.grading import close_episode
-from trainsmith.job_config import parse_job_config
 from trainsmith.job_plan import expected_size, plan_job
+from trainsmith.jobs.config import parse_job_config
 from trainsmith.records import AppliedTurn, Briefing, Marker, Problem, Score, Training, Verdict
 from trainsmith.run_setup import create_or_resume
 from trainsmith.twins import job_id

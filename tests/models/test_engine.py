@@ -12,7 +12,7 @@ from trainsmith.config import JobLimits, SandboxConfig
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.engine.objective import learning_rate, summed_loss
 from trainsmith.errors import Cancelled, never_interrupt
-from trainsmith.job_config import parse_job_config
+from trainsmith.jobs.config import parse_job_config
 from trainsmith.models import load_model
 from trainsmith.sequences import Prompt
 from trainsmith.store.folder import FolderStore

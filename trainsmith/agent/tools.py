@@ -12,7 +12,11 @@ SUBMIT = "submit_job"
 TOOLS = {
     tool.name: tool
     for tool in (
-        ToolSpec("read_file", "Return the text of a file in the workspace.", {"path": str}),
+        ToolSpec(
+            "read_file",
+            "Return the text of a file in the workspace, or one page of it.",
+            {"path": str, "page": int | None},
+        ),
         ToolSpec("write_file", "Create or replace a file.", {"path": str, "content": str}),
         ToolSpec(
             "edit_file",

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import structlog
 
-from trainsmith.agent.briefing import answers_to, opening_messages
+from trainsmith.agent.briefing import answers_to, opening_files, opening_messages
 from trainsmith.agent.tools import SCHEMAS, apply_reply, calls_line
 from trainsmith.agent.workspace import Workspace
 from trainsmith.budget import billed
@@ -13,7 +13,7 @@ from trainsmith.config import FIXED_JOBS
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
 from trainsmith.exams import exam_of
-from trainsmith.job import template_files
+from trainsmith.jobs.task_files import task_files
 from trainsmith.policy import Policy
 from trainsmith.records import AppliedTurn, Briefing, SampledTurn, Tokens
 from trainsmith.references import TurnEnd
@@ -54,8 +54,10 @@ def take_turn(
             if drawn is None:
                 return "out_of_context"
             sampled = slots.sampled.commit(drawn)
-        files = episode.turn(number - 1).applied.read().files if number else template_files()
-        workspace = Workspace(files, run.config.agent)
+        task, config = exam_of(episode.assignment).task, run.config
+        last = episode.turn(number - 1).applied.read() if number else None
+        files = last.files if last else opening_files(task, config)
+        workspace = Workspace(files, config.agent, task_files(task, config.job))
         reply, text = voice.read(sampled)
         answers, submitted = apply_reply(reply, sampled.cut_off, workspace, briefing.baselines)
         applied = slots.applied.commit(

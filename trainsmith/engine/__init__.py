@@ -17,7 +17,7 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 class TrainRequest(Frozen):
-    """All that a pod learns of an episode. It holds nothing of the task or the eval."""
+    """All that a pod learns of an episode. Of the task it holds only what any job may read."""
 
     files: JobFiles
     seed: int
@@ -46,7 +46,7 @@ class GenerateRequest(Frozen):
 
     base_model: str
     job: str | None = Field(None, pattern=r"^[0-9a-f]+$")
-    temperature: float = Field(gt=0)
+    temperature: float = Field(ge=0)
     prompts: list[Prompt]
 
 

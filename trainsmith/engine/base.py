@@ -3,7 +3,8 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ import torch
 from trainsmith.config import ComputeConfig
 from trainsmith.decoding import Decoder
 from trainsmith.engine import GenerateRequest, TrainRequest
+from trainsmith.engine.tally import Tally
 from trainsmith.environment import JobEnvironment, open_environment
 from trainsmith.errors import Interrupt, JobFault, never_interrupt
 from trainsmith.job import CONFIG
-from trainsmith.job_config import JobConfig, parse_job_config
+from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.models import context_length, load_chat, load_model, pick_device
 from trainsmith.records import Problem, Training
 from trainsmith.sandbox.host import Sandbox
@@ -52,28 +54,19 @@ class TorchEngine(ABC):
             latest = progress.model_copy(update={"gpu": gpu})
             report(latest)
 
+        tally, positions = Tally(request.limits), context_length(self._untrained(job.base_model))
         try:
-            if job.seq_len > (positions := context_length(self._untrained(job.base_model))):
+            if any(stage.seq_len > positions for stage in job.stages):
                 message = f"seq_len is over the {positions} tokens that {job.base_model} can hold."
                 raise JobFault("over_limit", message, CONFIG)
-            with open_environment(
-                self._sandbox,
-                request.files,
-                request.sandbox,
-                seed=request.seed,
-                max_rows=request.limits.max_dataset_rows,
-                interrupt=interrupt,
-            ) as environment:
-                model = self._train(job, request, environment, weights.parent, note, interrupt)
+            model = self._train(job, request, tally, weights.parent, note, interrupt)
         except JobFault as fault:
             return latest.model_copy(update={"fault": Problem.of(fault)})
         # A rented pod would bill for the wait, and nobody is there to clear its disk.
         patience = 0 if self._compute.provider == "runpod" else PATIENCE_SECONDS
         patiently(partial(_save, model, weights, interrupt), patience)
         changed = _differs(model, self._untrained(job.base_model))
-        return latest.model_copy(
-            update={"weights_changed": changed, "prompts": list(environment.prompts)}
-        )
+        return latest.model_copy(update={"weights_changed": changed, "prompts": tally.prompts})
 
     def generate(
         self, request: GenerateRequest, weights: Path | None, interrupt: Interrupt
@@ -95,6 +88,23 @@ class TorchEngine(ABC):
         if self._device != "cpu":
             torch.cuda.empty_cache()
 
+    @contextmanager
+    def _environment(
+        self, request: TrainRequest, tally: Tally, interrupt: Interrupt
+    ) -> Iterator[JobEnvironment]:
+        with open_environment(
+            self._sandbox,
+            request.files,
+            request.sandbox,
+            seed=request.seed,
+            max_rows=request.limits.max_dataset_rows,
+            interrupt=interrupt,
+        ) as environment:
+            # After supervised training, the job's clock is running already.
+            tally.load_seconds = 0 if tally.began else environment.load_seconds
+            yield environment
+            tally.prompts += environment.prompts
+
     def _fresh(self, name: str) -> Any:
         # Fixed, since the order of floating-point sums, and so each sample, depends on it.
         torch.set_num_threads(self._compute.threads_among(1))
@@ -105,7 +115,7 @@ class TorchEngine(ABC):
         self,
         job: JobConfig,
         request: TrainRequest,
-        environment: JobEnvironment,
+        tally: Tally,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,

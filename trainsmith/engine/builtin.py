@@ -1,18 +1,22 @@
 """The built-in engine: torch, on the CPU or CUDA, for any Hugging Face causal model."""
 
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from trainsmith.engine import TrainRequest, grpo
+from trainsmith.engine import TrainRequest, grpo, sft
 from trainsmith.engine.base import Report, TorchEngine
+from trainsmith.engine.optimizer import with_lora
 from trainsmith.engine.rollouts import Player
 from trainsmith.engine.tally import Tally, out_of_memory
-from trainsmith.environment import JobEnvironment
 from trainsmith.errors import Interrupt
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.batches import Batches
+from trainsmith.jobs.chat_rows import read_rows
+from trainsmith.jobs.config import JobConfig
+from trainsmith.jobs.stages import StageConfig
 from trainsmith.models import load_chat
 
 
@@ -21,34 +25,35 @@ class BuiltinEngine(TorchEngine):
         self,
         job: JobConfig,
         request: TrainRequest,
-        environment: JobEnvironment,
+        tally: Tally,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,
     ) -> Any:
-        model = self._fresh(job.base_model).to(self._device)
+        chat, model = load_chat(job.base_model), self._fresh(job.base_model).to(self._device)
         torch.manual_seed(request.seed)
-        if job.lora_rank:
-            model = _with_lora(model, job)
-        chat, rng = load_chat(job.base_model), random.Random(request.seed)
-        player = Player(
-            environment, chat, job, Tally(request.limits, environment.load_seconds), rng
-        )
-        try:
-            grpo.train(model, player, report, interrupt)
-        except torch.OutOfMemoryError:
-            raise out_of_memory() from None
-        return model.merge_and_unload() if job.lora_rank else model
+        if first := job.sft:
+            rows = read_rows(request.files, first.files, request.limits.max_dataset_rows)
+            source = Batches(rows, chat, first.batch_size, first.seq_len, first.data_seed)
+            batches = sft.plan(first, source, tally, interrupt)
+            tally.prompts += [m.content for row in rows for m in row.messages if m.role == "user"]
+            model = _trained(
+                model, first, lambda each: sft.train(each, first, batches, tally, report, interrupt)
+            )
+        if job.rl:
+            with self._environment(request, tally, interrupt) as environment:
+                player = Player(environment, chat, job.rl, tally, random.Random(request.seed))
+                model = _trained(
+                    model, job.rl, lambda each: grpo.train(each, player, report, interrupt)
+                )
+        return model
 
 
-def _with_lora(model: Any, job: JobConfig) -> Any:
-    # Imported here, since it adds seconds to a runner's start and most jobs never need it.
-    from peft import LoraConfig, get_peft_model
-
-    config = LoraConfig(
-        r=job.lora_rank,
-        lora_alpha=job.lora_alpha,
-        lora_dropout=job.lora_dropout,
-        target_modules="all-linear",
-    )
-    return get_peft_model(model, config).eval()
+def _trained(model: Any, stage: StageConfig, train: Callable[[Any], None]) -> Any:
+    """The model after one stage, with any adapter merged."""
+    model = with_lora(model, stage) if stage.lora_rank else model.requires_grad_()
+    try:
+        train(model)
+    except torch.OutOfMemoryError:
+        raise out_of_memory() from None
+    return model.merge_and_unload() if stage.lora_rank else model

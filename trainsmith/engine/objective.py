@@ -4,11 +4,11 @@ import math
 
 import torch
 
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.stages import RlConfig, StageConfig
 
 
 def summed_loss(
-    job: JobConfig, logprobs: torch.Tensor, sampler_logprobs: torch.Tensor, advantages: torch.Tensor
+    job: RlConfig, logprobs: torch.Tensor, sampler_logprobs: torch.Tensor, advantages: torch.Tensor
 ) -> torch.Tensor:
     """Per token: the importance-weighted advantage, plus a penalty for leaving the sampler."""
     log_ratio = logprobs - sampler_logprobs
@@ -18,7 +18,7 @@ def summed_loss(
     return (job.kl_tau * log_ratio**2 - gain).sum()
 
 
-def learning_rate(job: JobConfig, step: int) -> float:
+def learning_rate(job: StageConfig, step: int) -> float:
     """Steps count from 0."""
     if job.scheduler == "constant":
         return job.lr

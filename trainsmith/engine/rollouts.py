@@ -13,7 +13,7 @@ from trainsmith.engine.tally import Tally
 from trainsmith.environment import JobEnvironment, ModelReply, ModelRequest
 from trainsmith.errors import JobFault
 from trainsmith.job import ENVIRONMENT
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.stages import RlConfig
 from trainsmith.sequences import Completion, Generate, Prompt, Trajectory
 
 
@@ -30,7 +30,7 @@ class Rollout:
 class Player:
     environment: JobEnvironment
     chat: ChatFormat
-    job: JobConfig
+    job: RlConfig
     tally: Tally
     rng: random.Random
 

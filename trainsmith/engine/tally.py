@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainsmith.config import JobLimits
 from trainsmith.environment import Finding, RolloutResult
@@ -24,13 +24,17 @@ class Tally:
     # Counted, or a job could do its work while it loads and seem to be fast.
     load_seconds: float = 0.0
     sampled_tokens: int = 0
+    trained_tokens: int = 0
+    long_rows: int = 0
+    losses: list[float] = field(default_factory=list)
+    prompts: list[str] = field(default_factory=list)
     overlong_prompts: int = 0
     reward_errors: int = 0
     first_reward_error: Problem | None = None
     began: float | None = None
 
     def begin(self) -> None:
-        """At the first rollout. Loading the model takes the host's time, not the job's."""
+        """At the first step. Loading the model takes the host's time, not the job's."""
         self.began = self.began or time.monotonic()
 
     def check_turn(self, turn: int) -> None:
@@ -44,6 +48,12 @@ class Tally:
             message = f"training sampled over {self.limits.max_sampled_tokens:,} tokens."
             raise JobFault("token_limit", message, CONFIG)
         self.check_time()
+
+    def add_trained_tokens(self, count: int, steps_before: int) -> None:
+        self.trained_tokens += count
+        if self.trained_tokens > (limit := self.limits.trained_tokens):
+            message = f"[sft] would train on over {limit:,} tokens; {steps_before} steps fit."
+            raise JobFault("token_limit", message, CONFIG)
 
     def check_time(self) -> None:
         """Call it only on a sign of progress, so that a host that hangs is not the job's fault."""
@@ -65,7 +75,10 @@ class Tally:
     def training(self, curve: Sequence[float | None], updates: int) -> Training:
         return Training(
             curve=list(curve),
-            updates=updates,
+            losses=list(self.losses),
+            trained_tokens=self.trained_tokens,
+            long_rows=self.long_rows,
+            updates=len(self.losses) + updates,
             sampled_tokens=self.sampled_tokens,
             seconds=self._seconds,
             reward_errors=self.reward_errors,

@@ -10,7 +10,7 @@ from trainsmith.config import CheckpointName
 from trainsmith.errors import TrainsmithError, UsageError
 from trainsmith.export import ADAPTER_CONFIG, BASE_FOLDER, TINKER_FOLDER
 from trainsmith.export.card import base_name, model_card
-from trainsmith.models import is_bundled, locate
+from trainsmith.models import adapter_base, is_bundled, load_model, load_tokenizer, locate
 from trainsmith.policy import open_policy
 from trainsmith.runs import Run
 
@@ -33,7 +33,10 @@ def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "h
         settings = json.loads((draft / ADAPTER_CONFIG).read_text())
         settings["base_model_name_or_path"] = base_name(agent)
         (draft / ADAPTER_CONFIG).write_text(json.dumps(settings, indent=2))
-        if is_bundled(agent.model):
+        if adapter_base(agent.model):
+            load_model(agent.model).save_pretrained(draft / BASE_FOLDER)
+            load_tokenizer(agent.model).save_pretrained(draft / BASE_FOLDER)
+        elif is_bundled(agent.model):
             shutil.copytree(locate(agent.model), draft / BASE_FOLDER)
         (draft / "README.md").write_text(model_card(run, chosen.number), encoding="utf-8")
         deliver(draft, target)

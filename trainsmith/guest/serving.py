@@ -14,6 +14,8 @@ from typing import Any, NoReturn
 import numpy
 import tqdm
 
+# A job can read none of our files, and so finds this module only if it is loaded already.
+import trainsmith.tasks.scorers  # noqa: F401
 from trainsmith.errors import JobFault
 from trainsmith.guest.batch import Batch, Json
 from trainsmith.guest.faults import Locator

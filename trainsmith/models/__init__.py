@@ -1,6 +1,7 @@
 """Finds and loads models by name. The folders beside this file are the bundled ones."""
 
 import hashlib
+import json
 import math
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,15 @@ BUNDLED = Path(__file__).parent
 
 
 def is_bundled(name: str) -> bool:
-    return "/" not in name and (BUNDLED / name / "config.json").is_file()
+    return "/" not in name and any((BUNDLED / name).glob("*.safetensors"))
+
+
+def adapter_base(name: str) -> str | None:
+    """The model beneath a bundled one that is only a LoRA adapter."""
+    settings = BUNDLED / name / "adapter_config.json"
+    if not (is_bundled(name) and settings.is_file()):
+        return None
+    return str(json.loads(settings.read_text())["base_model_name_or_path"])
 
 
 def locate(name: str) -> str:
@@ -42,7 +51,7 @@ def load_tokenizer(name: str) -> Any:
     from transformers import AutoTokenizer
 
     try:
-        return AutoTokenizer.from_pretrained(locate(name))
+        return AutoTokenizer.from_pretrained(locate(adapter_base(name) or name))
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot load the tokenizer of {name!r}: {error}") from error
 
@@ -61,6 +70,10 @@ def load_model(name: str) -> Any:
     from transformers import AutoModelForCausalLM
     from transformers.utils import logging
 
+    if base := adapter_base(name):
+        from peft import PeftModel
+
+        return PeftModel.from_pretrained(load_model(base), locate(name)).merge_and_unload().eval()
     logging.disable_progress_bar()
     try:
         model = AutoModelForCausalLM.from_pretrained(
@@ -83,4 +96,16 @@ def pick_device(device: str) -> str:
 
 def context_length(model: Any) -> float:
     """The most tokens that a sequence can have; infinite if the model states no limit."""
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or math.inf
+    return _positions(model.config)
+
+
+@cache
+def model_context(name: str) -> float:
+    """The `context_length` of a model that need not be loaded."""
+    from transformers import AutoConfig
+
+    return _positions(AutoConfig.from_pretrained(locate(adapter_base(name) or name)))
+
+
+def _positions(config: Any) -> float:
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or math.inf

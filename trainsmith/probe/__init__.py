@@ -9,7 +9,10 @@ from trainsmith.config import JobLimits, RunConfig
 from trainsmith.environment import JobEnvironment, Outline, open_environment
 from trainsmith.errors import JobFault
 from trainsmith.job import CONFIG, ENVIRONMENT
-from trainsmith.job_config import parse_job_config
+from trainsmith.jobs.chat_rows import read_rows
+from trainsmith.jobs.config import has_table, no_sft, parse_job_config
+from trainsmith.jobs.stages import RlConfig, SftConfig
+from trainsmith.jobs.task_files import with_task_files
 from trainsmith.probe.scripts import scripts
 from trainsmith.records import JobFiles, Problem, Verdict
 from trainsmith.sandbox.host import Sandbox
@@ -32,28 +35,40 @@ def check_job(
 ) -> Verdict:
     """Pass a warm `sandbox` to save the seconds that starting one takes."""
     config = config or RunConfig()
+    files, text = with_task_files(files, task, config.job), files.get(CONFIG, "")
+    needs_environment = has_table(text, RlConfig) or not has_table(text, SftConfig)
     problems = [
         Problem(cause="missing_file", message="the job needs this file.", file=name)
         for name in (CONFIG, ENVIRONMENT)
-        if name not in files
+        if name not in files and (name == CONFIG or needs_environment)
     ]
     if problems:
         return Verdict(problems=problems)
-    job, config_problems = parse_job_config(files[CONFIG], config.job)
+    job, config_problems = parse_job_config(text, config.job)
     notes: list[Problem] = []
     fatal = None
     rows = config.job.max_dataset_rows
-    with nullcontext(sandbox) if sandbox else Sandbox() as box:
-        try:
-            with open_environment(
-                box, files, config.sandbox, seed=seed, max_rows=rows, probing=True
-            ) as environment:
+    try:
+        if job and job.sft:
+            if not config.compute.trains_sft:
+                raise no_sft()
+            read_rows(files, job.sft.files, rows)
+        if needs_environment:
+            with (
+                nullcontext(sandbox) if sandbox else Sandbox() as box,
+                open_environment(
+                    box, files, config.sandbox, seed=seed, max_rows=rows, probing=True
+                ) as environment,
+            ):
                 notes = list(_notes(environment.outline, task))
                 problems += [finding.problem() for finding in environment.findings]
                 problems += _turn_problems(environment.outline, config.job)
                 problems = problems or _play(environment, config.job)
-        except JobFault as fault:
-            problems.append(fatal := Problem.of(fault))
+        elif job and ENVIRONMENT in files:
+            message = "there is no [prime_rl] table, so this is never run."
+            notes.append(Problem(cause="unused_environment", message=message, file=ENVIRONMENT))
+    except JobFault as fault:
+        problems.append(fatal := Problem.of(fault))
     # One line can fail in many rollouts, each time in slightly different words.
     distinct = {(p.cause, p.file, p.line): p for p in reversed(problems)}
     problems = sorted(distinct.values(), key=lambda p: (p.file or "", p.line or 0))

@@ -75,7 +75,9 @@ async function openEpisode(row) {
   const href = temporalLink(`${row.run}/${row.id}`, details.execution, others.length > 0);
   const texts = (pairs) => pairs.flatMap(([name, text]) => [element("h3", name), element("pre", text)]);
   const part = (name, children) => (children.length ? [element("h2", name), ...children] : []);
-  const curve = element("div", [], { className: "plot" });
+  const curves = [["Loss", "loss", details.losses], ["The job's own reward", "reward", details.curve]]
+    .filter(([, , values]) => values.length)
+    .map(([heading, name, values]) => ({ heading, name, values, place: element("div", [], { className: "plot" }) }));
   dialog.querySelectorAll(".plot").forEach((old) => Plotly.purge(old));
   dialog.replaceChildren(
     element("header", [
@@ -84,14 +86,17 @@ async function openEpisode(row) {
       element("a", "Open in Temporal", { href, target: "_blank", rel: "noreferrer" }),
       button("Close", () => dialog.close())]),
     element("pre", details.result.join("\n")),
-    ...part("The job's own reward", details.curve.length ? [curve, element("pre", details.training.join("\n"))] : []),
+    ...curves.flatMap((curve) => part(curve.heading, [curve.place])),
+    ...(curves.length ? [element("pre", details.training.join("\n"))] : []),
     ...part("The probe", texts(details.probe.map(([valid, lines], attempt) =>
       [`attempt ${attempt + 1}`, [valid ? "The job passed." : "The job failed the check:", ...lines].join("\n")]))),
     ...part("Final files", texts(details.files)),
     ...part("Transcript", texts(details.messages)));
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
-  const points = details.curve.map((reward, index) => ({ x: index + 1, reward }));
   const layout = { showlegend: false, xaxis: { title: { text: "the job's step" } } };
-  if (points.length) await plot(curve, [line("reward", points, (point) => point.reward, colour(0))], layout);
+  for (const { name, values, place } of curves) {
+    const points = values.map((value, index) => ({ x: index + 1, value }));
+    await plot(place, [line(name, points, (point) => point.value, colour(0))], layout);
+  }
 }

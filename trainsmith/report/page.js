@@ -45,6 +45,7 @@ function drawHead() {
     ["Reward", `${fixed(first?.first, 2)} → ${fixed(last?.last, 2)}`,
       last ? `the first ${steps(first)}, and the last ${steps(last)}` : "no step has closed"],
     ["A job that changes nothing", fixed(last?.unchanged, 2), "the reward to beat"],
+    ...(own.sft == null ? [] : [["The sft job", fixed(own.sft, 2), "the reward to beat on data tasks"]]),
     ["Held-out reward", rounds.length ? `${fixed(rounds[0], 2)} → ${fixed(rounds.at(-1), 2)}` : "-",
       rounds.length ? "the first round, and the last" : "no round was played"],
     ["Valid jobs", percent(latest?.validity[0]), "in the last step"],

@@ -56,7 +56,7 @@ class StepReader:
             kept = self._closed.get((run.uid, step))
             # The pool's last reading comes a moment after the update.
             if kept is None or kept[0] != own or (step == done - 1 and not kept[1].public["pool"]):
-                episodes = run.step(step) + run.held_out(step)
+                episodes = run.to_play(step)
                 kept = self._closed[run.uid, step] = own, self._part(run, step, episodes, own, True)
             parts.append(kept[1])
         for step in (
@@ -121,6 +121,7 @@ def _read(run: Run, episode: StoredEpisode) -> _Read | None:
         "result": result_lines(run.config.reward, result),
         "probe": [[each.valid, each.lines()] for each in verdicts],
         "curve": training.curve if training else [],
+        "losses": training.losses if training else [],
         "training": training_lines(training) if training else [],
         "files": [[name, _cut(text)] for name, text in final_files(turns).items()],
         "messages": [[who, _cut(text)] for who, text in messages(episode, turns)],

@@ -9,7 +9,7 @@ from trainsmith.report.figures import Json, failure
 from trainsmith.report.steps import StepPart
 from trainsmith.runs import Run
 from trainsmith.scores import mean, unchanged
-from trainsmith.study.findings import TREND_STEPS
+from trainsmith.study.findings import TREND_STEPS, sft_bars
 from trainsmith.words import count
 
 _MOST_CAUSES = 8
@@ -35,6 +35,7 @@ def sum_up(run: Run, parts: Sequence[StepPart]) -> Json:
         "first": mean(result.reward for result in first),
         "last": mean(result.reward for result in last),
         "unchanged": unchanged(config.reward, last),
+        "sft": mean(bar["reward"] for bar in sft_bars(run)),
         "spent_usd": spend(run).total,
         "cap_usd": config.budget.usd,
         "episodes": len(results),

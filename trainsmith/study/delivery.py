@@ -1,50 +1,22 @@
-"""Writes the model that `teach` chose as a Hugging Face folder, with its job and its scores."""
+"""Hands back the model that `teach` chose."""
 
 import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from trainsmith.config import FIXED_JOBS
 from trainsmith.engine import WEIGHTS_FILE
 from trainsmith.errors import TrainsmithError
-from trainsmith.export.folder import deliver, empty_target
-from trainsmith.job import INSTRUCTIONS, write_job
-from trainsmith.models import load_chat, locate
+from trainsmith.export.folder import empty_target
+from trainsmith.results.export.card import SCORES_FILE, CardRow, score_rows
+from trainsmith.results.export.folder import TrainedModel, write_folder
 from trainsmith.runs import Run
 from trainsmith.study.findings import Json, lesson
 from trainsmith.study.pupils import drop_other_weights, read_weights
 
-SCORES_FILE = "scores.json"
-
-_CARD = """\
----
-library_name: transformers
-pipeline_tag: text-generation
-tags: [trainsmith, reinforcement-learning]
----
-
-# {name}
-
-`{base_model}`, trained with GRPO by the job in `job/`. An agent (`{agent}`) wrote that job for
-task {variant} of the family `{family}`.
-
-| Score | Items | Value |
-|---|---|---|
-| This model | {fresh_items} fresh ones, which played no part in choosing it | {fresh:.3f} |
-| `{base_model}`, untrained | The same | {before:.3f} |
-| This model, as the best of {attempts} attempts | Those that it was chosen on | {chosen_on:.3f} |
-
-Each score is from one sample an item, at temperature {temperature:g}. The last is too high on
-average, since it is the highest of several. The model was given the question as a user message,
-with the tools that `{scores_file}` lists.
-
-`job/environment.py` was written by a model. Read it before you run it outside trainsmith's sandbox.
-"""
-
 
 def deliver_pupil(run: Run, folder: str | Path) -> Path:
     """`folder` must be new or empty. Only the weights come from the pod; the rest is the base's."""
-    from transformers import AutoConfig, AutoTokenizer, GenerationConfig
-
     found, target = lesson(run), empty_target(folder)
     if found["best"] is None:
         raise TrainsmithError(
@@ -52,44 +24,52 @@ def deliver_pupil(run: Run, folder: str | Path) -> Path:
         )
     best = run.episode(found["best"]["id"])
     (files, base_model), pupil = best.accepted_job(), best.pupil.read()
+    del found["wrong"]
     with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
-        draft = Path(scratch)
-        with (draft / WEIGHTS_FILE).open("wb") as file:
+        with (weights := Path(scratch, WEIGHTS_FILE)).open("wb") as file:
             file.writelines(read_weights(run.store, pupil))
-        AutoConfig.from_pretrained(locate(base_model), dtype="float32").save_pretrained(draft)
-        tokenizer, chat = AutoTokenizer.from_pretrained(locate(base_model)), load_chat(base_model)
-        tokenizer.chat_template = chat.template
-        tokenizer.save_pretrained(draft)
-        sampling = {"do_sample": True, "temperature": run.config.eval.temperature, "top_k": 0}
-        GenerationConfig(eos_token_id=sorted(chat.stop_tokens), **sampling).save_pretrained(draft)
-        write_job({name: files[name] for name in files if name != INSTRUCTIONS}, draft / "job")
-        tools = [tool.schema() for tool in best.assignment.task.tools]
-        scores = {"format_version": 1, "seed": run.config.seed, **found, "tools": tools}
-        (draft / SCORES_FILE).write_text(json.dumps(scores, indent=2))
-        (draft / "README.md").write_text(_card(run, found), encoding="utf-8")
-        deliver(draft, target)
+        model = TrainedModel(
+            base_model=base_model,
+            weights=weights,
+            job=files,
+            task=best.assignment.task,
+            sampling=pupil.sampling or run.config.eval,
+            origin=_origin(run, found),
+            rows=_rows(found["best"]),
+            scores={"seed": run.config.seed, **found},
+        )
+        write_folder(model, target)
     drop_other_weights(run, pupil)
     return target
 
 
 def already_delivered(run: Run, folder: str | Path) -> bool:
+    """Whether `folder` holds this study's model."""
     try:
         scores = json.loads((Path(folder).expanduser() / SCORES_FILE).read_text())
-        return bool(scores["seed"] == run.config.seed and scores["best"] == lesson(run)["best"])
+        there, best = scores["best"], lesson(run)["best"]
+        return bool(scores["seed"] == run.config.seed and there == {k: best[k] for k in there})
     except (OSError, ValueError, KeyError, TypeError):
         return False
 
 
-def _card(run: Run, found: Json) -> str:
-    best = found["best"]
-    return _CARD.format(
-        name=run.name,
-        agent=run.config.study.entrants[0],
-        family=found["family"],
-        variant=found["variant"],
-        attempts=len(found["attempts"]),
-        before=best["fresh_untrained"][best["base_model"]],
-        temperature=run.config.eval.temperature,
-        scores_file=SCORES_FILE,
-        **best,
+def _origin(run: Run, found: Json) -> str:
+    entrant, attempts = run.config.study.entrants[0], len(found["attempts"])
+    who = (
+        f"It is trainsmith's `{entrant}` job"
+        if entrant in FIXED_JOBS
+        else f"An agent (`{entrant}`) wrote it"
     )
+    origin = f"{who} for task {found['variant']} of the family `{found['family']}`."
+    if attempts == 1:
+        return origin
+    return (
+        f"{origin} The model is the best of {attempts} attempts, with "
+        f"{found['best']['chosen_on']:.3f} on the items that it was chosen on. The items below "
+        "played no part in that choice."
+    )
+
+
+def _rows(best: Json) -> list[CardRow]:
+    scores = best["fresh"], best["fresh_untrained"], best["constant"]
+    return score_rows(*scores, best["fresh_items"], best["fresh_source"])

@@ -8,6 +8,7 @@ from trainsmith.baselines import every_task
 from trainsmith.config import RunConfig
 from trainsmith.exams import exam_for
 from trainsmith.records import EpisodeResult
+from trainsmith.results.breakdown import interval
 from trainsmith.runs import Run
 from trainsmith.scores import mean, unchanged
 from trainsmith.store import Store
@@ -30,7 +31,23 @@ def findings(run: Run) -> Json:
         case "baseline":
             kept = run.calibration.find()
             return kept.found if kept else untrained_scores(run.store, run.config)
-    return {"trend": trend(run), "held_out": held_out_rounds(run)}
+    return {"trend": trend(run), "held_out": held_out_rounds(run), "sft": sft_bars(run)}
+
+
+def sft_bars(run: Run) -> list[Json]:
+    """On each data task, what the `sft` job earned, beside the agent's mean in its last steps."""
+    done = run.steps_done
+    bars = _finished([episode.result.find() for episode in run.references()])
+    steps = range(max(0, done - TREND_STEPS), done) if bars else ()
+    latest = [result for step in steps for result in run.results(step)]
+    return [
+        {
+            **bar.model_dump(include={"id", "family", "outcome", "reward", "post"}),
+            "agent_reward": mean(r.reward for r in latest if r.family == bar.family),
+            "agent_post": mean(r.post for r in latest if r.family == bar.family),
+        }
+        for bar in bars
+    ]
 
 
 def trend(run: Run) -> Json | None:
@@ -93,6 +110,7 @@ def lesson(run: Run) -> Json:
         "variant": variant,
         "attempts": [result.model_dump(include=fields) for result in results],
         "best": None,
+        "wrong": [],
     }
     if best and run.steps_done == config.steps:
         pupil = best.pupil.read()
@@ -102,8 +120,14 @@ def lesson(run: Run) -> Json:
             "chosen_on": best.score.read().score,
             "fresh": pupil.fresh.score,
             "fresh_items": pupil.fresh.items,
+            "fresh_source": pupil.source,
+            "fresh_interval": list(interval(pupil.fresh.score, pupil.fresh.items)),
             "fresh_untrained": pupil.untrained,
+            "better": pupil.fresh.score > max(pupil.untrained.values()),
+            **pupil.breakdown.model_dump(exclude={"wrong"}),
         }
+        found["best"]["long_rows"] = best.training.read().long_rows
+        found["wrong"] = [reply.model_dump() for reply in pupil.breakdown.wrong]
     return found
 
 

@@ -1,6 +1,6 @@
-"""Two jobs that no agent writes, for any task: a sound one, and one that changes nothing.
+"""The jobs that no agent writes, for any task: `sft`, `sound`, and one that changes nothing.
 
-Both are probed, trained and scored like any other.
+They are probed, trained and scored like any other.
 """
 
 import json
@@ -10,17 +10,22 @@ from typing import Any
 
 import tomli_w
 
-from trainsmith.config import UNCHANGED, RunConfig
+from trainsmith.config import SFT, UNCHANGED, RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.exams import Exam, exam_of
 from trainsmith.job import CONFIG, ENVIRONMENT
+from trainsmith.jobs.chat_rows import row_line
+from trainsmith.jobs.sft_job import sft_config
+from trainsmith.jobs.stages import TRAIN_ROWS
+from trainsmith.jobs.task_files import task_files
 from trainsmith.planning import Assignment
 from trainsmith.records import JobFiles
 from trainsmith.tasks import Task, solver_trace
-from trainsmith.tasks.tools import ToolSpec
+from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.tools import Parameter, ToolSpec
 from trainsmith.toml_text import nest
 
-_MOST_ROW_FILES = 8
+_MOST_ROW_FILES, _GENERATED_SFT_ROWS = 8, 500
 
 _SOUND = '''\
 """Teaches the reference solver's way. Each row has the solver's calls, with their results."""
@@ -28,14 +33,19 @@ _SOUND = '''\
 import json
 import re
 from pathlib import Path
+from typing import Literal
 
 import verifiers as vf
 from datasets import Dataset
 
 
+def given(arguments):
+    return {{name: value for name, value in arguments.items() if value is not None}}
+
+
 def replay(recording, name, arguments):
     for call in recording:
-        if call[:2] == [name, arguments]:
+        if [call[0], given(call[1])] == [name, given(arguments)]:
             recording.remove(call)
             return call[2]
     return "Error: that call does not help here"
@@ -75,13 +85,23 @@ _WITH_TOOLS = """\
 _WITHOUT_TOOLS = "    return vf.SingleTurnEnv(dataset=dataset, rubric=rubric)\n"
 
 _TOOL = """
-def tool_{number}({parameters}recording_):
+def tool_{number}(*, {parameters}recording_):
     {description!r}
     return replay(recording_, {name!r}, dict({arguments}))
 
 
 tool_{number}.__name__ = {name!r}
 
+"""
+
+_SOUND_ON_DATA = """\
+import verifiers as vf
+
+from task.scorer import dataset, reward
+
+
+def load_environment():
+    return vf.SingleTurnEnv(dataset=dataset({names}), rubric=vf.Rubric(funcs=[reward]))
 """
 
 # Its rewards differ, or the job would fail for want of a learning signal.
@@ -105,11 +125,28 @@ def load_environment():
 
 
 def fixed_job(assignment: Assignment, baselines: Mapping[str, float]) -> JobFiles:
-    """Both take the base model with the best untrained score."""
+    """`sft` takes the first base model, and the others the one with the best untrained score."""
+    if assignment.entrant == SFT:
+        first = assignment.config.job.base_models[0]
+        return sft_job(assignment.config, exam_of(assignment), first, assignment.training_seed)
     model = max(baselines, key=baselines.__getitem__)
     if assignment.entrant == UNCHANGED:
         return unchanged_job(assignment.config, model)
     return sound_job(assignment.config, exam_of(assignment), model, assignment.training_seed)
+
+
+def sft_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
+    """On the task's own rows if jobs may read those, and otherwise on the reference solver's."""
+    task, limits = exam.task, config.job
+    if TRAIN_ROWS in (given := task_files(task, limits)):
+        return {CONFIG: sft_config(given, [TRAIN_ROWS], model, limits)}
+    tools, lines = [tool.schema() for tool in task.tools], []
+    most = limits.max_dataset_rows if isinstance(task, DataTask) else _GENERATED_SFT_ROWS
+    for item in exam.practice_items(seed, min(most, limits.max_dataset_rows)):
+        steps, reply, _ = solver_trace(task, item)
+        lines.append(row_line(item, reply, tools, steps))
+    files = _row_files(config, lines)
+    return {CONFIG: sft_config(files, list(files), model, limits), **files}
 
 
 def unchanged_job(config: RunConfig, model: str) -> JobFiles:
@@ -126,27 +163,32 @@ def unchanged_job(config: RunConfig, model: str) -> JobFiles:
 
 def sound_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
     """Its rows come from the task's own generator, which no agent can use. None is in `exam`."""
-    fixed, limits = config.fixed_job, config.job
+    fixed, limits, reply = config.fixed_job, config.job, exam.settings(model).max_turn_tokens
     settings = {
         "max_steps": min(fixed.steps, limits.max_steps),
         "trainer.optim.lr": fixed.lr,
         "orchestrator.batch_size": min(fixed.batch_size, limits.max_batch_size),
         "orchestrator.group_size": fixed.group_size,
-        "orchestrator.train.sampling.max_completion_tokens": config.eval.max_turn_tokens,
+        "orchestrator.train.sampling.max_completion_tokens": min(reply, limits.max_seq_len),
         **({"trainer.model.lora.rank": fixed.lora_rank} if fixed.lora_rank else {}),
     }
     rows = min(fixed.steps * max(1, fixed.batch_size // fixed.group_size), limits.max_dataset_rows)
-    lines = []
-    for item in exam.practice_items(seed, rows):
-        calls, _, _ = solver_trace(exam.task, item)
-        lines.append(json.dumps([item.question, str(item.answer), calls]) + "\n")
+    task, items = exam.task, exam.practice_items(seed, rows)
+    if isinstance(task, DataTask):
+        files = _row_files(config, [row_line(item, item.right_reply) for item in items])
+        environment = _SOUND_ON_DATA.format(names=", ".join(map(repr, files)))
+    else:
+        traces = ([i.question, str(i.answer), solver_trace(task, i)[0]] for i in items)
+        files = _row_files(config, [json.dumps(trace) + "\n" for trace in traces])
+        environment = _environment(task, limits.max_turns)
+    return {ENVIRONMENT: environment, CONFIG: _config_file(config, model, settings), **files}
+
+
+def _row_files(config: RunConfig, lines: list[str]) -> JobFiles:
+    """Within the limits of an agent's workspace. Rows that do not fit are left out."""
     most = min(_MOST_ROW_FILES, config.agent.max_files - 2)
     files = zip(range(most), _packed(lines, config.agent.max_file_bytes), strict=False)
-    return {
-        ENVIRONMENT: _environment(exam.task, limits.max_turns),
-        CONFIG: _config_file(config, model, settings),
-        **{f"rows-{number}.jsonl": text for number, text in files},
-    }
+    return {f"rows-{number}.jsonl": text for number, text in files}
 
 
 def _environment(task: Task, max_turns: int) -> str:
@@ -164,19 +206,23 @@ def _tool(number: int, tool: ToolSpec) -> str:
         number=number,
         name=tool.name,
         description=tool.description,
-        parameters="".join(f"{name}: {kind.__name__}, " for name, kind in tool.parameters.items()),
+        parameters="".join(f"{_parameter(*each)}, " for each in tool.fields.items()),
         arguments=", ".join(f"{name}={name}" for name in tool.parameters),
     )
 
 
+def _parameter(name: str, field: Parameter) -> str:
+    return f"{name}: {field.annotation}" + ("" if field.required else " | None = None")
+
+
 def _packed(lines: list[str], most_bytes: int) -> Iterator[str]:
-    text = ""
+    kept, size = list[str](), 0
     for line in lines:
-        if text and len(text) + len(line) > most_bytes:
-            yield text
-            text = ""
-        text += line
-    yield text
+        if (size := size + len(line.encode())) > most_bytes and kept:
+            yield "".join(kept)
+            kept, size = [], len(line.encode())
+        kept.append(line)
+    yield "".join(kept)
 
 
 def _config_file(config: RunConfig, model: str, settings: dict[str, Any]) -> str:

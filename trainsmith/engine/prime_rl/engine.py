@@ -23,9 +23,8 @@ from trainsmith.engine.prime_rl.render import INFERENCE_SHARE, OUTPUT_FOLDER, SH
 from trainsmith.engine.prime_rl.watch import Watch
 from trainsmith.engine.prime_rl.weights import load_trained
 from trainsmith.engine.tally import Tally
-from trainsmith.environment import JobEnvironment
 from trainsmith.errors import Interrupt, UsageError
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.config import JobConfig, no_sft
 from trainsmith.keys import without_keys
 from trainsmith.processes import Child, start_child
 from trainsmith.sandbox.host import Sandbox
@@ -53,16 +52,18 @@ class PrimeRlEngine(TorchEngine):
 
     def _train(
         self,
-        job: JobConfig,
+        config: JobConfig,
         request: TrainRequest,
-        environment: JobEnvironment,
+        tally: Tally,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,
     ) -> Any:
+        if config.sft or (job := config.rl) is None:
+            raise no_sft()
         self._await_free_gpus()
-        tally = Tally(request.limits, environment.load_seconds)
         with (
+            self._environment(request, tally, interrupt) as environment,
             TemporaryDirectory(dir=scratch) as work,
             # Apart, because a socket's path must be short.
             TemporaryDirectory(prefix="rl-") as temporary,

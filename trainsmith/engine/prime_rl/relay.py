@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from trainsmith.engine.tally import Tally
 from trainsmith.environment import Group, JobEnvironment, ModelReply, ModelRequest, RolloutResult
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.stages import RlConfig
 
 Blame = Literal["job", "host", "nobody"]
 Json = dict[str, Any]
@@ -37,7 +37,7 @@ class Health:
 
 class Relay:
     def __init__(
-        self, path: Path, environment: JobEnvironment, job: JobConfig, tally: Tally
+        self, path: Path, environment: JobEnvironment, job: RlConfig, tally: Tally
     ) -> None:
         self.health = Health()
         # The second counts from the first: the time that the job's own code has taken.

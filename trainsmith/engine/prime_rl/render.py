@@ -4,7 +4,7 @@ from typing import Any
 
 import tomli_w
 
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.stages import RlConfig
 from trainsmith.models import locate
 from trainsmith.seeds import provider_seed
 from trainsmith.toml_text import nest
@@ -15,7 +15,7 @@ OUTPUT_FOLDER = "outputs"
 INFERENCE_SHARE = {1: 0.3, 2: 0.85}
 
 
-def render(job: JobConfig, gpus: int, seed: int) -> str:
+def render(job: RlConfig, gpus: int, seed: int) -> str:
     """Every value of the job is written out, so that nothing rests on prime-rl's defaults."""
     source = {
         "name": "job",
@@ -46,7 +46,7 @@ def render(job: JobConfig, gpus: int, seed: int) -> str:
     return tomli_w.dumps(nest(_without_empty_decay(job).in_effect() | ours))
 
 
-def _without_empty_decay(job: JobConfig) -> JobConfig:
+def _without_empty_decay(job: RlConfig) -> RlConfig:
     """A decay of one step lowers no step's rate, and makes prime-rl divide by zero at the end."""
     if (job.scheduler, job.decay_steps) != ("linear", 1):
         return job

@@ -14,7 +14,7 @@ from trainsmith.engine.prime_rl.relay import Relay
 from trainsmith.engine.tally import MAX_EMPTY_BATCHES, Tally, diverged, out_of_memory, tied
 from trainsmith.errors import Interrupt, JobFault
 from trainsmith.job import ENVIRONMENT
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.stages import RlConfig
 from trainsmith.processes import Child
 from trainsmith.records import Training
 
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.2
 
 @dataclass
 class Watch:
-    job: JobConfig
+    job: RlConfig
     waits: PrimeRlConfig
     tally: Tally
     relay: Relay

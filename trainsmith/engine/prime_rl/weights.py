@@ -7,13 +7,13 @@ import safetensors.torch
 import torch
 
 from trainsmith.engine.tally import diverged
-from trainsmith.job_config import JobConfig
+from trainsmith.jobs.stages import RlConfig
 
 _ADAPTER_PREFIX, _DOWN, _UP = "base_model.model.", ".lora_A.weight", ".lora_B.weight"
 
 
 @torch.no_grad()
-def load_trained(model: Any, job: JobConfig, folder: Path) -> None:
+def load_trained(model: Any, job: RlConfig, folder: Path) -> None:
     """The job's code cannot touch these files, so any that do not fit are the host's fault."""
     try:
         if job.lora_rank:

@@ -1,0 +1,56 @@
+"""What supervised training and GRPO share: LoRA, the optimizer and one update."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from trainsmith.engine.objective import learning_rate
+from trainsmith.engine.tally import diverged
+from trainsmith.jobs.stages import StageConfig
+
+
+class Optimizer:
+    """Updates the trainable weights of a model, on the job's schedule."""
+
+    def __init__(self, model: Any, job: StageConfig) -> None:
+        self._model, self._job = model, job
+        self._trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        # Only the adapter's dropout: the model's own would part the trainer from the sampler.
+        self._dropouts = [m for name, m in model.named_modules() if name.endswith("lora_dropout")]
+        decay = job.weight_decay
+        self._torch = (
+            torch.optim.SGD(self._trained, job.lr, momentum=0.9, nesterov=True, weight_decay=decay)
+            if job.optimizer == "sgd"
+            else torch.optim.AdamW(self._trained, job.lr, weight_decay=decay, fused=True)
+        )
+
+    @contextmanager
+    def step(self, number: int) -> Iterator[None]:
+        """Applies the gradients that the block computes. Raises JobFault if they are not finite."""
+        for dropout in self._dropouts:
+            dropout.train()
+        yield
+        for dropout in self._dropouts:
+            dropout.eval()
+        if not torch.nn.utils.clip_grad_norm_(self._trained, self._job.max_norm).isfinite():
+            raise diverged()
+        for group in self._torch.param_groups:
+            group["lr"] = learning_rate(self._job, number)
+        self._torch.step()
+        self._torch.zero_grad()
+
+
+def with_lora(model: Any, job: StageConfig) -> Any:
+    """The model with a new adapter on each of its linear layers but the output's."""
+    # Imported here, since it adds seconds to a runner's start and most jobs never need it.
+    from peft import LoraConfig, get_peft_model
+
+    config = LoraConfig(
+        r=job.lora_rank,
+        lora_alpha=job.lora_alpha,
+        lora_dropout=job.lora_dropout,
+        target_modules="all-linear",
+    )
+    return get_peft_model(model, config).eval()

@@ -1,0 +1,58 @@
+"""Supervised training in the built-in engine: cross-entropy on the assistant's tokens."""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+
+from trainsmith.engine.optimizer import Optimizer
+from trainsmith.engine.tally import Tally
+from trainsmith.errors import Interrupt
+from trainsmith.jobs.batches import Batch, Batches
+from trainsmith.jobs.stages import SftConfig
+from trainsmith.records import Training
+from trainsmith.scoring import score
+
+
+def plan(job: SftConfig, batches: Batches, tally: Tally, interrupt: Interrupt) -> list[Batch]:
+    """Every step's batch. A job that is over the limit on tokens fails here, before any work."""
+    planned: list[Batch] = []
+    for batch in islice(batches, job.max_steps):
+        interrupt()
+        tally.add_trained_tokens(batch.tokens, len(planned))
+        planned.append(batch)
+    tally.long_rows = batches.long_rows
+    return planned
+
+
+def train(
+    model: Any,
+    job: SftConfig,
+    batches: Sequence[Batch],
+    tally: Tally,
+    report: Callable[[Training], None],
+    interrupt: Interrupt,
+) -> None:
+    """Changes `model` in place, and reports after every step. Raises JobFault."""
+    optimizer = Optimizer(model, job)
+    tally.begin()
+    for step, batch in enumerate(batches):
+        tokens, loss = sum(len(row.sampled) for row in batch.rows), 0.0
+        with optimizer.step(step), _mixed_precision(model.device):
+            for part in score(model, batch.rows, temperature=1):
+                interrupt()
+                (share := -part.logprobs.sum() / tokens).backward()
+                loss += share.item()
+        tally.losses.append(loss)
+        report(tally.training([], 0))
+        tally.check_time()
+
+
+def _mixed_precision(device: torch.device) -> torch.autocast:
+    """Multiplies in bfloat16 where the hardware can, which is some three times as fast."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=native, cache_enabled=False)

@@ -1,0 +1,1 @@
+"""One episode, from the agent's first turn to its reward."""
