@@ -53,7 +53,9 @@ def wide(columns: int) -> str:
     """19 MB in that many columns."""
     header = ",".join(["question", "answer", *(f"c{at}" for at in range(columns - 2))])
     rest = ",0" * (columns - 2)
-    return f"{header}\n" + "".join(f"Say {n}.,{n}{rest}\n" for n in range(9_400_000 // columns))
+    return f"{header}\n" + "".join(
+        f"Add 1 to {n}.,{n + 1}{rest}\n" for n in range(9_300_000 // columns)
+    )
 
 
 def main() -> int:

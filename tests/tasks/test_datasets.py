@@ -230,6 +230,14 @@ SHAPES = {
         },
         PICK,
     ),
+    "options in small letters": (
+        {"question": "Pick.", "a": "tea", "b": "milk", "answer": "b"},
+        PICK,
+    ),
+    "a JSON answer in a fence": (
+        {"text": "Al", "output": '```json\n{"name": "Al"}\n```'},
+        Item("Al", '{"name": "Al"}', reply='```json\n{"name": "Al"}\n```'),
+    ),
     "a worked solution": (
         {"question": "Sum?", "answer": "600 + 600\n#### 1,200"},
         Item("Sum?", "1,200", reply="600 + 600\n#### 1,200"),
@@ -275,11 +283,68 @@ def test_a_shape_is_read_and_its_columns_read_it_again(read, shape):
     assert read([record], dataset.columns.question, dataset.columns.answer) == dataset
 
 
-@pytest.mark.parametrize("shape", ["a chat of several turns", "options by text", "a JSON answer"])
-def test_nested_cells_may_be_json_in_a_csv_file_or_typed_in_parquet(read, shape):
+@pytest.mark.parametrize("spell", [json.dumps, repr])
+@pytest.mark.parametrize(
+    "shape", ["a chat of several turns", "options by text", "a JSON answer", "accepted answers"]
+)
+def test_nested_cells_may_be_spelt_in_a_csv_file_or_typed_in_parquet(read, shape, spell):
     record, item = SHAPES[shape]
-    cells = [cell if isinstance(cell, str) else json.dumps(cell) for cell in record.values()]
+    cells = [cell if isinstance(cell, str) else spell(cell) for cell in record.values()]
     assert read(as_csv([cells], record)).items == read(as_parquet([record])).items == [item]
+
+
+def test_a_cell_that_only_looks_like_python_stays_as_it_is(read):
+    pairs = [("NumPy?", "['a' 'b']"), ("A set?", "{1, 2}"), ("Keys?", "{1: 'a'}")]
+    assert pairs_in(read(as_csv(pairs, ("question", "answers")))) == pairs
+    pairs = [("Print it.", "{'a': True}")]
+    assert pairs_in(read(as_csv(pairs), (), None, None, "exact")) == pairs
+
+
+def test_operands_are_not_taken_for_options(read):
+    dataset = read("question,a,b,answer\nAdd 1 and 2.,1,2,3\n")
+    assert (pairs_in(dataset), dataset.unused) == ([("Add 1 and 2.", "3")], ["a", "b"])
+
+
+def test_the_scorer_tells_whether_a_list_is_one_answer(read):
+    records = [{"text": "A film.", "labels": ["sad", "long"]}]
+    with pytest.raises(UsageError, match=r"line 1: 'labels' holds a list.*--match json"):
+        read(records)
+    assert read(records, (), None, None, "json").items[0].answers == ('["sad", "long"]',)
+    assert read(records, (), None, None, "label").items[0].answers == ("sad", "long")
+
+
+NUMBERS = [("A?", "1"), ("B?", "2.5"), ("C?", "1,200")]
+
+
+@pytest.mark.parametrize(
+    ("usual", "stray"),
+    [
+        *((NUMBERS, ("D?", odd)) for odd in ("(12)", "12-", "1.234.567", "1 234", "3,5", "NaN")),
+        (NUMBERS, ("Total", "1203.5")),
+        ([("A?", '{"n": 1}'), ("B?", '{"n": 2}'), ("C?", "[3]")], ("D?", '{"n": 4')),
+    ],
+)
+def test_a_stray_among_numbers_or_json_is_a_bad_row_unless_it_is_meant(read, usual, stray):
+    content = as_xlsx([HEADER, *usual, stray])
+    with pytest.raises(UsageError, match=r"1 bad row:\n  row 5 .*--match text"):
+        read(content)
+    assert pairs_in(read(content, skip_bad_rows=True)) == usual
+    assert pairs_in(read(content, (), None, None, "text")) == [*usual, stray]
+    assert pairs_in(read(as_csv([*PAIRS, stray]))) == [*PAIRS, stray]
+
+
+def test_a_decimal_comma_brings_its_thousands_marks_but_spares_typed_numbers(read):
+    def answers(content):
+        return [item.answer for item in read(content, (), None, True).items]
+
+    typed = [("A?", "1.234"), ("B?", "1 234,5"), ("C?", "0,25")]
+    assert answers(as_csv(typed, delimiter=";")) == ["1234", "1234.5", "0.25"]
+    assert answers(as_xlsx([HEADER, ("A?", 1.234), *typed[1:]])) == ["1.234", "1234.5", "0.25"]
+
+
+def test_bad_rows_past_the_first_twenty_are_named_by_number(read):
+    with pytest.raises(UsageError, match=r"line 22 has no answer\n  also line 23, 24, 25\n"):
+        read(as_csv([("A?", "1"), *((f"{n}?", "") for n in range(23))]))
 
 
 def test_the_whole_file_tells_where_an_index_counts_from(read):

@@ -6,7 +6,7 @@ import pytest
 from trainsmith import Item, UsageError, check_family, load_family
 from trainsmith.records import FamilyCopy
 from trainsmith.tasks import dev_examples, hidden_items
-from trainsmith.tasks.listing import listed_family
+from trainsmith.tasks.listing import Listing, listed_family, read_listed
 from trainsmith.tasks.scaffold import new_data_family
 from trainsmith.tasks.splits import split_rows
 
@@ -149,6 +149,27 @@ def test_the_check_passes_a_classifier_unless_one_label_is_nearly_all(tmp_path):
     assert (failed(even), failed(even, max_guess=0.15)) == ([], ["not guessable"])
     rare = [(f"Is {n} a multiple of 100?", "no" if n % 100 else "yes") for n in range(500)]
     assert failed(family(tmp_path, rare, name="rare")) == ["not guessable"]
+
+
+@pytest.mark.parametrize(("labels", "failures"), [("012", ["solvable"]), ("abz", [])])
+def test_the_check_fails_a_test_file_whose_labels_are_mostly_new(tmp_path, labels, failures):
+    rows = [(f"Mail {n}.", "abc"[n % 3]) for n in range(90)]
+    name = family(tmp_path, rows, [(f"Post {n}.", labels[n % 3]) for n in range(9)])
+    assert failed(name) == failures
+    assert "of the 9 test rows have a label that" in check_family(name)[0].detail
+
+
+def test_the_bad_rows_of_both_files_are_named_at_once(tmp_path):
+    with pytest.raises(UsageError, match=r"(?s)questions.tsv.*line 2 has no.*test.tsv.*line 3 has"):
+        family(tmp_path, [("A?", ""), *SQUARES], [("B?", "1"), ("C?", "#N/A")])
+
+
+def test_a_test_file_with_other_columns_is_told_which_it_needs(tmp_path):
+    (other := tmp_path / "other.csv").write_text("text,label\nA?,1\n")
+    listing = Listing(description="Answer.", questions="quiz-questions.tsv", test=other.name)
+    family(tmp_path, SQUARES)
+    with pytest.raises(UsageError, match=r"other\.csv: a test file needs .* 'question', 'answer'"):
+        read_listed(listing, tmp_path)
 
 
 def test_the_check_fails_a_description_that_shows_a_held_back_question(tmp_path):

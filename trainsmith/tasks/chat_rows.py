@@ -83,7 +83,7 @@ def read_calls(cell: Any, tools: Sequence[dict[str, Any]]) -> tuple[str, tuple[s
 def _message(message: Any) -> Message:
     if not isinstance(message, dict):
         raise BadRow("has a message that is not an object")
-    speaker = str(message.get("role", message.get("from"))).lower()
+    speaker = str(message.get("role", message.get("from"))).strip().lower()
     if speaker not in _ROLES:
         raise BadRow(f"has a message with the unknown role {speaker[:30]!r}")
     content = message.get("content", message.get("value"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from string import ascii_lowercase
 
 from trainsmith.tasks.rows import BadFile, Row, parsed
+from trainsmith.tasks.scorers import Match
 
 QUESTION_FLAG = "--question-column (question_column in the TOML file)"
 ANSWER_FLAG = "--answer-column (answer_column in the TOML file)"
@@ -39,12 +40,14 @@ _BOOKKEEPING = re.compile(
 class Columns:
     """What the user says about a file. Whatever is left empty is worked out.
 
-    `decimal_comma` says whether the answer `3,5` in a CSV file means 3.5.
+    `decimal_comma` says whether the answer `3,5` means 3.5. `match` is the scorer
+    that was named, which tells for example whether a list is one answer or several.
     """
 
     question: tuple[str, ...] = ()
     answer: str | None = None
     decimal_comma: bool | None = None
+    match: Match | None = None
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ def choose_layout(names: Sequence[str], sample: Sequence[Row], columns: Columns)
 
     tools = next((name for name in nested(_TOOLS) if name not in (*question, answer)), None)
     system = next((n for n in _among(names, _SYSTEM) if n not in (*question, answer)), None)
-    options = nested(_OPTIONS)[:1] or _option_columns(names)
+    options = nested(_OPTIONS)[:1] or _option_columns(names, sample, answer)
     if answer in options or (question and set(question) <= set(options)):
         options = []
     free = [
@@ -164,7 +167,7 @@ def _choose_question(free: Sequence[str]) -> tuple[str, ...]:
     return tuple(rest) if len(rest) == 1 and (len(free) == 1 or is_known(rest[0])) else ()
 
 
-def _option_columns(names: Sequence[str]) -> list[str]:
+def _option_columns(names: Sequence[str], sample: Sequence[Row], answer: str | None) -> list[str]:
     """`A`, `B`, `C`..., or `option_a`..., or `choice 1`..."""
     by_key = {fold(name).replace(" ", ""): name for name in names}
     numbers = [str(number) for number in range(27)]
@@ -179,8 +182,12 @@ def _option_columns(names: Sequence[str]) -> list[str]:
             if prefix + mark not in by_key:
                 break
             found.append(by_key[prefix + mark])
-        # Bare `a` and `b` are as likely to be the operands of a sum.
-        if len(found) > 1 and (prefix or found[0].isupper()):
+        if len(found) < 2:
+            continue
+        # Bare `a` and `b` are as likely to be the operands of a sum, unless answers name them.
+        answers = [answer] if answer else _among(names, _ANSWERS)
+        given = [fold(str(row.cells.get(name))) for row in sample for name in answers]
+        if prefix or found[0].isupper() or 2 * sum(map(given.count, marks)) > len(sample):
             return found
     return []
 

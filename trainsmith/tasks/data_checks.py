@@ -3,7 +3,10 @@
 from collections import Counter
 from statistics import fmean
 
+from trainsmith.tasks import Item
 from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.reply_text import plain
+from trainsmith.tasks.reply_words import label_key
 from trainsmith.tasks.splits import folded
 from trainsmith.words import count
 
@@ -15,7 +18,7 @@ MAX_GUESS = 0.95
 
 
 def solvable(task: DataTask) -> Finding:
-    """Every row's own reply must score."""
+    """Every row's own reply must score, and the test file must be about the same labels."""
     splits = task.splits
     rows = [*splits.train, *splits.dev, *splits.hidden, *splits.test]
     wrong = [item for item in rows if task.score(item, item.right_reply) != 1]
@@ -25,7 +28,25 @@ def solvable(task: DataTask) -> Finding:
             f"the right answers of {count(len(wrong), 'row')} score 0 as {task.scorer.match}, such "
             f"as {wrong[0].answer[:60]!r} to {wrong[0].question[:60]!r}. Mend them, or set `match`"
         )
-    return "solvable", not wrong, detail, {"solver": 1 - len(wrong) / len(rows)}
+    foreign = [] if wrong else _with_foreign_labels(task)
+    if foreign:
+        detail += (
+            f", but {len(foreign):,} of the {len(splits.test):,} test rows have a label that the "
+            f"training file lacks, such as {foreign[0].answer[:60]!r}"
+        )
+    passed = not wrong and 2 * len(foreign) <= len(splits.test)
+    return "solvable", passed, detail, {"solver": 1 - len(wrong) / len(rows)}
+
+
+def _with_foreign_labels(task: DataTask) -> list[Item]:
+    if task.scorer.match != "label":
+        return []
+    known = {label_key(plain(label)) for label in task.scorer.labels}
+    return [
+        item
+        for item in task.splits.test
+        if known.isdisjoint(label_key(plain(answer)) for answer in item.answers)
+    ]
 
 
 def not_guessable(task: DataTask, most: float) -> Finding:

@@ -4,8 +4,8 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -14,13 +14,14 @@ from trainsmith.tasks import Item
 from trainsmith.tasks.columns import Columns, choose_layout
 from trainsmith.tasks.formats import file_table, hub_table
 from trainsmith.tasks.rows import BadFile, BadRow, Row, Table, limited
-from trainsmith.tasks.shapes import PLAIN, Shape, option_naming
+from trainsmith.tasks.shapes import AS_WRITTEN, PLAIN, Shape, option_naming
+from trainsmith.tasks.strays import stray_answers
 from trainsmith.words import count
 
-__all__ = ["Columns", "Dataset", "is_hub_id", "read_dataset"]
+__all__ = ["Columns", "Dataset", "is_hub_id", "read_dataset", "refuse_bad_rows"]
 
 _HUB_ID = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)(?::([^:]*)(?::([^:]+))?)?", re.ASCII)
-_SAMPLE_ROWS, _BAD_ROWS_SHOWN = 100, 20
+_SAMPLE_ROWS, _BAD_ROWS_EXPLAINED, _BAD_ROWS_NAMED = 100, 20, 1000
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,27 @@ def read_dataset(
     try:
         table = _hub_table(source) if on_hub else file_table(path, columns)
         dataset = _read_table(table, columns, keep_repeats)
-        if dataset.skipped and not (skip_bad_rows and dataset.items):
-            raise _bad_rows(dataset.skipped, can_skip=bool(dataset.items))
+        if dataset.skipped and not dataset.items:
+            raise _no_usable_row(dataset.skipped)
     except BadFile as error:
         raise UsageError(f"{source if on_hub else path}: {error}") from None
+    if not skip_bad_rows:
+        refuse_bad_rows({source: dataset})
     return dataset
+
+
+def refuse_bad_rows(datasets: Mapping[str, Dataset]) -> None:
+    """Raises one UsageError for the skipped rows of all these files, if they have any."""
+    found = [
+        f"{source}: it has {count(len(dataset.skipped), 'bad row')}:\n{_listed(dataset.skipped)}\n"
+        for source, dataset in datasets.items()
+        if dataset.skipped
+    ]
+    if found:
+        raise UsageError(
+            f"{''.join(found)}Correct them, or leave bad rows out with --skip-bad-rows "
+            "(skip_bad_rows = true in the TOML file)."
+        )
 
 
 def _hub_table(source: str) -> Table:
@@ -93,7 +110,7 @@ def _read_table(table: Table, columns: Columns, keep_repeats: bool) -> Dataset:
     if not sample:
         raise BadFile("it has no rows")
     if not table.names and (faults := [f"{r.place} {r.fault}" for r in sample if r.fault]):
-        raise _bad_rows(faults, can_skip=False)
+        raise _no_usable_row(faults)
     layout = choose_layout(table.names, sample, columns)
 
     # Only the cells in use are kept, since a file may be very wide.
@@ -101,11 +118,11 @@ def _read_table(table: Table, columns: Columns, keep_repeats: bool) -> Dataset:
     for row in chain(sample, remaining):
         names.update(dict.fromkeys(row.cells))
         rows.append(Row(row.place, {name: row.cells.get(name) for name in used}, row.fault))
-    shape = Shape(layout, table.delimiter, columns.decimal_comma, option_naming(layout, rows))
+    shape = Shape(layout, table.delimiter, columns, option_naming(layout, rows))
     items, kinds, skipped, repeats = _read_rows(shape, rows, keep_repeats)
     return Dataset(
         items,
-        Columns(layout.question, layout.answer, columns.decimal_comma),
+        replace(columns, question=layout.question, answer=layout.answer),
         # A few rows of another shape, such as one answer in braces, do not name the file's.
         next((k for k, n in kinds.most_common() if k != PLAIN and n >= len(items) / 10), PLAIN),
         [name for name in names if name not in used] + list(table.left_out),
@@ -117,25 +134,32 @@ def _read_table(table: Table, columns: Columns, keep_repeats: bool) -> Dataset:
 def _read_rows(
     shape: Shape, rows: Sequence[Row], keep_repeats: bool
 ) -> tuple[list[Item], Counter[str], list[str], int]:
-    found: dict[tuple[str, str], tuple[Item, str]] = {}
-    kept: list[tuple[tuple[str, str], Item]] = []
-    disputed, kinds, skipped, repeats = set(), Counter[str](), [], 0
+    read, kind_at, faults = dict[str, Item](), dict[str, str](), dict[str, str]()
     for row in rows:
         try:
             if row.fault:
                 raise BadRow(row.fault)
-            item, kind = shape.read(row)
+            read[row.place], kind_at[row.place] = shape.read(row)
         except (BadRow, RecursionError) as error:
-            fault = error if isinstance(error, BadRow) else "is nested too deeply"
-            skipped.append(f"{row.place} {fault}")
+            faults[row.place] = str(error) if isinstance(error, BadRow) else "is nested too deeply"
+    if shape.columns.match not in AS_WRITTEN:
+        faults |= stray_answers(read, shape.columns.decimal_comma)
+
+    found: dict[tuple[str, str], tuple[Item, str]] = {}
+    kept: list[tuple[tuple[str, str], Item]] = []
+    disputed, kinds, skipped, repeats = set(), Counter[str](), [], 0
+    for row in rows:
+        if row.place in faults:
+            skipped.append(f"{row.place} {faults[row.place]}")
             continue
+        item = read[row.place]
         rest = json.dumps([item.context, item.tools]) if item.context or item.tools else ""
         first, place = found.setdefault(prompt := (item.question, rest), (item, row.place))
         if set(first.answers) != set(item.answers):
             disputed.add(prompt)
             skipped.append(f"{row.place} gives another answer to the question of {place}")
         elif first is item or keep_repeats:
-            kinds[kind] += 1
+            kinds[kind_at[row.place]] += 1
             kept.append((prompt, item))
         else:
             repeats += 1
@@ -143,14 +167,15 @@ def _read_rows(
     return items, kinds, skipped, repeats
 
 
-def _bad_rows(faults: Sequence[str], can_skip: bool) -> BadFile:
-    lines = [f"  {fault}" for fault in faults[:_BAD_ROWS_SHOWN]]
-    if len(faults) > _BAD_ROWS_SHOWN:
-        lines.append(f"  and {len(faults) - _BAD_ROWS_SHOWN:,} more")
-    if not can_skip:
-        return BadFile("\n".join(["no row can be used:", *lines]))
-    advice = (
-        "Correct the file, or leave bad rows out with --skip-bad-rows "
-        "(skip_bad_rows = true in the TOML file)."
-    )
-    return BadFile("\n".join([f"it has {count(len(faults), 'bad row')}:", *lines, advice]))
+def _no_usable_row(faults: Sequence[str]) -> BadFile:
+    return BadFile(f"no row can be used:\n{_listed(faults[:_BAD_ROWS_EXPLAINED])}")
+
+
+def _listed(faults: Sequence[str]) -> str:
+    """The first in full, and the rest by their numbers."""
+    lines = list(faults[:_BAD_ROWS_EXPLAINED])
+    if rest := faults[_BAD_ROWS_EXPLAINED:_BAD_ROWS_NAMED]:
+        numbers = ", ".join(fault.split()[1] for fault in rest)
+        more = f" and {len(faults) - _BAD_ROWS_NAMED:,} more" if faults[_BAD_ROWS_NAMED:] else ""
+        lines.append(f"also {rest[0].split()[0]} {numbers}{more}")
+    return "\n".join(f"  {line}" for line in lines)

@@ -10,7 +10,7 @@ from trainsmith.errors import UsageError
 from trainsmith.records import FamilyCopy
 from trainsmith.tasks import Family, Item
 from trainsmith.tasks.data_task import DataTask, SameTask, with_system
-from trainsmith.tasks.datasets import Columns, Dataset, read_dataset
+from trainsmith.tasks.datasets import Columns, Dataset, read_dataset, refuse_bad_rows
 from trainsmith.tasks.scorers import Match, Scorer, choose_scorer
 from trainsmith.tasks.splits import Splits, question_key, split_rows
 from trainsmith.toml_text import parse_toml, suggestion
@@ -66,15 +66,13 @@ def read_listed(listing: Listing, folder: Path) -> ListedData:
     """Reads and splits the listing's files, whose paths are relative to `folder`."""
     named = listing.question_column
     question = (named,) if isinstance(named, str) else tuple(named)
-    columns = Columns(question, listing.answer_column, listing.decimal_comma)
-    rows, test = read_dataset(listing.questions, folder, columns, listing.skip_bad_rows), None
+    columns = Columns(question, listing.answer_column, listing.decimal_comma, listing.match)
+    rows, test = read_dataset(listing.questions, folder, columns, skip_bad_rows=True), None
+    files = {listing.questions: rows}
     if listing.test:
-        # A published figure counts every row of its test file.
-        test = read_dataset(
-            listing.test, folder, rows.columns, listing.skip_bad_rows, keep_repeats=True
-        )
-        if not test.items:
-            raise UsageError(f"{listing.test} has no row to test on")
+        files[listing.test] = test = _read_test(listing.test, folder, rows.columns)
+    if not listing.skip_bad_rows:
+        refuse_bad_rows(files)
     splits, scorer = _prepared(listing, rows.items, test.items if test else [])
     _require_enough(listing, splits)
     return ListedData(rows, test, splits, scorer)
@@ -96,6 +94,23 @@ def listed_task(listing: Listing, splits: Splits, scorer: Scorer) -> DataTask:
     system = listing.system.strip()
     splits = with_system(splits, system) if system else splits
     return DataTask(listing.description.strip(), splits, scorer, listing.share_rows)
+
+
+def _read_test(source: str, folder: Path, columns: Columns) -> Dataset:
+    try:
+        # A published figure counts every row of its test file.
+        test = read_dataset(source, folder, columns, skip_bad_rows=True, keep_repeats=True)
+    except UsageError as error:
+        # The flags name the columns of both files, so they cannot mend this one.
+        if "--question-column" not in str(error) and "--answer-column" not in str(error):
+            raise
+        names = ", ".join(map(repr, dict.fromkeys((*columns.question, columns.answer))))
+        raise UsageError(
+            f"{source}: a test file needs the columns that the training rows use, named {names}"
+        ) from None
+    if not test.items:
+        raise UsageError(f"{source} has no row to test on")
+    return test
 
 
 def _prepared(listing: Listing, rows: list[Item], test: list[Item]) -> tuple[Splits, Scorer]:

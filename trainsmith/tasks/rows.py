@@ -1,9 +1,11 @@
 """What every format is read into: rows of cells. Also the limits, and a cell's text."""
 
+import ast
 import json
 import math
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -17,6 +19,7 @@ MAX_LINES = 2_000_000
 TOO_MANY_ROWS = f"it has over {MAX_ROWS:,} rows"
 TOO_MUCH_DATA = f"its content is over the limit of {MAX_FILE_BYTES:,} bytes"
 
+_LONGEST_PYTHON_VALUE = 100_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPREADSHEET_ERROR = re.compile(
     r"#(?:DIV/0!|N/A|NAME\?|NV|Err:\d{3}|#{4,}"
@@ -118,13 +121,29 @@ def json_text(value: Any, noun: str) -> str:
 
 
 def parsed(cell: Any) -> Any:
-    """The list or object that is typed in a cell as JSON. Any other cell stays as it is."""
+    """The list or object that is typed in a cell. Any other cell stays as it is."""
     if isinstance(cell, str) and cell.lstrip().startswith(("{", "[")):
         try:
             return json.loads(cell)
         except (ValueError, RecursionError):
-            pass
+            return _python_value(cell)
     return cell
+
+
+def _python_value(cell: str) -> Any:
+    """pandas saves a list or a dict as Python prints it.
+
+    Only that very spelling is taken: Python would read NumPy's `['a' 'b']` as `['ab']`.
+    """
+    # Parsing takes hundreds of bytes of memory for each character.
+    if len(cell) > _LONGEST_PYTHON_VALUE:
+        return cell
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = json.loads(json.dumps(ast.literal_eval(cell.strip())))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return cell
+    return value if repr(value) == cell.strip() else cell
 
 
 def _spelling(cell: Any, noun: str) -> str:

@@ -9,14 +9,21 @@ from typing import Any
 
 from trainsmith.tasks import Item
 from trainsmith.tasks.chat_rows import Message, read_calls, read_chat, read_tools, split_reply
-from trainsmith.tasks.columns import Layout
+from trainsmith.tasks.columns import Columns, Layout, fold
+from trainsmith.tasks.reply_json import is_structure
 from trainsmith.tasks.rows import BadFile, BadRow, Row, cell_text, json_text, parsed
 from trainsmith.tool_calls import OPEN, parse_reply
 
 PLAIN = "questions and answers"
+# Naming one of these scorers says that odd answers are meant as they stand.
+AS_WRITTEN = ("label", "text", "exact", "ending")
 
 _WORKED = re.compile(r"(?<!#)####[ \t]*([-+\u2212]?[$€£]?\.?\d[\d,./]*%?)\Z")
 _COMMA_NUMBER = re.compile(r"(?<![\d,.])\d+(?:\.\d{3})*,\d+(?!,?\d)")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[. ]\d{3})+(?:,\d+)?")
+_FENCED = re.compile(r"```(?:json)?\n(.+)\n```", re.DOTALL | re.I)
+# Under other names, such as `labels` or `output`, a list may well be one answer.
+_ALTERNATIVES = re.compile(r"answer|alias|accept|target|reference|gold|truth")
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
 _INDEX = re.compile(r"([0-9]{1,2})(?:\.0)?")
 # The ways in which an answer may name an option.
@@ -30,7 +37,7 @@ class Shape:
 
     layout: Layout
     delimiter: str | None
-    decimal_comma: bool | None
+    columns: Columns
     naming: str | None
 
     def read(self, row: Row) -> tuple[Item, str]:
@@ -82,34 +89,55 @@ class Shape:
             return _with_calls(item, calls, accepted), "function calls"
         if isinstance(value, dict) and set(value) == {"text", "answer_start"}:  # SQuAD
             cell = value = value["text"]
-        if isinstance(cell, list) and not any(isinstance(part, list | dict) for part in cell):
-            texts = dict.fromkeys(cell_text(part, "answer") for part in cell)
+        if isinstance(value, list) and self._are_alternatives(value, cell is not value, place):
+            texts = dict.fromkeys(cell_text(part, "answer") for part in value)
             first, *others = [text for text in texts if text] or [""]
             kind = "several accepted answers" if others else ""
             return replace(item, answer=first, accepted=tuple(others)), kind
-        if isinstance(value, dict) or isinstance(cell, list):
+        if isinstance(cell, str) and self.columns.match in AS_WRITTEN and not is_structure(cell):
+            value = cell
+        if isinstance(value, dict | list):
             text = cell_text(json_text(value, "answer"), "answer")
             return replace(item, answer=text), "JSON answers"
         text = cell_text(cell, "answer")
         if text.startswith(OPEN):
             return _with_calls(item, text, ()), "function calls"
+        if (fenced := _FENCED.fullmatch(text)) and is_structure(fenced[1]):
+            return replace(item, answer=fenced[1].strip(), reply=text), "JSON answers"
         if worked := _WORKED.search(text):
             final = self._with_point(worked[1].rstrip(".,"), place)
             return replace(item, answer=final, reply=text), "worked solutions"
-        if not isinstance(value, list):
-            text = self._with_point(text, place)
-        return replace(item, answer=text), ""
+        return replace(item, answer=self._with_point(text, place)), ""
+
+    def _are_alternatives(self, parts: list[Any], typed: bool, place: str) -> bool:
+        """Whether each part is a right answer. A `typed` list stood in its cell as text."""
+        name, match = fold(self.layout.answer), self.columns.match
+        if match == "json" or any(isinstance(part, list | dict) for part in parts):
+            return False
+        if typed:
+            return name.endswith(("answers", "aliases"))
+        if len(parts) > 1 and not match and not _ALTERNATIVES.search(name):
+            raise BadFile(
+                f"{place}: {self.layout.answer[:60]!r} holds a list. Pass --match json if the "
+                "whole list is the answer, or --match label, number or text if any one entry is "
+                "right (match in the TOML file)"
+            )
+        return True
 
     def _with_point(self, answer: str, place: str) -> str:
-        if not self.delimiter or not _COMMA_NUMBER.search(answer):
+        decimal_comma = self.columns.decimal_comma
+        # Other formats have typed numbers, in which 1.234 is no thousand.
+        if decimal_comma and (self.delimiter or "," in answer) and _GROUPED.fullmatch(answer):
+            answer = answer.replace(".", "").replace(" ", "")
+        if not _COMMA_NUMBER.search(answer):
             return answer
-        if self.decimal_comma is None and self.delimiter != ",":
+        if decimal_comma is None and self.delimiter not in (None, ","):
             raise BadFile(
                 f"{place}: the answer {answer[:60]!r} may have a decimal comma. Pass "
                 "--decimal-comma yes to read it with a point, or no to keep it as it is "
                 "(decimal_comma = true or false in the TOML file)"
             )
-        if not self.decimal_comma:
+        if not decimal_comma:
             return answer
         return _COMMA_NUMBER.sub(lambda found: found[0].replace(".", "").replace(",", "."), answer)
 

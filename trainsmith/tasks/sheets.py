@@ -156,7 +156,7 @@ def _csv_lines(lines: Iterable[str], above: int, delimiter: str, spaced: bool) -
                 "that is meant, save the file as JSONL"
             )
             yield f"line {first}", BadRow(fault)
-        elif cells:
+        elif any(cells):
             yield f"line {first}", cells
 
 
