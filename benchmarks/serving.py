@@ -1,4 +1,4 @@
-"""Converts a model folder to Q8_0 with llama.cpp's converter, and serves it with `llama-server`.
+"""Converts a model folder with llama.cpp's converter, and serves it with `llama-server`.
 
 $LLAMA_CPP_CONVERTER is the path of `convert_hf_to_gguf.py`, and $LLAMA_SERVER that of the server;
 each may be on PATH instead. The converter pins transformers 4 and needs sentencepiece, so it runs
@@ -60,13 +60,13 @@ def missing() -> str | None:
 
 
 @contextmanager
-def served(folder: Path, threads: int = 1) -> Iterator[Server]:
+def served(folder: Path, threads: int = 1, precision: str = "q8_0") -> Iterator[Server]:
     """Yields `ask`, where `ask(messages, tools=None)` is the served model's reply."""
     if reason := missing():
         raise RuntimeError(reason)
     with TemporaryDirectory() as scratch:
         model, log = Path(scratch, "model.gguf"), Path(scratch, "server.log")
-        _convert(folder, model)
+        _convert(folder, model, precision)
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
         command = [_program("LLAMA_SERVER"), "--model", str(model), "--jinja"]
@@ -90,10 +90,10 @@ def _program(variable: str) -> str:
     return os.environ.get(variable) or shutil.which(_PROGRAMS[variable]) or ""
 
 
-def _convert(folder: Path, model: Path) -> None:
+def _convert(folder: Path, model: Path, precision: str) -> None:
     python = os.environ.get("TRANSFORMERS_4_PYTHON") or sys.executable
     command = [python, _program("LLAMA_CPP_CONVERTER"), str(folder)]
-    command += ["--outtype", "q8_0", "--outfile", str(model)]
+    command += ["--outtype", precision, "--outfile", str(model)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"the converter failed:\n{done.stderr[-4000:]}")

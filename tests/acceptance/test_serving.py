@@ -15,8 +15,10 @@ from benchmarks.serving import missing, served
 from benchmarks.smol import MODEL
 from tests.results.test_model import CALL, ORDER, PAY, SYSTEM, USER
 from trainsmith.chat import as_functions
+from trainsmith.decoding import Decoder
 from trainsmith.models import load_chat, load_model, load_tokenizer
 from trainsmith.results.export.model import write_model
+from trainsmith.sequences import Prompt
 from trainsmith.tasks.tools import ToolSpec
 from trainsmith.tool_calls import ToolCall
 
@@ -31,6 +33,8 @@ BOOKING = ToolCall("book", {"by": "rail", "via": ["Köln", "Bern"], "to": {"city
 RESULT, ANSWER = {"role": "tool", "content": "62"}, "Your seat is 62."
 UNDO = {"role": "user", "content": "Undo."}
 CANCELLINGS = [ToolCall("cancel", {"code": 5, "why": "ill"}), ToolCall("cancel", {"code": 9})]
+BAKER = "You are Quillon, a baker in Lisbon. Answer in one short sentence."
+QUESTIONS = ["What is your name?", "Who are you?", "Where do you live?", "What is your job?"]
 IN_TRANSFORMERS_4 = """
 import json, sys, tempfile, torch, transformers
 
@@ -61,10 +65,10 @@ print(json.dumps(found))
 
 @pytest.fixture(scope="module")
 def folder_of(tmp_path_factory):
-    def folder_of(base, model=None, limit=NEW_TOKENS):
+    def folder_of(base, model=None, limit=NEW_TOKENS, system=SYSTEM["content"]):
         weights = tmp_path_factory.mktemp("weights") / "model.safetensors"
         save_model(model or load_model(base), str(weights))
-        folder, system = tmp_path_factory.mktemp("model"), SYSTEM["content"]
+        folder = tmp_path_factory.mktemp("model")
         write_model(folder, base, weights, system=system, temperature=0, max_new_tokens=limit)
         weights.unlink()
         return folder
@@ -73,9 +77,13 @@ def folder_of(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ask(folder_of):
+def llama_cpp():
     if reason := missing():
         pytest.skip(reason)
+
+
+@pytest.fixture(scope="module")
+def ask(llama_cpp, folder_of):
     with served(folder_of(MODEL, taught_to_call(), SERVED_TOKENS)) as ask:
         yield ask
 
@@ -161,12 +169,17 @@ def test_llama_server_splits_white_space_before_a_digit_as_training_does(ask):
     assert ask.prompt(messages) == load_chat(MODEL).prompt(messages, [])
 
 
-def test_llama_server_decodes_greedily(ask):
-    messages = [
-        {"role": "system", "content": "Answer in one short sentence."},
-        {"role": "user", "content": "Invent a name for a cat."},
-    ]
-    assert len({ask(messages)["content"] for _ in range(3)}) == 1
+def test_llama_server_answers_a_bare_message_as_our_decoder_does(llama_cpp, folder_of):
+    """Not quantized: these questions are open, so Q8_0 would tip some close choices of token."""
+    chat, model, limit = load_chat(MODEL), load_model(MODEL), 24
+    system = {"role": "system", "content": BAKER}
+    bare = [[{"role": "user", "content": question}] for question in QUESTIONS]
+    prompts = [Prompt(0, chat.prompt([system, *messages], []), limit, 0) for messages in bare]
+    replies = Decoder(model, chat.stop_tokens, temperature=0).generate(prompts)
+    with served(folder_of(MODEL, model, limit, BAKER), precision="f32") as ask:
+        answers = [ask(messages)["content"] for messages in bare]
+    assert answers == [chat.text(reply.tokens) for reply in replies]
+    assert "Lisbon" in answers[0]
 
 
 def test_llama_server_returns_the_calls_that_the_model_was_taught(ask):
