@@ -12,11 +12,12 @@ from trainsmith.errors import UsageError
 from trainsmith.tasks.checker import check_family
 
 MOST_RATIO, MOST_SECONDS, REPEATS = 12, 5, 3
+SIZES = 10_000, 100_000
 _HEADER = "question,answer\n"
 
 
 class Cost(NamedTuple):
-    """Seconds are CPU time, which other work on the machine hardly changes."""
+    """Seconds are CPU time, which leaves out the wait for a busy core."""
 
     seconds: float
     peak_mb: float
@@ -65,9 +66,10 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        # In turns, so that a busy spell of the machine slows both sizes.
+        rounds = [[measure(folder, "a.csv", intents(n)) for n in SIZES] for _ in range(REPEATS)]
         few, many = (
-            show(f"{n:,} rows", min(measure(folder, "a.csv", intents(n)) for _ in range(REPEATS)))
-            for n in (10_000, 100_000)
+            show(f"{n:,} rows", min(costs[at] for costs in rounds)) for at, n in enumerate(SIZES)
         )
         ratio = many.seconds / few.seconds
         print(f"ten times the rows take {ratio:.1f} times as long; the target is {MOST_RATIO}")

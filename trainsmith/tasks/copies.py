@@ -4,9 +4,11 @@ A run keeps the copy in its store. So every worker has the same family, and edit
 file cannot change what a run's scores mean.
 """
 
+import gc
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -37,9 +39,10 @@ def pin(name: str) -> str:
     if path.suffix.lower() == ".toml":
         from trainsmith.tasks.listing import parse_listing, read_listed
 
-        data = read_listed(parse_listing(copy.path, copy.source), path.parent)
-        copy = copy.model_copy(update={"splits": data.splits, "scorer": data.scorer})
-        rows = copy.model_dump(include={"splits", "scorer"})
+        with _collector_paused():
+            data = read_listed(parse_listing(copy.path, copy.source), path.parent)
+            copy = copy.model_copy(update={"splits": data.splits, "scorer": data.scorer})
+            rows = copy.model_dump(include={"splits", "scorer"})
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem)[:60] or "family"
     pinned = f"{stem}@{digest(copy.source, rows)[:10]}"
     _READ[pinned] = copy
@@ -84,6 +87,18 @@ def read_text(path: Path, most_bytes: int) -> str:
     except UnicodeDecodeError:
         pass
     raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for any takes a quarter of a large file's time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _find(name: str) -> FamilyCopy:

@@ -57,6 +57,8 @@ def parse_listing(path: str, source: str) -> Listing:
             message = f"no such key.{suggestion(key, Listing.model_fields)}"
         elif problem["type"] in {"missing", "string_pattern_mismatch"}:
             message = "a family of questions must set this"
+        elif problem["type"] == "string_unicode":
+            message = "it has bytes that are not text in this locale; use a UTF-8 one"
         raise UsageError(f"{path}: {key}: {message}") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
