@@ -177,7 +177,8 @@ def test_another_temperature_samples_from_every_token(write):
 def test_a_bare_message_gets_the_prompt_of_training(write, tiny, bundled, tools):
     base = "nano-small" if bundled else tiny
     folder, chat = write(base, system=SYSTEM["content"]), load_chat(base)
-    assert prompt(folder, [USER], tools) == (opening := chat.prompt([SYSTEM, USER], tools))
+    opening = chat.prompt([SYSTEM, USER], tools)
+    assert prompt(folder, [USER], tools) == opening
     own = [{"role": "system", "content": "Be brief."}, USER]
     assert prompt(folder, own, tools) == chat.prompt(own, tools)
     reply, result = [*load_tokenizer(base).encode(str(CALL)), 0], {"role": "tool", "content": "7"}
