@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3.11 python3.12 python3.13 python3; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test acceptance chaos fuzz conformance setup lint format bench evidence results models constraints
+.PHONY: run test acceptance chaos fuzz conformance setup lint format bench bench-teach evidence results models constraints
 
 run: setup
 	$(BIN)/trainsmith run $(ARGS)
@@ -51,6 +51,10 @@ bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
+bench-teach: setup
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+	$(BIN)/python -m benchmarks.teach $(ARGS)
+
 evidence: setup
 	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.default_run
@@ -65,6 +69,7 @@ results: setup
 
 models: $(INSTALLED)
 	$(BIN)/python -m recipes.nano
+	$(BIN)/python -m recipes.smol_agent
 
 constraints:
 	{ echo '# Exact versions that the tests ran with. Regenerate with `make constraints`.'; \

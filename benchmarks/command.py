@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -47,12 +48,14 @@ class Command:
                     return process
         raise LookupError(f"no child runs {module}")
 
-    def wait_until(self, condition: Callable[[], object], seconds: float = 400) -> None:
+    def wait_until(
+        self, condition: Callable[[], object], seconds: float = 400, pause: float = 0.05
+    ) -> None:
         deadline = time.monotonic() + seconds
         while not condition():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"the awaited moment never came:\n{self.output}")
-            time.sleep(0.05)
+            time.sleep(pause)
 
     def peak_memory(self) -> tuple[int, int]:
         """Watch until it ends. PSS and RSS in bytes, summed over the tree once a second."""
@@ -87,6 +90,34 @@ def started(home: Path, *arguments: str, **variables: str) -> Iterator[Command]:
     finally:
         if command.process.poll() is None:
             command.kill_all()
+
+
+class Usage(NamedTuple):
+    """Of a program and its children. `bytes` is the peak of their summed PSS."""
+
+    seconds: float
+    cpu_seconds: float
+    bytes: int
+
+
+def measured(home: Path, command: list[str]) -> tuple[str, Usage]:
+    """Any program's standard output, and what it used, sampled twice a second."""
+    began, peak, cpu = time.monotonic(), 0, dict[int, float]()
+    with TemporaryFile("w+") as output:
+        process = psutil.Popen(command, env=environment(home), stdout=output)
+        while process.poll() is None:
+            size = 0
+            with suppress(psutil.NoSuchProcess):
+                for each in (process, *process.children(recursive=True)):
+                    with suppress(psutil.Error):
+                        size += each.memory_full_info().pss
+                        cpu[each.pid] = sum(each.cpu_times()[:2])
+            peak = max(peak, size)
+            time.sleep(0.5)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        output.seek(0)
+        return output.read(), Usage(time.monotonic() - began, sum(cpu.values()), peak)
 
 
 def survivors(processes: Iterable[psutil.Process], seconds: float = 5) -> list[psutil.Process]:

@@ -47,17 +47,20 @@ class PrefixTree:
         choices = [(path[at - 1], t.tokens[at]) for t, path in pairs for at in t.sampled]
         before, chosen = torch.tensor(choices, dtype=torch.long).view(-1, 2).unbind(1)
         wanted, rows = before.unique(return_inverse=True)
-        mask = self._mask()
+        mask, size = self._mask(), len(self._tokens)
 
         def attend(_: int, *parts: Tensor) -> Tensor:
-            queries, keys, values = (part.transpose(0, 1)[None] for part in parts)
-            found = scaled_dot_product_attention(
-                queries, keys, values, mask, is_causal=mask is None, enable_gqa=True
-            )
-            return found[0].transpose(0, 1)
+            queries, keys, values = (p[:size].float().transpose(0, 1)[None] for p in parts)
+            # On a CPU, attention is slower in bfloat16.
+            with torch.autocast("cpu", enabled=False):
+                found = scaled_dot_product_attention(
+                    queries, keys, values, mask, is_causal=mask is None, enable_gqa=True
+                )
+            return _padded(found[0].transpose(0, 1))
 
         rotations = model.rotations(max(self._positions) + 1)[self._positions]
-        logits = model.logits(torch.tensor(self._tokens), rotations, attend, wanted)
+        tokens = _padded(torch.tensor(self._tokens))
+        logits = model.logits(tokens, _padded(rotations), attend, _padded(wanted))
         logprobs = (logits.float() / temperature).log_softmax(dim=-1)
         # Plain indexing would add up the gradients of repeated entries in no fixed order.
         return logprobs.flatten().index_select(0, rows * logits.shape[1] + chosen)
@@ -72,6 +75,12 @@ class PrefixTree:
             visible[done : path[-1] + 1].index_fill_(1, torch.tensor(path), True)
             done = max(done, path[-1] + 1)
         return torch.where(visible.tril(), 0.0, -torch.inf)
+
+
+def _padded(rows: Tensor) -> Tensor:
+    """In bfloat16, torch compiles and keeps a kernel for each shape, so the shapes must be few."""
+    more = -len(rows) % 16 if torch.is_autocast_enabled("cpu") else 0
+    return torch.cat([rows, rows.new_zeros(more, *rows.shape[1:])]) if more else rows
 
 
 def prefix_trees(trajectories: Sequence[Trajectory]) -> Iterator[PrefixTree]:

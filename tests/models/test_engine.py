@@ -40,7 +40,7 @@ def train(engine, tmp_path):
 
 
 def config_with(*lines):
-    return parse_job_config(CONFIG + "\n".join(lines), JobLimits())[0]
+    return parse_job_config(CONFIG + "\n".join(lines), JobLimits())[0].rl
 
 
 @pytest.mark.parametrize("kind", CHANGES)

@@ -1,8 +1,6 @@
 """The real SmolLM2-135M-Instruct. `python -m benchmarks.smol` is the whole job."""
 
 import pytest
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from transformers import AutoTokenizer
 
 from benchmarks.smol import MODEL, train_on_the_scaffold
@@ -17,10 +15,6 @@ CALL = ToolCall("deposit", {"account": "Zoë", "amount": 3})
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    try:
-        snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"])
-    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-        pytest.skip(f"{MODEL} cannot be downloaded here: {type(error).__name__}")
     return AutoTokenizer.from_pretrained(MODEL)
 
 

@@ -50,7 +50,7 @@ def train(
 
 
 def _mixed_precision(device: torch.device) -> torch.autocast:
-    """Multiplies in bfloat16 where the hardware can, which is some three times as fast."""
+    """Multiplies in bfloat16 where the hardware can, which saves a third of the time."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

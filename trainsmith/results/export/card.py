@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trainsmith.config import EvalConfig
+from trainsmith.models import is_bundled
 from trainsmith.results.breakdown import interval
 
 SCORES_FILE = "scores.json"
@@ -40,18 +41,22 @@ With transformers 4 or 5:
 from transformers import pipeline
 
 model = pipeline("text-generation", {folder!r})
-print(model([{{"role": "user", "content": "YOUR QUESTION"}}])[0]["generated_text"][-1]["content"])
+replies = model([{{"role": "user", "content": "YOUR QUESTION"}}], {settings})
+print(replies[0]["generated_text"][-1]["content"])
 ```
+{llama_cpp}{warning}"""
 
-With [llama.cpp](https://github.com/ggml-org/llama.cpp), whose source has the converter:
+_LLAMA_CPP = """
+With [llama.cpp](https://github.com/ggml-org/llama.cpp). Its source has the converter, which needs
+torch, transformers 4 and sentencepiece.
 
 ```sh
 python convert_hf_to_gguf.py {quoted} --outtype q8_0 --outfile model.gguf
-llama-server --model model.gguf --jinja
+llama-server --model model.gguf --jinja --n-predict {room}
 curl http://127.0.0.1:8080/v1/chat/completions --header 'Content-Type: application/json' \\
     --data '{{"messages": [{{"role": "user", "content": "YOUR QUESTION"}}]}}'
 ```
-{warning}"""
+"""
 
 _WARNING = """
 `job/environment.py` is code, and may have been written by a model. Read it before you run it
@@ -94,11 +99,15 @@ def model_card(
     has_code: bool,
 ) -> str:
     """`origin` is a sentence on where the job came from, and `form` one on how to ask."""
-    heat = sampling.temperature
+    heat, room = sampling.temperature, sampling.max_turn_tokens
+    llama_cpp = _LLAMA_CPP.format(quoted=shlex.quote(f"./{folder}"), room=room)
     return _CARD.format(
         name=" ".join(folder.split()),
         folder=f"./{folder}",
-        quoted=shlex.quote(f"./{folder}"),
+        # The pipeline of transformers 4 has defaults of its own for these.
+        settings=f"max_new_tokens={room}" + (f", temperature={heat}" if heat else ""),
+        # The converter does not know the nano models' tokenizer.
+        llama_cpp="" if is_bundled(base_model) else llama_cpp,
         base_model=base_model,
         origin=origin,
         rows="\n".join(map(str, rows)),

@@ -1,0 +1,1 @@
+"""`teach sft` beside the simple ways to do the same."""

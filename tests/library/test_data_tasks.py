@@ -1,0 +1,148 @@
+"""What an agent and the eval get of a data task."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from trainsmith import check_job, open_run
+from trainsmith.agent.briefing import opening_files, task_spec
+from trainsmith.agent.workspace import Workspace
+from trainsmith.config_loading import resolve
+from trainsmith.environment import ModelReply, open_environment
+from trainsmith.errors import UsageError
+from trainsmith.exams import FRESH, exam_for
+from trainsmith.job import template_files
+from trainsmith.jobs.task_files import task_files, with_task_files
+from trainsmith.models import load_chat
+from trainsmith.results.breakdown import break_down, interval
+from trainsmith.run_setup import create_or_resume
+from trainsmith.sequences import Completion
+from trainsmith.tasks.copies import pin
+from trainsmith.tasks.loading import data_task, make_task
+from trainsmith_cli.main import main
+
+HERE = Path(__file__).parent
+EXAMPLE = HERE.parents[1] / "docs/examples/bikes"
+CONFIG = resolve({"seed": 0, "job.max_trained_tokens": 2000})
+
+
+@pytest.fixture
+def family(tmp_path):
+    def written(*more):
+        files = f'questions = "{EXAMPLE}/train.csv"', f'test = "{EXAMPLE}/test.csv"'
+        (path := tmp_path / "bikes.toml").write_text(
+            "\n".join(('description = "Name the topic."', *files, *more))
+        )
+        return pin(str(path))
+
+    return written
+
+
+def test_the_workspace_starts_as_a_valid_job_and_only_on_a_data_task(family):
+    task = data_task(family())
+    assert check_job(opening_files(task, CONFIG), CONFIG, task).lines() == []
+    assert opening_files(make_task("ledger", 0, "small"), CONFIG) == template_files()
+    assert opening_files(data_task(family("share_rows = false")), CONFIG) == template_files()
+
+
+def test_the_agent_can_page_through_the_training_rows_and_no_others(family):
+    task = data_task(family())
+    workspace = Workspace(opening_files(task, CONFIG), CONFIG.agent, task_files(task, CONFIG.job))
+    pages = int(workspace.read_file("task/train.jsonl").rpartition(" ")[2].rstrip(")"))
+    text = [workspace.read_file("task/train.jsonl", page + 1) for page in range(pages)]
+    rows = [json.loads(line) for page in text for line in page.splitlines()[:-1]]
+    assert pages > 1
+    assert [row["messages"][0]["content"] for row in rows] == [
+        item.question for item in task.splits.train
+    ]
+    seen = task_spec(task, 0, CONFIG) + "".join(task_files(task, CONFIG.job).values())
+    assert task.scorer.rule in seen and "Labels: account, billing" in seen
+    held_back = (*task.splits.dev, *task.splits.hidden, *task.splits.test)
+    assert not [item for item in held_back if item.question in seen]
+    with pytest.raises(ValueError, match="belongs to the task"):
+        workspace.write_file("task/train.jsonl", "")
+    with pytest.raises(ValueError, match=f"pages are 1 to {pages}"):
+        workspace.read_file("task/train.jsonl", pages + 1)
+
+
+def test_a_job_can_use_the_evals_scorer_as_its_reward(family, sandbox):
+    task = data_task(family())
+    instructions = template_files()["INSTRUCTIONS.md"]
+    code = instructions.partition("from task import scorer")[2].partition("```")[0]
+    files = {"environment.py": f"import verifiers as vf\nfrom task import scorer{code}"}
+    files = with_task_files(files, task, CONFIG.job)
+    right = task.splits.train[0].answer
+    replies = [right, f"It is {right.upper()}.", f"not {right}", "something else"]
+    with open_environment(sandbox, files, CONFIG.sandbox, seed=0, max_rows=1000) as environment:
+        requests = environment.start([0], len(replies))
+        environment.answer(
+            [ModelReply(each.rollout, content=replies[each.rollout]) for each in requests]
+        )
+        assert [result.reward for result in environment.results] == [1, 1, 0, 0]
+
+
+def test_the_test_rows_give_only_the_quoted_figure(family):
+    name = family()
+    splits = data_task(name).splits
+    teach = resolve(
+        {
+            "seed": 0,
+            "study.kind": "teach",
+            "study.entrants": ["sft"],
+            "agent.train": False,
+            "tasks.per_step": 1,
+            "tasks.families": [name],
+        }
+    )
+    assert exam_for(CONFIG, name, 0).items == splits.hidden
+    assert exam_for(teach, name, 0).items == splits.dev
+    assert exam_for(teach, name, 0, FRESH).items == splits.test
+
+
+def test_it_is_scored_greedily_with_its_system_prompt_and_room_for_its_answers(family):
+    config = resolve({"seed": 0, "eval.max_turn_tokens": 1})
+    exam, chat = exam_for(config, family('system = "Be brief."'), 0), load_chat("nano-small")
+
+    def always_billing(request):
+        assert request.temperature == 0
+        for prompt in request.prompts:
+            assert "Be brief." in chat.text(prompt.tokens)
+            assert prompt.max_tokens >= len(chat.reply("unlock_problem"))
+        return [Completion(chat.reply("billing"), [], False) for _ in request.prompts]
+
+    score = exam.score("nano-small", None, always_billing)
+    found = break_down(exam, score)
+    assert (score.items, score.score, found.constant) == (30, 0.2, 0.2)
+    assert {each.label for each in found.labels if each.score} == {"billing"}
+    assert len(found.wrong) == 24 and {each.reply for each in found.wrong} == {"billing"}
+
+
+def test_the_interval_is_wilsons():
+    assert interval(0.95, 400) == pytest.approx((0.9240, 0.9674), abs=1e-4)
+    assert interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+
+
+def test_a_run_plays_the_sft_job_once_on_each_data_task(family, home):
+    settings = {"tasks.families": ["ledger", family()], "tasks.per_step": 2}
+    run = create_or_resume(home.store, settings, "a")
+    (bar,) = (episode.assignment for episode in run.references())
+    assert (bar.family, bar.entrant) == (family(), "sft")
+    assert [len(run.to_play(step)) - len(run.step(step)) for step in (0, 1)] == [1, 0]
+
+
+def test_the_smol_agent_is_refused_a_task_with_no_job_to_edit(home):
+    with pytest.raises(UsageError, match="can only edit the sft job"):
+        create_or_resume(home.store, {"preset": "smol"}, "a")
+
+
+def test_a_run_from_before_the_three_splits_is_read_but_never_continued(home, capsys):
+    shutil.unpack_archive(HERE.parent / "stored/questions-format-1.zip", home.path)
+    run = open_run("old")
+    assert main(["status", "old"]) == main(["show", "old", run.episodes()[0].id]) == 0
+    assert main(["report", "old", f"--out={home.path / 'old.html'}"]) == 0
+    with pytest.raises(UsageError, match="--from old"):
+        create_or_resume(home.store, {"steps": 2}, "old")
+    new = create_or_resume(home.store, {"start.run": "old"}, "new")
+    assert [origin.run for origin in new.lineage] == ["old"]
