@@ -96,7 +96,7 @@ class _Layer:
         given, shape = self._before(hidden), (len(hidden), -1, self.head_size)
         queries, keys = self._q(given).view(shape), self._k(given).view(shape)
         if self._head_norms:
-            queries, keys = self._head_norms[0](queries), self._head_norms[1](keys)
+            queries, keys = self._head_norms[0](queries.float()), self._head_norms[1](keys.float())
         half = self.head_size // 2
         return (
             torch.addcmul(queries * cos, queries.roll(half, -1), sin),

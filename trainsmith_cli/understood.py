@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from trainsmith.tasks import Item
-from trainsmith.tasks.data_checks import solvable
+from trainsmith.tasks.data_checks import solvable, with_foreign_labels
 from trainsmith.tasks.datasets import Dataset
 from trainsmith.tasks.listing import ListedData, Listing, listed_task
 from trainsmith.words import cut
@@ -27,8 +27,9 @@ def understood(listing: Listing, data: ListedData) -> str:
     ]
     if labels := data.scorer.labels:
         lines.append(f"{count(len(labels), 'label')}: {_listed(list(labels))}")
-    if not (check := solvable(task))[1]:
-        lines.append(f"WARNING: {check[2]}.")
+    _, passed, detail, _ = solvable(task)
+    if not passed or with_foreign_labels(task):
+        lines.append(f"WARNING: {detail}.")
     lines.append(
         f"Rows: {', '.join(f'{len(rows):,} {name}' for name, rows in sizes.items() if rows)}"
     )
@@ -49,6 +50,8 @@ def _file_lines(name: str, dataset: Dataset) -> Iterator[str]:
     if dataset.skipped:
         yield f"  Skipped {count(len(dataset.skipped), 'bad row')}:"
         yield from (f"    {line}" for line in dataset.skipped[:_MOST_NAMED])
+        if (more := len(dataset.skipped) - _MOST_NAMED) > 0:
+            yield f"    and {more:,} more"
 
 
 def _example(item: Item) -> Iterator[str]:

@@ -25,7 +25,7 @@ from trainsmith.decoding import Decoder
 from trainsmith.engine import grpo
 from trainsmith.engine.prime_rl.render import SHIM_MODULE
 from trainsmith.engine.rollouts import Rollout
-from trainsmith.jobs.config import KEYS, RlConfig
+from trainsmith.jobs.stages import RlConfig
 from trainsmith.models import load_chat, load_model
 from trainsmith.seeds import derive_seed
 from trainsmith.sequences import Prompt, Trajectory
@@ -66,7 +66,8 @@ class Launch(socketserver.StreamRequestHandler):
 
 async def train(folder, settings):
     config = flatten(tomllib.loads((folder / "rl.toml").read_text()))
-    job = RlConfig.model_validate({key: config[key] for key in KEYS.values() if key in config})
+    keys = RlConfig.toml_keys().values()
+    job = RlConfig.model_validate({key: config[key] for key in keys if key in config})
     spec = importlib.util.spec_from_file_location(SHIM_MODULE, folder / f"{SHIM_MODULE}.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     # Only the main thread may set the signal handlers that this would.

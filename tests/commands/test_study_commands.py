@@ -50,8 +50,8 @@ def test_a_study_takes_neither_the_cap_nor_the_name_of_a_run(home, tmp_path, cap
         ("eval pilot --against=", "compares 2 to"),
         ("eval pilot --set=agent.lora_rank=4", "agent.lora_rank is 8 there and 4 here"),
         ("teach pilot --family=quiz.csv", "needs a description"),
-        ("teach sound --family=ledger", "takes an agent, not a fixed job"),
-        ("teach untrained --family=ledger --preset=smol", "no agent of its own"),
+        ("teach sft --family=ledger --set=compute.engine=prime-rl", "needs compute.engine = bui"),
+        ("teach untrained --family=ledger --preset=smol", "can only edit the sft job"),
         ("teach pilot --family=~nobody-at-all/a.py", "there is no such file"),
     ],
 )

@@ -5,7 +5,8 @@ import pytest
 from tests.support.jobs import CONFIG, replaced
 from trainsmith.config import JobLimits
 from trainsmith.job import template_files
-from trainsmith.jobs.config import KEYS, parse_job_config
+from trainsmith.jobs.config import parse_job_config
+from trainsmith.jobs.stages import RlConfig, SftConfig
 
 LAST_LINE = 9
 SCHEDULER = "trainer.scheduler"
@@ -19,7 +20,7 @@ def test_tables_and_dotted_keys_are_the_same():
     tables = CONFIG.replace("trainer.optim.lr = 5e-4\n", "") + "[prime_rl.trainer.optim]\nlr = 5e-4"
     job, found = parse_job_config(tables, JobLimits())
     assert (job, found) == parse_job_config(CONFIG, JobLimits())
-    assert (job.lr, job.base_model, job.lora_rank) == (5e-4, "nano-large", None)
+    assert (job.rl.lr, job.base_model, job.rl.lora_rank) == (5e-4, "nano-large", None)
 
 
 @pytest.mark.parametrize(
@@ -81,8 +82,11 @@ def test_what_prime_rl_would_accept_or_ignore_is_refused(line, expected):
 
 
 def test_the_instructions_list_exactly_the_allowed_keys():
-    listed = re.findall(r"^\| `([\w.]+)`", template_files()["INSTRUCTIONS.md"], re.MULTILINE)
-    assert sorted(listed) == sorted(KEYS.values())
+    parts = template_files()["INSTRUCTIONS.md"].split("### Supervised training")
+    rl, sft = (re.findall(r"^\| `([\w.]+)`", part, re.MULTILINE) for part in parts)
+    assert sorted(rl) == sorted(RlConfig.toml_keys().values())
+    shared = [key.removeprefix("trainer.") for key in rl if re.match(r"trainer\.(?!loss)", key)]
+    assert sorted(sft + shared) == sorted(SftConfig.toml_keys().values())
 
 
 def test_a_number_in_quotes_is_that_number():

@@ -14,10 +14,12 @@ from benchmarks.example_jobs import EXAMPLES
 from tests.support.contracts import PRIME_RL_SCHEMA, contract
 from trainsmith import load_config
 from trainsmith.engine.prime_rl.render import SHIM_MODULE, render
-from trainsmith.jobs.config import KEYS, parse_job_config
+from trainsmith.jobs.config import parse_job_config
+from trainsmith.jobs.stages import RlConfig
 from trainsmith.toml_text import flatten, nest
 from trainsmith_cli.main import main
 
+KEYS = RlConfig.toml_keys()
 LIMITS = load_config(overrides=["preset=cloud"]).job
 
 
@@ -72,7 +74,7 @@ def rendered_jobs(draw):
     written = {KEYS[name]: value for name, value in chosen.items()}
     job, _ = parse_job_config(tomli_w.dumps({"prime_rl": nest(written)}), LIMITS)
     assume(job)
-    return written, render(job, draw(st.sampled_from([1, 2])), draw(st.integers(0, 2**53 - 1)))
+    return written, render(job.rl, draw(st.sampled_from([1, 2])), draw(st.integers(0, 2**53 - 1)))
 
 
 many = settings(max_examples=200, suppress_health_check=list(HealthCheck))

@@ -4,7 +4,7 @@ from benchmarks.example_jobs import example_job
 from trainsmith.config import JobLimits
 from trainsmith.grading import close_episode
 from trainsmith.job_plan import expected_size, plan_job
-from trainsmith.jobs.config import parse_job_config
+from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.records import AppliedTurn, Briefing, Marker, Problem, Score, Training, Verdict
 from trainsmith.run_setup import create_or_resume
 from trainsmith.twins import job_id
@@ -71,5 +71,7 @@ def test_a_job_that_has_begun_keeps_its_id_when_sharing_is_switched_off(run, hom
 )
 def test_more_work_is_expected_to_take_longer(rising):
     job, _ = parse_job_config(JOB["config.toml"], limits := JobLimits())
-    sizes = [expected_size(job.model_copy(update=change), limits) for change in rising]
+    sizes = [
+        expected_size(JobConfig(None, job.rl.model_copy(update=each)), limits) for each in rising
+    ]
     assert sizes == sorted(set(sizes))

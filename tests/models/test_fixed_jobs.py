@@ -12,7 +12,7 @@ from trainsmith.models import load_model
 from trainsmith.study.fixed_jobs import sound_job, unchanged_job
 from trainsmith.tasks.copies import pin
 from trainsmith.tasks.loading import installed_families
-from trainsmith.tasks.scaffold import scaffold
+from trainsmith.tasks.scaffold import new_python_family
 from trainsmith.trial import run_trial
 
 MODEL = "nano-large"
@@ -37,7 +37,7 @@ def test_the_sound_job_is_valid_at_the_full_level(sandbox, family):
 
 
 def test_a_familys_words_stay_text_in_its_job(sandbox, tmp_path):
-    file = scaffold(str(tmp_path / "odd"), None, None)
+    file = new_python_family(str(tmp_path / "odd"))
     words = {
         "Return how many are in stock.": "'''\\n\\\"{0} raise SystemExit #",
         '"stock",': '"a-b",',

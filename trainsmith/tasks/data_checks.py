@@ -28,7 +28,7 @@ def solvable(task: DataTask) -> Finding:
             f"the right answers of {count(len(wrong), 'row')} score 0 as {task.scorer.match}, such "
             f"as {wrong[0].answer[:60]!r} to {wrong[0].question[:60]!r}. Mend them, or set `match`"
         )
-    foreign = [] if wrong else _with_foreign_labels(task)
+    foreign = [] if wrong else with_foreign_labels(task)
     if foreign:
         detail += (
             f", but {len(foreign):,} of the {len(splits.test):,} test rows have a label that the "
@@ -38,7 +38,8 @@ def solvable(task: DataTask) -> Finding:
     return "solvable", passed, detail, {"solver": 1 - len(wrong) / len(rows)}
 
 
-def _with_foreign_labels(task: DataTask) -> list[Item]:
+def with_foreign_labels(task: DataTask) -> list[Item]:
+    """The test rows whose label is not in the training file."""
     if task.scorer.match != "label":
         return []
     known = {label_key(plain(label)) for label in task.scorer.labels}
