@@ -1,0 +1,34 @@
+"""The bundled agent of the `smol` preset, on a task that its warm-up never saw."""
+
+from pathlib import Path
+
+from trainsmith import check_job
+from trainsmith.agent.briefing import opening_files, opening_messages
+from trainsmith.agent.formats import agent_chat
+from trainsmith.agent.tools import SCHEMAS, apply_reply
+from trainsmith.agent.workspace import Workspace
+from trainsmith.config_loading import resolve
+from trainsmith.decoding import Decoder
+from trainsmith.models import load_model
+from trainsmith.sequences import Prompt
+from trainsmith.tasks.copies import pin
+from trainsmith.tasks.loading import data_task
+
+QUESTIONS = Path(__file__).parents[2] / "docs/examples/bikes/train.csv"
+
+
+def test_it_submits_valid_jobs_that_differ(tmp_path):
+    (family := tmp_path / "bikes.toml").write_text(
+        f'description = "Name the topic."\nquestions = "{QUESTIONS}"'
+    )
+    config, task = resolve({"preset": "smol"}), data_task(pin(str(family)))
+    agent, chat = config.agent, agent_chat(config.agent)
+    opening = chat.prompt(opening_messages(task, 0, config), SCHEMAS)
+    decoder = Decoder(load_model(agent.model), chat.stop_tokens, agent.temperature)
+    valid = []
+    for reply in decoder.generate([Prompt(n, opening, agent.max_turn_tokens, n) for n in range(8)]):
+        workspace = Workspace(opening_files(task, config), agent)
+        _, submitted = apply_reply(chat.parse(reply.tokens), reply.cut_off, workspace, {})
+        if submitted and check_job(workspace.files, config, task).valid:
+            valid.append(workspace.files["config.toml"])
+    assert len(valid) >= 6 and len(set(valid)) >= 3
