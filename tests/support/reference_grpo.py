@@ -12,7 +12,6 @@ import torch
 
 from trainsmith.engine.base import TorchEngine
 from trainsmith.engine.rollouts import Player
-from trainsmith.engine.tally import Tally
 from trainsmith.models import load_chat
 from trainsmith.sequences import Completion
 
@@ -20,7 +19,11 @@ from trainsmith.sequences import Completion
 class ReferenceEngine(TorchEngine):
     """For a constant learning rate and at most one pass over the rows. `groups` has the rewards."""
 
-    def _train(self, job, request, environment, scratch, report, interrupt):
+    def _train(self, job, request, tally, scratch, report, interrupt):
+        with self._environment(request, tally, interrupt) as environment:
+            return self._plain_grpo(job.rl, request, tally, environment)
+
+    def _plain_grpo(self, job, request, tally, environment):
         model = self._fresh(job.base_model)
         torch.manual_seed(request.seed)
         if job.lora_rank:
@@ -31,7 +34,7 @@ class ReferenceEngine(TorchEngine):
             )
             model = get_peft_model(model, lora).eval()
         chat, rng = load_chat(job.base_model), random.Random(request.seed)
-        player = Player(environment, chat, job, Tally(request.limits), rng)
+        player = Player(environment, chat, job, tally, rng)
         sample = partial(_sample, model, chat.stop_tokens, job.temperature)
         optimizer = _optimizer(job, [p for p in model.parameters() if p.requires_grad])
         rows = rng.sample(range(environment.outline.rows), environment.outline.rows)
