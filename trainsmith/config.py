@@ -11,6 +11,8 @@ from trainsmith.seeds import SEED_BITS, random_seed
 from trainsmith.tasks import Level
 
 RUN_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+# An agent's adapter means nothing under other values of these.
+ADAPTER_KEYS = ("agent.policy", "agent.model", "agent.lora_rank", "agent.lora_alpha")
 # Temporal advises at most 500 pending children for one workflow.
 MAX_EPISODES_PER_STEP = 500
 # The entrants of a study that no agent plays.

@@ -19,6 +19,8 @@ from trainsmith.tasks.loading import data_task, make_task
 
 # The edition that shares no item with edition 0, on which `teach` makes its choice.
 FRESH = -1
+# The edition that gives a person feedback on a data task.
+DEV = -2
 _REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
 
 
@@ -119,10 +121,11 @@ class DataExam(Exam):
 
     @property
     def _split(self) -> str:
-        """`teach` chooses on dev, so that the figure it quotes played no part in the choice."""
+        """Only training rewards an agent on the hidden rows, so a study is not flattered by it."""
         if self._edition == FRESH:
             return "test" if self.task.splits.test else "hidden"
-        return "dev" if self._config.study.kind == "teach" else "hidden"
+        is_study = self._config.study.kind in {"teach", "eval"}
+        return "dev" if is_study or self._edition == DEV else "hidden"
 
     @cached_property
     def _long_replies(self) -> list[str]:

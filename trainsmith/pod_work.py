@@ -7,6 +7,7 @@ from contextlib import suppress
 import structlog
 
 from trainsmith.compute import connect
+from trainsmith.config import SFT
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.episode.progress import JobClock
 from trainsmith.episodes import StoredEpisode
@@ -15,6 +16,7 @@ from trainsmith.exams import FRESH, Exam, exam_for, exam_of
 from trainsmith.integrity import with_overlap
 from trainsmith.job import CONFIG
 from trainsmith.jobs.config import parse_job_config
+from trainsmith.jobs.sft_job import unread_rows
 from trainsmith.jobs.task_files import with_task_files
 from trainsmith.records import JobFiles, Marker, Pupil, Score, Training
 from trainsmith.references import BaselineRef, Lease
@@ -101,6 +103,7 @@ def _keep_model(
     fresh = exam_for(run.config, own.family, own.variant, FRESH)
     before, after = fresh.baselines(run.store), _sit(fresh, runner, base_model, job, interrupt)
     folder, sha256 = keep_weights(run.store, episode, runner.weight_parts(job), interrupt)
+    training = episode.training.read()
     episode.pupil.write(
         Pupil(
             folder=folder,
@@ -110,6 +113,7 @@ def _keep_model(
             source=fresh.source,
             sampling=fresh.settings(base_model),
             breakdown=break_down(fresh, after),
+            unread_rows=unread_rows(fresh.task, training) if own.entrant == SFT else 0,
         )
     )
 

@@ -227,12 +227,14 @@ class Training(Record):
     """`curve` is the job's own mean reward at each step. `seconds` leave out the engine's start.
 
     A pod reports the `prompts` that it trained on. Only their `overlap` with the eval is stored.
-    Supervised training gives `losses` by step and `trained_tokens`, and leaves out `long_rows`.
+    Supervised training gives `losses` by step, `trained_tokens` and `rows_used`, and leaves out
+    `long_rows`.
     """
 
     fault: Problem | None = None
     losses: list[float] = []
     trained_tokens: int = 0
+    rows_used: int = 0
     long_rows: int = 0
     curve: list[float | None] = []
     updates: int = 0
@@ -304,6 +306,7 @@ class Pupil(Record):
     """A model that `teach` has kept: its weights' place and hash, and scores on the fresh items.
 
     `source` says what those are, and `sampling` how it was scored if not as the run's `eval` says.
+    `unread_rows` are the training rows that the limits kept the `sft` job from reaching.
     """
 
     folder: str
@@ -313,6 +316,7 @@ class Pupil(Record):
     source: str = "fresh items"
     sampling: EvalConfig | None = None
     breakdown: Breakdown = Breakdown()
+    unread_rows: int = 0
 
 
 class Calibration(Record):

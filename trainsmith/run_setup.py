@@ -6,9 +6,10 @@ from typing import Any
 
 from trainsmith.budget import check_budget
 from trainsmith.compute.runpod.order import check_models
-from trainsmith.config import FIXED_JOBS, BreakerConfig, RunConfig, RunpodConfig
+from trainsmith.config import FIXED_JOBS, SFT, BreakerConfig, RunConfig, RunpodConfig
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import UsageError
+from trainsmith.jobs.sft_job import has_starting_job, starting_job
 from trainsmith.models import adapter_base
 from trainsmith.records import RunRecord
 from trainsmith.runs import Run, record_slot
@@ -75,10 +76,9 @@ def _new_record(store: Store, config: RunConfig) -> RunRecord:
 
 
 def _references(config: RunConfig) -> list[int]:
-    if config.study.kind != "train" or not config.compute.trains_sft:
-        return []
     families = config.tasks.families
-    return [families.index(name) for name in dict.fromkeys(families) if data_task(name)]
+    names = dict.fromkeys(families) if config.study.kind == "train" else ()
+    return [families.index(name) for name in names if has_starting_job(data_task(name), config)]
 
 
 def _replace(run: Run, record: RunRecord) -> None:
@@ -94,9 +94,18 @@ def _replace(run: Run, record: RunRecord) -> None:
 def _check(config: RunConfig) -> None:
     check_budget(config)
     check_agent(config)
+    _check_data_tasks(config)
     if config.compute.provider == "runpod":
         check_models(config)
     self_test(config.sandbox)
+
+
+def _check_data_tasks(config: RunConfig) -> None:
+    """A starting job that cannot be made would otherwise fail every episode."""
+    for name in config.tasks.families if config.study.kind != "baseline" else ():
+        if (task := data_task(name)) and not task.shares_rows and SFT in config.study.entrants:
+            raise UsageError(f"{name} has share_rows = false, so the sft job has no rows")
+        starting_job(task, config)
 
 
 def check_agent(config: RunConfig) -> None:
@@ -110,7 +119,7 @@ def check_agent(config: RunConfig) -> None:
             "and agent.policy if it is hosted"
         )
     for name in config.tasks.families if adapter_base(config.agent.model) else ():
-        if not ((task := data_task(name)) and task.shares_rows and config.compute.trains_sft):
+        if not has_starting_job(data_task(name), config):
             raise UsageError(
                 f"{config.agent.model} can only edit the sft job that a data task starts with, and "
                 f"{name} has none. Set tasks.families to files from `trainsmith family new "

@@ -1,11 +1,13 @@
 """A run as it lies in the store. Reading one needs no server."""
 
 import re
+import shlex
 import time
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
-from trainsmith.config import RUN_NAME_PATTERN
+from trainsmith.config import ADAPTER_KEYS, RUN_NAME_PATTERN
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
@@ -135,7 +137,9 @@ class Run:
         for family in filter(
             data_task, (*self.config.tasks.families, *self.config.held_out.families)
         ):
-            way_on = f"trainsmith run --name NEW --from {self.name} --set tasks.families=FILE.toml"
+            words = ["--name=NEW", f"--from={self.name}", f"--preset={self.config.preset}"]
+            words += [f"--set={key}={attrgetter(key)(self.config)}" for key in ADAPTER_KEYS]
+            way_on = shlex.join(["trainsmith", "run", *words, "--set=tasks.families=FILE.toml"])
             trains = self.config.study.kind == "train"
             raise UsageError(
                 f"the run {self.name!r} cannot go on: {family} is now split and scored in another "

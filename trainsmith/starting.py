@@ -1,16 +1,13 @@
 """A run's first agent: untrained, or warm-started from an earlier run's checkpoint."""
 
 from trainsmith.checkpoints import find_checkpoint
-from trainsmith.config import CheckpointName, RunConfig
+from trainsmith.config import ADAPTER_KEYS, CheckpointName, RunConfig
 from trainsmith.config_loading import differences
 from trainsmith.errors import Interrupt, UsageError
 from trainsmith.policy import Policy
 from trainsmith.records import Origin
 from trainsmith.runs import Run
 from trainsmith.store import Store
-
-# An adapter means nothing under other values of these.
-_MUST_MATCH = ("agent.policy", "agent.model", "agent.lora_rank", "agent.lora_alpha")
 
 
 def trace_lineage(store: Store, config: RunConfig) -> list[Origin]:
@@ -32,7 +29,7 @@ def borrow(source: Run, checkpoint: CheckpointName, config: RunConfig) -> Origin
     clashes = [
         f"{key} is {old!r} there and {new!r} here"
         for key, (old, new) in differences(source.config, config).items()
-        if key in _MUST_MATCH
+        if key in ADAPTER_KEYS
     ]
     if clashes:
         raise UsageError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from trainsmith.config import RunConfig
 from trainsmith.engine import WEIGHTS_FILE, Engine, TrainRequest
 from trainsmith.errors import never_interrupt
-from trainsmith.exams import Exam, exam_for
+from trainsmith.exams import DEV, Exam, exam_for
 from trainsmith.grading import job_reward
 from trainsmith.integrity import integrity_notes, with_overlap
 from trainsmith.jobs.task_files import with_task_files
@@ -18,6 +18,7 @@ from trainsmith.results.breakdown import break_down
 from trainsmith.reward import RewardTerms
 from trainsmith.seeds import derive_seed
 from trainsmith.store import Store
+from trainsmith.tasks.loading import data_task
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ def run_trial(
 
     The trained model is left in the file `weights`, if that is given.
     """
-    exam = exam_for(config, family, variant, like.edition if like else 0)
+    # A person who mends a job by its wrong replies must not be shown the hidden rows.
+    edition = like.edition if like else DEV if data_task(family) else 0
+    exam = exam_for(config, family, variant, edition)
     for model in config.job.base_models:
         measure_baseline(engine, store, exam, model)
     seed = like.training_seed if like else derive_seed(config.chosen_seed, "training")

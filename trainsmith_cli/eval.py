@@ -4,15 +4,17 @@ import math
 from argparse import Namespace
 
 from trainsmith.config import MAX_EPISODES_PER_STEP, SFT, RunConfig
-from trainsmith.config_loading import read_settings
+from trainsmith.config_loading import read_settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
+from trainsmith.jobs.sft_job import has_starting_job
 from trainsmith.study.entrants import REFERENCES
 from trainsmith.tasks.copies import look_in
 from trainsmith.tasks.loading import data_task
 from trainsmith_cli import studies
 
 _MOST_TASKS = 10_000
+_ENGINE_KEYS = ("preset", "compute.")
 
 
 def main(arguments: Namespace) -> int:
@@ -20,7 +22,8 @@ def main(arguments: Namespace) -> int:
     look_in(home.store)
     families = studies.named_families(arguments.family)
     families = families or read_settings(None, arguments.set).get("tasks.families", [])
-    chosen = _usual(families) if arguments.against is None else arguments.against.split(",")
+    usual = _usual(families, studies.Study(home, arguments, arguments.agents, ["eval"]))
+    chosen = usual if arguments.against is None else arguments.against.split(",")
     against = [word.strip() for word in chosen if word.strip()]
     for word in set(against) - set(REFERENCES):
         raise UsageError(f"--against takes any of {', '.join(REFERENCES)}, not {word[:40]!r}")
@@ -29,7 +32,7 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"an eval compares 2 to {MAX_EPISODES_PER_STEP} entrants")
     if not 2 <= tasks <= _MOST_TASKS:
         raise UsageError(f"--tasks must be 2 to {_MOST_TASKS:,}, since an interval needs two")
-    versus = [] if against == _usual(families) else ["vs", *against]
+    versus = [] if against == usual else ["vs", *against]
     words = ("eval", *arguments.agents, *versus, *families, tasks)
     study = studies.Study(home, arguments, typed, words)
     held_out = (study.earlier or RunConfig()).held_out.families
@@ -49,7 +52,11 @@ def main(arguments: Namespace) -> int:
     return status
 
 
-def _usual(families: list[str]) -> list[str]:
+def _usual(families: list[str], study: studies.Study) -> list[str]:
     """The `sft` job is the bar on a data task. Elsewhere it has rows that no agent can get."""
-    on_data = any(map(data_task, families))
+    config = study.earlier or resolve(
+        {key: value for key, value in study.settings.items() if key.startswith(_ENGINE_KEYS)}
+    )
+    tasks = list(filter(None, map(data_task, families)))
+    on_data = tasks and all(has_starting_job(task, config) for task in tasks)
     return [name for name in REFERENCES if name != SFT or on_data]

@@ -75,6 +75,11 @@ def lesson_text(found: Json) -> str:
         )
     if best["long_rows"]:
         verdict += f"\n{long_rows_line(best['long_rows'])}"
+    if best["unread_rows"]:
+        verdict += (
+            f"\nThe job never reached {count(best['unread_rows'], 'training row')}. To use more, "
+            "raise job.max_trained_tokens or job.max_dataset_rows."
+        )
     details = breakdown_parts(best["constant"], best["labels"], found["wrong"])
     return "\n\n".join([text, verdict, *details])
 

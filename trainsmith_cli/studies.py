@@ -57,7 +57,13 @@ class Study:
         self.entrants = [then if _means(now, then) else _numbered(home, now) for now, then in pairs]
         inherited = {} if record else self._inherited(chosen)
         self.settings = inherited | chosen | _NO_TRAINING | {"study.entrants": self.entrants}
-        self.earlier = record.config if record else None
+        self.chosen, self.earlier = chosen, record.config if record else None
+
+    def without_agent(self) -> Settings:
+        """Overrides any agent that the settings name. A study that has begun keeps what it has."""
+        if not self.earlier:
+            return NO_AGENT
+        return {f"agent.{key}": value for key, value in self.earlier.agent}
 
     def open(self, own: Settings) -> Run:
         self._home.folder("store")

@@ -9,9 +9,9 @@ from trainsmith.errors import UsageError
 from trainsmith.exams import exam_for
 from trainsmith.export.folder import empty_target
 from trainsmith.job import write_job
+from trainsmith.jobs.sft_job import has_starting_job
 from trainsmith.study.fixed_jobs import sft_job, sound_job
 from trainsmith.tasks.copies import pin
-from trainsmith.tasks.data_task import DataTask
 from trainsmith_cli.settings import chosen_config, chosen_task
 from trainsmith_cli.text import plain
 
@@ -33,7 +33,7 @@ def _write_job(arguments: Namespace, config: RunConfig) -> None:
         config.job.base_models,
         exam_for(config, pin(arguments.family), arguments.variant),
     )
-    supervised = isinstance(exam.task, DataTask) and config.compute.trains_sft
+    supervised = has_starting_job(exam.task, config)
     if (model := arguments.model or models[0 if supervised else -1]) not in models:
         raise UsageError(f"--model must be one of job.base_models: {', '.join(models)}")
     job = (sft_job if supervised else sound_job)(config, exam, model, config.chosen_seed)

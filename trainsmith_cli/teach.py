@@ -8,11 +8,11 @@ from trainsmith.config_loading import Settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.export.folder import empty_target
 from trainsmith.home import Home
-from trainsmith.presets import ONE_MODEL
+from trainsmith.presets import ONE_MODEL, PRESETS
 from trainsmith.study.delivery import already_delivered, deliver_pupil
 from trainsmith.study.findings import lesson
 from trainsmith.tasks.copies import pin
-from trainsmith.tasks.loading import installed_families
+from trainsmith.tasks.loading import is_bundled_family
 from trainsmith_cli import studies
 from trainsmith_cli.text import plain
 
@@ -39,14 +39,14 @@ def main(arguments: Namespace) -> int:
         "tasks.per_step": 1,
         "tasks.group_size": attempts,
     }
-    defaults = {} if study.earlier else _defaults(study.settings, family)
-    if agent in FIXED_JOBS and not study.earlier:
-        own |= studies.NO_AGENT
+    if not study.earlier:
+        own |= _defaults(study, family)
+    if agent in FIXED_JOBS:
+        own |= study.without_agent()
     if agent == SFT:
         # The job takes the first, and measuring the others would take longer than training.
-        models = resolve(defaults | study.settings | own, study.earlier).job.base_models
-        own["job.base_models"] = models[:1]
-    run = study.open(defaults | study.settings | own)
+        own["job.base_models"] = resolve(study.settings | own, study.earlier).job.base_models[:1]
+    run = study.open(own)
     folder = Path(arguments.out or run.name).expanduser().resolve()
     if not (there := already_delivered(run, folder)):
         # Before anything is paid for.
@@ -62,7 +62,14 @@ def main(arguments: Namespace) -> int:
     return 0 if lesson(run)["best"]["better"] else 1
 
 
-def _defaults(chosen: Settings, family: str) -> Settings:
+def _defaults(study: studies.Study, family: str) -> Settings:
     """The nano models know only the bundled families, so a user's task gets real ones."""
-    preset = chosen.get("preset", "nano" if family in installed_families() else "smol")
-    return {"preset": preset, **(ONE_MODEL if preset == "smol" else {})}
+    given = study.settings
+    if (preset := given.get("preset", "nano" if is_bundled_family(family) else "smol")) != "smol":
+        return {}
+    # An agent's run passes on the preset's limits too, which nobody chose.
+    usual = PRESETS[preset]
+    kept = {
+        key for key in ONE_MODEL if key in study.chosen or given.get(key, usual[key]) != usual[key]
+    }
+    return {"preset": preset} | {key: ONE_MODEL[key] for key in ONE_MODEL.keys() - kept}

@@ -102,6 +102,7 @@ def _step_printer(files: JobFiles, config: RunConfig) -> Callable[[Training], No
 def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
     return {
         "items": trial.items,
+        "source": trial.exam.source,
         "outcome": trial.training.outcome,
         "cause": trial.training.cause,
         "base_model": base_model,
@@ -131,7 +132,7 @@ def _report(trial: Trial, base_model: str, config: RunConfig, again: bool) -> st
     lines = [
         f"The job failed: {training.fault}"
         if training.fault
-        else f"Hidden score of {base_model} on {count(trial.items, 'item')}: "
+        else f"Score of {base_model} on {trial.items:,} {trial.exam.source}: "
         f"{number(trial.baselines[base_model])} before, {number(trial.post)} after "
         f"{count(training.updates, 'update')}. The best untrained model scores {number(best)}.",
         reward_sum(config.reward, trial.terms, best),

@@ -1,10 +1,15 @@
 """How `eval` and `teach` name, settle and resume a study. tests/system plays them through."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.steps import Stepper
 from trainsmith import open_run
+from trainsmith.records import Checkpoint
+from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import run_names
+from trainsmith.tasks.copies import pin
 from trainsmith_cli import studies
 from trainsmith_cli.main import INTERRUPTED, main
 
@@ -42,6 +47,46 @@ def test_a_study_takes_neither_the_cap_nor_the_name_of_a_run(home, tmp_path, cap
     assert open_run("teach-pilot-ledger-v0-8").config.budget.usd == 2
 
 
+@pytest.fixture
+def bikes(tmp_path):
+    rows = Path(__file__).parents[2] / "docs/examples/bikes/train.csv"
+    (path := tmp_path / "bikes.toml").write_text(f'description = "Name it."\nquestions = "{rows}"')
+    return path
+
+
+def test_eval_adds_the_sft_job_only_where_it_can_be_trained(home, bikes):
+    Stepper(home, "pilot")
+    command = ["eval", "pilot", f"--family={bikes}"]
+    assert main([*command, "--name=a"]) == INTERRUPTED
+    assert (
+        main([*command, "--name=b", "--set=compute.engine=prime-rl", "--set=compute.pods=1"])
+        == INTERRUPTED
+    )
+    assert ["sft" in open_run(name).config.study.entrants for name in "ab"] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("in_run", "in_teach", "expected"),
+    [(6000, None, 400_000), (9000, None, 9000), (6000, 6000, 6000)],
+)
+def test_teach_lifts_the_smol_limit_unless_somebody_chose_it(
+    home, bikes, tmp_path, in_run, in_teach, expected
+):
+    limit = "job.max_trained_tokens"
+    settings = {"preset": "smol", "tasks.families": [pin(str(bikes))], limit: in_run}
+    create_or_resume(home.store, settings, "pilot").first_checkpoint.commit(
+        Checkpoint(sampler="unused", state="unused")
+    )
+    command = ["teach", "pilot", f"--family={bikes}", "--name=a", f"--out={tmp_path}/out"]
+    assert main(command + ([f"--set={limit}={in_teach}"] if in_teach else [])) == INTERRUPTED
+    assert open_run("a").config.job.max_trained_tokens == expected
+
+
+def test_teach_sft_resumes_under_settings_that_name_an_agent(home, tmp_path):
+    command = ["teach", "sft", "--family=ledger", "--set=agent.lr=0.5", f"--out={tmp_path}/out"]
+    assert main(command) == main(command) == INTERRUPTED
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -50,7 +95,10 @@ def test_a_study_takes_neither_the_cap_nor_the_name_of_a_run(home, tmp_path, cap
         ("eval pilot --against=", "compares 2 to"),
         ("eval pilot --set=agent.lora_rank=4", "agent.lora_rank is 8 there and 4 here"),
         ("teach pilot --family=quiz.csv", "needs a description"),
-        ("teach sft --family=ledger --set=compute.engine=prime-rl", "needs compute.engine = bui"),
+        (
+            "teach sft --family=ledger --set=compute.engine=prime-rl --set=compute.pods=1",
+            "needs compute.engine = builtin",
+        ),
         ("teach untrained --family=ledger --preset=smol", "can only edit the sft job"),
         ("teach pilot --family=~nobody-at-all/a.py", "there is no such file"),
     ],

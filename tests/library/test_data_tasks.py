@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,13 +13,16 @@ from trainsmith.agent.workspace import Workspace
 from trainsmith.config_loading import resolve
 from trainsmith.environment import ModelReply, open_environment
 from trainsmith.errors import UsageError
-from trainsmith.exams import FRESH, exam_for
+from trainsmith.exams import DEV, FRESH, exam_for
 from trainsmith.job import template_files
+from trainsmith.jobs.batches import as_trajectory
+from trainsmith.jobs.chat_rows import read_rows
 from trainsmith.jobs.task_files import task_files, with_task_files
 from trainsmith.models import load_chat
 from trainsmith.results.breakdown import break_down, interval
 from trainsmith.run_setup import create_or_resume
 from trainsmith.sequences import Completion
+from trainsmith.study.fixed_jobs import sound_job
 from trainsmith.tasks.copies import pin
 from trainsmith.tasks.loading import data_task, make_task
 from trainsmith_cli.main import main
@@ -83,22 +87,69 @@ def test_a_job_can_use_the_evals_scorer_as_its_reward(family, sandbox):
         assert [result.reward for result in environment.results] == [1, 1, 0, 0]
 
 
-def test_the_test_rows_give_only_the_quoted_figure(family):
+def study(kind, family, *entrants):
+    return {
+        "seed": 0,
+        "study.kind": kind,
+        "study.entrants": entrants,
+        "agent.train": False,
+        "tasks.per_step": 1,
+        "tasks.group_size": 2,
+        "tasks.families": [family],
+    }
+
+
+def test_hidden_rows_give_only_rewards_and_test_rows_only_the_quoted_figure(family):
     name = family()
-    splits = data_task(name).splits
-    teach = resolve(
-        {
-            "seed": 0,
-            "study.kind": "teach",
-            "study.entrants": ["sft"],
-            "agent.train": False,
-            "tasks.per_step": 1,
-            "tasks.families": [name],
-        }
-    )
+    splits, teach = data_task(name).splits, resolve(study("teach", name, "sft"))
     assert exam_for(CONFIG, name, 0).items == splits.hidden
-    assert exam_for(teach, name, 0).items == splits.dev
+    assert exam_for(CONFIG, name, 0, DEV).items == exam_for(teach, name, 0).items == splits.dev
+    assert exam_for(resolve(study("eval", name, "sft", "sound")), name, 0, 3).items == splits.dev
     assert exam_for(teach, name, 0, FRESH).items == splits.test
+
+
+def test_rows_that_are_not_shared_reach_no_sft_job(family, home):
+    name = family("share_rows = false")
+    assert create_or_resume(home.store, {"tasks.families": [name]}, "a").references() == []
+    with pytest.raises(UsageError, match="the sft job has no rows"):
+        create_or_resume(home.store, study("teach", name, "sft"), "b")
+
+
+def test_the_sound_job_copies_no_rows_that_it_can_read(family):
+    exam = exam_for(CONFIG, family(), 0)
+    job = sound_job(CONFIG, exam, "nano-small", seed=0)
+    assert set(job) == {"config.toml", "environment.py"}
+    assert check_job(job, CONFIG, exam.task).valid
+
+
+def test_the_starting_job_shrinks_its_batch_to_fit_or_the_run_is_refused(family, home):
+    task, config = data_task(family()), resolve({"job.max_trained_tokens": 120})
+    job = opening_files(task, config)
+    assert tomllib.loads(job["config.toml"])["sft"]["data"]["batch_size"] < 8
+    assert check_job(job, config, task).lines() == []
+    settings = {"tasks.families": [family()], "job.max_trained_tokens": 5}
+    with pytest.raises(UsageError, match="no room for one row"):
+        create_or_resume(home.store, settings, "a")
+
+
+def test_a_chat_may_open_with_a_greeting_or_have_its_own_system_prompt(tmp_path):
+    def row(number):
+        first = ("assistant", "Hello.") if number % 4 else ("system", "Shout.")
+        said = first, ("user", f"Is {number} even?"), ("assistant", "no" if number % 2 else "yes")
+        return json.dumps({"messages": [{"role": who, "content": text} for who, text in said]})
+
+    (tmp_path / "chat.jsonl").write_text("\n".join(map(row, range(40))))
+    (path := tmp_path / "chat.toml").write_text(
+        'description = "Say whether it is even."\nquestions = "chat.jsonl"\nsystem = "Be brief."'
+    )
+    task, chat = data_task(pin(str(path))), load_chat("nano-small")
+    assert task.system == "Be brief."
+    rows = read_rows(task_files(task, CONFIG.job), ["task/train.jsonl"], 100)
+    assert "Shout." in {each.messages[0].content for each in rows}
+    for each, item in zip(rows, task.splits.train, strict=True):
+        trained, prompt = as_trajectory(each, chat), chat.prompt(item.messages, [])
+        assert trained.tokens == prompt + chat.reply(item.answer)
+        assert trained.sampled[0] == len(prompt)
 
 
 def test_it_is_scored_greedily_with_its_system_prompt_and_room_for_its_answers(family):
@@ -142,7 +193,7 @@ def test_a_run_from_before_the_three_splits_is_read_but_never_continued(home, ca
     run = open_run("old")
     assert main(["status", "old"]) == main(["show", "old", run.episodes()[0].id]) == 0
     assert main(["report", "old", f"--out={home.path / 'old.html'}"]) == 0
-    with pytest.raises(UsageError, match="--from old"):
+    with pytest.raises(UsageError, match=r"--from=old --preset=nano --set=agent\.policy="):
         create_or_resume(home.store, {"steps": 2}, "old")
     new = create_or_resume(home.store, {"start.run": "old"}, "new")
     assert [origin.run for origin in new.lineage] == ["old"]

@@ -126,7 +126,7 @@ def test_it_can_be_cancelled(train):
     ("change", "expected"),
     [
         ({"rows.jsonl": lines(ROWS[:2]) + "{oops\n"}, "rows.jsonl:3: bad_dataset"),
-        ({"rows.jsonl": lines([{"messages": ROWS[0]["messages"][::-1]}])}, "begin with a prompt"),
+        ({"rows.jsonl": lines([{"messages": ROWS[0]["messages"][::-1]}])}, "must hold a prompt"),
         ({"rows.jsonl": "\n"}, "it has 0 rows"),
         ({"config.toml": TABLE.replace("rows.jsonl", "/etc/passwd")}, "missing_file"),
         ({"config.toml": TABLE + 'output_dir = "x"\n'}, "config.toml:7: unknown_key"),

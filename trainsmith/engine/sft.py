@@ -22,7 +22,7 @@ def plan(job: SftConfig, batches: Batches, tally: Tally, interrupt: Interrupt) -
         interrupt()
         tally.add_trained_tokens(batch.tokens, len(planned))
         planned.append(batch)
-    tally.long_rows = batches.long_rows
+    tally.rows_used, tally.long_rows = batches.rows_used, batches.long_rows
     return planned
 
 

@@ -25,6 +25,7 @@ class Tally:
     load_seconds: float = 0.0
     sampled_tokens: int = 0
     trained_tokens: int = 0
+    rows_used: int = 0
     long_rows: int = 0
     losses: list[float] = field(default_factory=list)
     prompts: list[str] = field(default_factory=list)
@@ -77,6 +78,7 @@ class Tally:
             curve=list(curve),
             losses=list(self.losses),
             trained_tokens=self.trained_tokens,
+            rows_used=self.rows_used,
             long_rows=self.long_rows,
             updates=len(self.losses) + updates,
             sampled_tokens=self.sampled_tokens,

@@ -42,6 +42,11 @@ class Batches:
         """How many have been left out so far."""
         return sum(row is None for row in self._rendered.values())
 
+    @property
+    def rows_used(self) -> int:
+        """How many different ones have been in a batch so far."""
+        return len(self._rendered) - self.long_rows
+
     def __iter__(self) -> Iterator[Batch]:
         rows = self._shuffled()
         while True:
@@ -73,8 +78,9 @@ def as_trajectory(row: ChatRow, chat: ChatFormat, seq_len: float = float("inf"))
     """
     tools = [tool.model_dump(exclude_unset=True) for tool in row.tools or ()]
     trajectory, told = Trajectory(), list[Message]()
-    for message in row.messages:
-        if message.role != "assistant":
+    opening = row.opening
+    for number, message in enumerate(row.messages):
+        if message.role != "assistant" or number < opening:
             told.append({"role": message.role, "content": message.content})
             continue
         so_far = trajectory.tokens

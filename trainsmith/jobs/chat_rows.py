@@ -58,10 +58,15 @@ class ChatRow(Frozen):
     messages: list[RowMessage] = Field(min_length=2)
     tools: list[Annotated[RowTool, BeforeValidator(_unwrapped)]] | None = None
 
+    @property
+    def opening(self) -> int:
+        """How many messages come before the user's first. A greeting there is not trained on."""
+        return next((n for n, message in enumerate(self.messages) if message.role == "user"), 0)
+
     @model_validator(mode="after")
     def _has_a_reply(self) -> Self:
-        if self.messages[0].role == "assistant" or self.messages[-1].role != "assistant":
-            raise ValueError("the messages must begin with a prompt, and end with the assistant's")
+        if self.messages[self.opening].role == "assistant" or self.messages[-1].role != "assistant":
+            raise ValueError("the messages must hold a prompt, and end with the assistant's")
         return self
 
 

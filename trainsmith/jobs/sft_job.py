@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, islice, takewhile
+from typing import TypeGuard
 
+from trainsmith.chat import ChatFormat
 from trainsmith.config import JobLimits, RunConfig
 from trainsmith.errors import JobFault, UsageError
 from trainsmith.job import CONFIG
 from trainsmith.jobs.batches import Batches
-from trainsmith.jobs.chat_rows import read_rows
+from trainsmith.jobs.chat_rows import ChatRow, read_rows
 from trainsmith.jobs.stages import TRAIN_ROWS
 from trainsmith.jobs.task_files import task_files
 from trainsmith.models import load_chat
-from trainsmith.records import JobFiles
+from trainsmith.records import JobFiles, Training
 from trainsmith.tasks import Task
 from trainsmith.tasks.data_task import DataTask
 from trainsmith.toml_text import dotted_table
@@ -23,9 +25,14 @@ EPOCHS, BATCH_SIZE, LEARNING_RATE, LORA_RANK = 3, 8, 1e-3, 16
 _ENOUGH_STEPS, _MOST_EPOCHS = 200, 10
 
 
-def starting_job(task: Task, config: RunConfig) -> JobFiles | None:
-    """The job on a data task's own rows. None if jobs cannot train on those."""
-    if not (isinstance(task, DataTask) and task.shares_rows and config.compute.trains_sft):
+def has_starting_job(task: Task | None, config: RunConfig) -> TypeGuard[DataTask]:
+    """Whether it is a data task on whose own rows a job can train."""
+    return isinstance(task, DataTask) and task.shares_rows and config.compute.trains_sft
+
+
+def starting_job(task: Task | None, config: RunConfig) -> JobFiles | None:
+    """The job on a data task's own rows, if it has one."""
+    if not has_starting_job(task, config):
         return None
     return {CONFIG: _starting_config(task, config.job)}
 
@@ -37,27 +44,37 @@ def _starting_config(task: DataTask, limits: JobLimits) -> str:
 
 def sft_config(files: JobFiles, names: Sequence[str], model: str, limits: JobLimits) -> str:
     """The `config.toml` that trains `model` on the named files, as long as the limits allow."""
-    size, seq_len = min(BATCH_SIZE, limits.max_batch_size), limits.max_seq_len
+    size = min(BATCH_SIZE, limits.max_batch_size)
     try:
-        rows = read_rows(files, names, limits.max_dataset_rows)
-        epoch = len(rows) / size
-        wanted = math.ceil(max(EPOCHS * epoch, min(_ENOUGH_STEPS, _MOST_EPOCHS * epoch)))
-        batches = islice(Batches(rows, load_chat(model), size, seq_len, seed=0), wanted)
-        used = accumulate(batch.tokens for batch in batches)
-        steps = sum(1 for _ in takewhile(lambda tokens: tokens <= limits.trained_tokens, used))
+        rows, chat = read_rows(files, names, limits.max_dataset_rows), load_chat(model)
+        while not (steps := _steps(rows, chat, size, limits)):
+            if not (size := size // 2):
+                raise UsageError("job.max_trained_tokens has no room for one row of the sft job")
     except JobFault as fault:
         raise UsageError(f"the sft job cannot train {model} on this task: {fault}") from None
-    if not steps:
-        raise UsageError("job.max_trained_tokens has no room for one step of the sft job")
     settings = {
         "model.name": model,
         "max_steps": steps,
         "data.name": names[0] if len(names) == 1 else list(names),
         "data.batch_size": size,
-        "data.seq_len": seq_len,
+        "data.seq_len": limits.max_seq_len,
         "optim.lr": LEARNING_RATE,
         "scheduler.type": "cosine",
         "scheduler.warmup_steps": steps // 10,
         "model.lora.rank": LORA_RANK,
     }
     return dotted_table("sft", settings)
+
+
+def unread_rows(task: Task, training: Training) -> int:
+    """How many of a data task's training rows its job never came to."""
+    given = len(task.splits.train) if isinstance(task, DataTask) else 0
+    return max(0, given - training.rows_used - training.long_rows)
+
+
+def _steps(rows: Sequence[ChatRow], chat: ChatFormat, size: int, limits: JobLimits) -> int:
+    epoch = len(rows) / size
+    wanted = math.ceil(max(EPOCHS * epoch, min(_ENOUGH_STEPS, _MOST_EPOCHS * epoch)))
+    batches = islice(Batches(rows, chat, size, limits.max_seq_len, seed=0), wanted)
+    used = accumulate(batch.tokens for batch in batches)
+    return sum(1 for _ in takewhile(lambda tokens: tokens <= limits.trained_tokens, used))

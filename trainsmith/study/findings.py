@@ -125,8 +125,9 @@ def lesson(run: Run) -> Json:
             "fresh_untrained": pupil.untrained,
             "better": pupil.fresh.score > max(pupil.untrained.values()),
             **pupil.breakdown.model_dump(exclude={"wrong"}),
+            "long_rows": best.training.read().long_rows,
+            "unread_rows": pupil.unread_rows,
         }
-        found["best"]["long_rows"] = best.training.read().long_rows
         found["wrong"] = [reply.model_dump() for reply in pupil.breakdown.wrong]
     return found
 

@@ -141,8 +141,7 @@ def sft_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
     if TRAIN_ROWS in (given := task_files(task, limits)):
         return {CONFIG: sft_config(given, [TRAIN_ROWS], model, limits)}
     tools, lines = [tool.schema() for tool in task.tools], []
-    most = limits.max_dataset_rows if isinstance(task, DataTask) else _GENERATED_SFT_ROWS
-    for item in exam.practice_items(seed, min(most, limits.max_dataset_rows)):
+    for item in exam.practice_items(seed, min(_GENERATED_SFT_ROWS, limits.max_dataset_rows)):
         steps, reply, _ = solver_trace(task, item)
         lines.append(row_line(item, reply, tools, steps))
     files = _row_files(config, lines)
@@ -175,7 +174,9 @@ def sound_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
     rows = min(fixed.steps * max(1, fixed.batch_size // fixed.group_size), limits.max_dataset_rows)
     task, items = exam.task, exam.practice_items(seed, rows)
     if isinstance(task, DataTask):
-        files = _row_files(config, [row_line(item, item.right_reply) for item in items])
+        # A job is handed back with its model, so it copies no rows that it can read anyway.
+        lines = [row_line(item, item.right_reply) for item in items]
+        files = {} if task.shares_rows else _row_files(config, lines)
         environment = _SOUND_ON_DATA.format(names=", ".join(map(repr, files)))
     else:
         traces = ([i.question, str(i.answer), solver_trace(task, i)[0]] for i in items)

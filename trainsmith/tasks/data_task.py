@@ -20,6 +20,7 @@ class DataTask(Task):
     splits: Splits
     scorer: Scorer
     shares_rows: bool = True
+    default_system: str = ""
 
     @property
     def description(self) -> str:
@@ -36,9 +37,9 @@ class DataTask(Task):
 
     @cached_property
     def system(self) -> str | None:
-        """The system prompt, if every training row has the same one."""
+        """The system prompt that every training row has, or else that of rows with no other."""
         prompts = {_system_prompt(item) for item in self.splits.train}
-        return prompts.pop() if len(prompts) == 1 else None
+        return prompts.pop() if len(prompts) == 1 else self.default_system or None
 
     def item(self, rng: random.Random) -> Item:
         return rng.choice(self.splits.hidden)

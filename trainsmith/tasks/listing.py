@@ -95,7 +95,7 @@ def listed_task(listing: Listing, splits: Splits, scorer: Scorer) -> DataTask:
     """The task, with the listing's system prompt in its rows."""
     system = listing.system.strip()
     splits = with_system(splits, system) if system else splits
-    return DataTask(listing.description.strip(), splits, scorer, listing.share_rows)
+    return DataTask(listing.description.strip(), splits, scorer, listing.share_rows, system)
 
 
 def _read_test(source: str, folder: Path, columns: Columns) -> Dataset:

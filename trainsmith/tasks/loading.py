@@ -2,7 +2,7 @@
 
 import inspect
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import distribution, entry_points
 
 from trainsmith.errors import UsageError
 from trainsmith.tasks import ENTRY_POINT_GROUP, Family, Level, Task
@@ -11,6 +11,11 @@ from trainsmith.tasks.data_task import DataTask, SameTask
 
 def installed_families() -> list[str]:
     return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+def is_bundled_family(name: str) -> bool:
+    """Whether trainsmith itself installs it."""
+    return name in distribution("trainsmith").entry_points.select(group=ENTRY_POINT_GROUP).names
 
 
 def is_family_file(name: str) -> bool:
