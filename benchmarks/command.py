@@ -101,7 +101,7 @@ class Usage(NamedTuple):
 
 
 def measured(home: Path, command: list[str]) -> tuple[str, Usage]:
-    """Any program's standard output, and what it used, sampled twice a second."""
+    """Any program's standard output, and what it used, sampled once a second."""
     began, peak, cpu = time.monotonic(), 0, dict[int, float]()
     with TemporaryFile("w+") as output:
         process = psutil.Popen(command, env=environment(home), stdout=output)
@@ -113,7 +113,7 @@ def measured(home: Path, command: list[str]) -> tuple[str, Usage]:
                         size += each.memory_full_info().pss
                         cpu[each.pid] = sum(each.cpu_times()[:2])
             peak = max(peak, size)
-            time.sleep(0.5)
+            time.sleep(1)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)

@@ -111,12 +111,19 @@ class DataExam(Exam):
         return f"{self._split} rows"
 
     def settings(self, model: str) -> EvalConfig:
-        """Greedy, and with room for the longest answer."""
+        """Greedy, with room for the longest answer, and fewer rows at once if they are long."""
         chat, config = load_chat(model), self._config.eval
         longest = max(len(chat.reply(text)) for text in self._long_replies)
         room = max(config.max_turn_tokens, longest + longest // 4)
         context = min(model_context(model), _LONGEST_CONTEXT)
-        changes = {"temperature": 0, "max_turn_tokens": room, "max_context_tokens": int(context)}
+        width = room + max(len(chat.prompt(item.messages, item.tools or [])) for item in self.items)
+        fitting = max(1, config.batch_size * config.max_context_tokens // width)
+        changes = {
+            "temperature": 0,
+            "max_turn_tokens": room,
+            "max_context_tokens": int(context),
+            "batch_size": min(config.batch_size, fitting),
+        }
         return config.model_copy(update=changes)
 
     @property

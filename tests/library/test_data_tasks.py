@@ -170,6 +170,14 @@ def test_it_is_scored_greedily_with_its_system_prompt_and_room_for_its_answers(f
     assert len(found.wrong) == 24 and {each.reply for each in found.wrong} == {"billing"}
 
 
+def test_long_rows_are_scored_in_smaller_batches(family):
+    short, long = (
+        exam_for(CONFIG, family(f'system = "{words * "Be brief. "}"'), 0).settings("nano-small")
+        for words in (1, 500)
+    )
+    assert short.batch_size == CONFIG.eval.batch_size > 5 * long.batch_size
+
+
 def test_the_interval_is_wilsons():
     assert interval(0.95, 400) == pytest.approx((0.9240, 0.9674), abs=1e-4)
     assert interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
