@@ -75,7 +75,8 @@ class TorchEngine(ABC):
         wanted = (request.base_model, weights, request.temperature)
         if self._sampling is None or self._sampling[0] != wanted:
             self.forget()
-            model = self._fresh(request.base_model).to(self._device)
+            load = self._frozen if weights is None else self._fresh
+            model = load(request.base_model).to(self._device)
             if weights is not None:
                 safetensors.torch.load_model(model, weights, device=self._device)
             stop_tokens = load_chat(request.base_model).stop_tokens
@@ -106,9 +107,15 @@ class TorchEngine(ABC):
             tally.prompts += environment.prompts
 
     def _fresh(self, name: str) -> Any:
+        """An untrained model with weights of its own."""
+        return copy.deepcopy(self._frozen(name))
+
+    def _frozen(self, name: str) -> Any:
+        """An untrained model that takes no more memory. Never change its weights in place."""
         # Fixed, since the order of floating-point sums, and so each sample, depends on it.
         torch.set_num_threads(self._compute.threads_among(1))
-        return copy.deepcopy(self._untrained(name))
+        model = self._untrained(name)
+        return copy.deepcopy(model, {id(p): torch.nn.Parameter(p.data) for p in model.parameters()})
 
     @abstractmethod
     def _train(

@@ -1,5 +1,6 @@
 """The built-in engine: torch, on the CPU or CUDA, for any Hugging Face causal model."""
 
+import copy
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -30,7 +31,7 @@ class BuiltinEngine(TorchEngine):
         report: Report,
         interrupt: Interrupt,
     ) -> Any:
-        chat, model = load_chat(job.base_model), self._fresh(job.base_model).to(self._device)
+        chat, model = load_chat(job.base_model), self._frozen(job.base_model).to(self._device)
         torch.manual_seed(request.seed)
         if first := job.sft:
             rows = read_rows(request.files, first.files, request.limits.max_dataset_rows)
@@ -50,10 +51,11 @@ class BuiltinEngine(TorchEngine):
 
 
 def _trained(model: Any, stage: StageConfig, train: Callable[[Any], None]) -> Any:
-    """The model after one stage, with any adapter merged."""
-    model = with_lora(model, stage) if stage.lora_rank else model.requires_grad_()
+    """The model after one stage, with any adapter merged. The given weights stay as they are."""
+    model = with_lora(model, stage) if stage.lora_rank else copy.deepcopy(model).requires_grad_()
     try:
         train(model)
     except torch.OutOfMemoryError:
         raise out_of_memory() from None
-    return model.merge_and_unload() if stage.lora_rank else model
+    # Merging writes in place. The copy is made last, when the activations have been freed.
+    return copy.deepcopy(model).merge_and_unload() if stage.lora_rank else model
