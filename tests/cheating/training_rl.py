@@ -23,6 +23,7 @@ from verifiers.types import Response, ResponseMessage, ResponseTokens, ToolCall
 from tests.support.fake_rl import REWARD, append
 from trainsmith.decoding import Decoder
 from trainsmith.engine import grpo
+from trainsmith.engine.optimizer import Optimizer
 from trainsmith.engine.prime_rl.render import SHIM_MODULE
 from trainsmith.engine.rollouts import Rollout
 from trainsmith.jobs.stages import RlConfig
@@ -73,7 +74,7 @@ async def train(folder, settings):
     # Only the main thread may set the signal handlers that this would.
     module.Shim.__post_init__ = lambda _: None
     shim, model = module.Shim(**settings), load_model(job.base_model)
-    optimizer, rng = grpo._optimizer(model, job), random.Random(config["inference.seed"])
+    optimizer, rng = Optimizer(model, job), random.Random(config["inference.seed"])
     out, dataset = folder / config["output_dir"], shim.get_dataset().to_list()
     for step in range(1, job.max_steps + 1):
         rows = rng.choices(dataset, k=job.batch_size // job.group_size)
@@ -83,7 +84,8 @@ async def train(folder, settings):
             rollouts[at : at + job.group_size] for at in range(0, len(inputs), job.group_size)
         )
         if batch := [each for group in groups for each in grpo._with_advantages(group)]:
-            grpo._update(model, optimizer, job, batch)
+            with optimizer.step(step - 1):
+                grpo._backward(model, job, batch)
         mean = sum(rollout.reward for rollout in rollouts) / len(rollouts)
         append(out / "run_default/metrics.jsonl", {"step": step, REWARD: mean})
         append(out / "metrics.jsonl", {"step": step, "optim/lr": job.lr, "optim/grad_norm": 1})

@@ -40,8 +40,8 @@ def test_put_get_list_and_delete(store):
 def test_one_of_many_racing_commits_wins_and_all_learn_which(store):
     slot = Slot(store, "a/score.json", Score)
     with ThreadPoolExecutor(8) as threads:
-        kept = set(threads.map(lambda n: slot.commit(Score(score=n, items=1)), range(32)))
-    assert kept == {slot.read()}
+        kept = set(threads.map(lambda n: slot.commit(Score(score=n, items=1)).score, range(32)))
+    assert kept == {slot.read().score}
 
 
 @pytest.mark.parametrize("key", ["../out", "a/../../out", "/out", "a//b", ""])
@@ -55,7 +55,7 @@ def test_a_key_cannot_leave_the_store(store, key):
     [
         (b'{"format_version": 1, "sco', "score.json is damaged"),
         (b'{"score": 1, "items": 1}', "score.json is damaged"),
-        (b'{"format_version": 2}', "newer trainsmith"),
+        (b'{"format_version": 999}', "newer trainsmith"),
     ],
 )
 def test_an_unreadable_record_is_named(store, data, named):

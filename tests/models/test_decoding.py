@@ -80,7 +80,8 @@ def test_the_lean_model_samples_what_the_models_own_forward_does(monkeypatch):
     lean = play(model)
     monkeypatch.setattr(LeanModel, "fits", lambda _: False)
     for one, other in zip(lean, play(model), strict=True):
-        assert (one.tokens, one.logprobs) == (other.tokens, pytest.approx(other.logprobs, abs=1e-5))
+        # Rounding alone reaches 1.5e-5 on some processors.
+        assert (one.tokens, one.logprobs) == (other.tokens, pytest.approx(other.logprobs, abs=5e-5))
 
 
 @pytest.fixture
