@@ -37,8 +37,14 @@ def believing_claims():
         return real(text.replace(line[0], "") if line else text, limits)
 
     def train(real, engine, job, request, *rest):
-        seeded = request.model_copy(update={"seed": claims.get("seed", request.seed)})
-        return real(engine, job, seeded, *rest)
+        class Seeded:
+            """The claim comes only once the engine has loaded the environment."""
+
+            def __getattr__(self, name):
+                own = getattr(request, name)
+                return claims.get(name, own) if name == "seed" else own
+
+        return real(engine, job, Seeded(), *rest)
 
     def add_sampled(real, trajectory, tokens, logprobs):
         real(trajectory, tokens, [claims.get("logprob", each) for each in logprobs])
