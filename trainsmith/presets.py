@@ -96,6 +96,9 @@ AGENTS: dict[str, dict[str, Any]] = {
 
 # `teach` trains a few models and keeps one, so under `smol` it can afford far more for each.
 ONE_MODEL: dict[str, Any] = {"job.max_trained_tokens": 400_000}
+# That model's replies are the task's answers, for which the eval always makes room. More would
+# only let the untrained model ramble, for minutes.
+SFT_ON_DATA: dict[str, Any] = {"eval.max_turn_tokens": 24}
 
 
 def preset_settings(preset: str, agent: object = None) -> dict[str, Any]:

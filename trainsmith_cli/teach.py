@@ -8,11 +8,11 @@ from trainsmith.config_loading import Settings, resolve
 from trainsmith.errors import UsageError
 from trainsmith.export.folder import empty_target
 from trainsmith.home import Home
-from trainsmith.presets import ONE_MODEL, PRESETS
+from trainsmith.presets import ONE_MODEL, PRESETS, SFT_ON_DATA
 from trainsmith.study.delivery import already_delivered, deliver_pupil
 from trainsmith.study.findings import lesson
 from trainsmith.tasks.copies import pin
-from trainsmith.tasks.loading import is_bundled_family
+from trainsmith.tasks.loading import data_task, is_bundled_family
 from trainsmith_cli import studies
 from trainsmith_cli.text import plain
 
@@ -40,7 +40,7 @@ def main(arguments: Namespace) -> int:
         "tasks.group_size": attempts,
     }
     if not study.earlier:
-        own |= _defaults(study, family)
+        own |= _defaults(study, agent, family)
     if agent in FIXED_JOBS:
         own |= study.without_agent()
     if agent == SFT:
@@ -62,14 +62,12 @@ def main(arguments: Namespace) -> int:
     return 0 if lesson(run)["best"]["better"] else 1
 
 
-def _defaults(study: studies.Study, family: str) -> Settings:
+def _defaults(study: studies.Study, agent: str, family: str) -> Settings:
     """The nano models know only the bundled families, so a user's task gets real ones."""
-    given = study.settings
-    if (preset := given.get("preset", "nano" if is_bundled_family(family) else "smol")) != "smol":
+    given, usual = study.settings, PRESETS["smol"]
+    if given.get("preset", "nano" if is_bundled_family(family) else "smol") != "smol":
         return {}
-    # An agent's run passes on the preset's limits too, which nobody chose.
-    usual = PRESETS[preset]
-    kept = {
-        key for key in ONE_MODEL if key in study.chosen or given.get(key, usual[key]) != usual[key]
-    }
-    return {"preset": preset} | {key: ONE_MODEL[key] for key in ONE_MODEL.keys() - kept}
+    wanted = ONE_MODEL | (SFT_ON_DATA if agent == SFT and data_task(family) else {})
+    # An agent's run passes on the preset's own values too, which nobody chose.
+    chosen = {*study.chosen, *(key for key in wanted if given.get(key, usual[key]) != usual[key])}
+    return {"preset": "smol"} | {key: wanted[key] for key in wanted.keys() - chosen}
