@@ -34,13 +34,14 @@ def read_task(family: str) -> DataTask:
 
 
 def tf_idf(task: DataTask) -> list[str]:
-    """Logistic regression on words and pairs of words."""
+    """Logistic regression on words, pairs of words and runs of letters."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
+    from sklearn.pipeline import make_pipeline, make_union
 
     words, rows = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), _all_rows(task)
-    model = make_pipeline(words, LogisticRegression(C=10, max_iter=1000))
+    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    model = make_pipeline(make_union(words, letters), LogisticRegression(C=10, max_iter=1000))
     model.fit([row.question for row in rows], [row.right_reply for row in rows])
     return list(map(str, model.predict([row.question for row in task.splits.test])))
 
