@@ -27,10 +27,13 @@ class Trial:
     training: Training
     post: float | None
     terms: RewardTerms
-    items: int
     integrity: list[Problem]
     exam: Exam
     breakdown: Breakdown
+
+    @property
+    def items(self) -> int:
+        return len(self.exam.items)
 
 
 def run_trial(
@@ -65,7 +68,7 @@ def run_trial(
     terms = job_reward(config, training, post, baselines, 1)
     training, items = with_overlap(training, exam.items, exam.task), len(exam.items)
     notes = [] if post is None else integrity_notes(training, baselines[base_model], post, items)
-    return Trial(baselines, training, post, terms, items, notes, exam, breakdown)
+    return Trial(baselines, training, post, terms, notes, exam, breakdown)
 
 
 def measure_baseline(engine: Engine, store: Store, exam: Exam, model: str) -> Score:

@@ -6,7 +6,7 @@ from trainsmith.chat import Message
 from trainsmith.config import RunConfig
 from trainsmith.episodes import TurnSlots
 from trainsmith.job import CONFIG, INSTRUCTIONS, template_files
-from trainsmith.jobs.sft_job import starting_job
+from trainsmith.jobs.sft_job import has_starting_job, starting_job
 from trainsmith.jobs.stages import TRAIN_ROWS
 from trainsmith.jobs.task_files import SCORER, task_files
 from trainsmith.records import JobFiles, Verdict
@@ -54,7 +54,7 @@ def task_spec(task: Task, variant: int, config: RunConfig) -> str:
 
 
 def opening_messages(task: Task, variant: int, config: RunConfig) -> list[Message]:
-    system = DATA_SYSTEM_PROMPT if starting_job(task, config) else SYSTEM_PROMPT
+    system = DATA_SYSTEM_PROMPT if has_starting_job(task, config) else SYSTEM_PROMPT
     return [
         {"role": "system", "content": system},
         {"role": "user", "content": task_spec(task, variant, config)},

@@ -34,12 +34,13 @@ def starting_job(task: Task | None, config: RunConfig) -> JobFiles | None:
     """The job on a data task's own rows, if it has one."""
     if not has_starting_job(task, config):
         return None
-    return {CONFIG: _starting_config(task, config.job)}
+    return {CONFIG: config_on_own_rows(task, config.job.base_models[0], config.job)}
 
 
 @lru_cache(maxsize=16)
-def _starting_config(task: DataTask, limits: JobLimits) -> str:
-    return sft_config(task_files(task, limits), [TRAIN_ROWS], limits.base_models[0], limits)
+def config_on_own_rows(task: DataTask, model: str, limits: JobLimits) -> str:
+    """The `config.toml` that trains `model` on the task's train split."""
+    return sft_config(task_files(task, limits), [TRAIN_ROWS], model, limits)
 
 
 def sft_config(files: JobFiles, names: Sequence[str], model: str, limits: JobLimits) -> str:

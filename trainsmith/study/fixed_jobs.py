@@ -15,9 +15,7 @@ from trainsmith.errors import UsageError
 from trainsmith.exams import Exam, exam_of
 from trainsmith.job import CONFIG, ENVIRONMENT
 from trainsmith.jobs.chat_rows import row_line
-from trainsmith.jobs.sft_job import sft_config
-from trainsmith.jobs.stages import TRAIN_ROWS
-from trainsmith.jobs.task_files import task_files
+from trainsmith.jobs.sft_job import config_on_own_rows, sft_config
 from trainsmith.planning import Assignment
 from trainsmith.records import JobFiles
 from trainsmith.tasks import Task, solver_trace
@@ -138,8 +136,8 @@ def fixed_job(assignment: Assignment, baselines: Mapping[str, float]) -> JobFile
 def sft_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
     """On the task's own rows if jobs may read those, and otherwise on the reference solver's."""
     task, limits = exam.task, config.job
-    if TRAIN_ROWS in (given := task_files(task, limits)):
-        return {CONFIG: sft_config(given, [TRAIN_ROWS], model, limits)}
+    if isinstance(task, DataTask) and task.shares_rows:
+        return {CONFIG: config_on_own_rows(task, model, limits)}
     tools, lines = [tool.schema() for tool in task.tools], []
     for item in exam.practice_items(seed, min(_GENERATED_SFT_ROWS, limits.max_dataset_rows)):
         steps, reply, _ = solver_trace(task, item)
