@@ -10,12 +10,12 @@ from activities import attributes
 from activities.episodes import open_episode
 from activities.running import Work, in_thread
 from trainsmith.baselines import missing_baselines, needs
+from trainsmith.billing.budget import open_account
+from trainsmith.billing.pool_use import take_reading
 from trainsmith.breaker import too_many_ties
-from trainsmith.budget import open_account
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import UsageError
 from trainsmith.grading import close_episode, grade
-from trainsmith.pool_use import take_reading
 from trainsmith.records import Calibration, RunStatus, Trip
 from trainsmith.references import (
     EpisodeFailure,

@@ -6,8 +6,8 @@ from temporalio import activity
 
 from activities.episodes import open_episode, own
 from activities.running import Work, in_thread
+from trainsmith.billing.pool_use import spell
 from trainsmith.pod_work import score_baseline, score_job
-from trainsmith.pool_use import spell
 from trainsmith.references import LeasedBaseline, LeasedEpisode
 from trainsmith.runs import Run
 from trainsmith.store import Store

@@ -12,11 +12,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.episodes import own
 from activities.running import Work, in_thread
+from trainsmith.billing.ledger import Hold, Meter, ledger_of
+from trainsmith.billing.rentals import fund_lease, rentals
 from trainsmith.compute.runpod.fleet import Fleet
-from trainsmith.compute.runpod.rentals import fund_lease, rentals
 from trainsmith.compute.runpod.upkeep import abandoned, reap, tend
 from trainsmith.config import RunpodConfig
-from trainsmith.ledger import Hold, Meter, ledger_of
 from trainsmith.references import WORKFLOW_QUEUE, LeasedRun, PoolRound, Survey, step_workflow_id
 from trainsmith.runs import Run
 from trainsmith.store import Store

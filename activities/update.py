@@ -6,8 +6,8 @@ from temporalio import activity
 
 from activities.policies import Policies
 from activities.running import Work, in_thread
+from trainsmith.billing.pool_use import take_reading
 from trainsmith.checkpoints import retain
-from trainsmith.pool_use import take_reading
 from trainsmith.records import Checkpoint
 from trainsmith.references import StepRef, StepSummary
 from trainsmith.runs import Run

@@ -13,7 +13,7 @@ from statistics import median
 
 from benchmarks.browser import new_tab
 from benchmarks.command import trainsmith
-from trainsmith.pool_use import take_reading
+from trainsmith.billing.pool_use import take_reading
 from trainsmith.runs import Run, open_run, record_slot
 
 STEPS, TRIES = 54, 3

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from trainsmith.budget import check_budget
+from trainsmith.billing.budget import check_budget
 from trainsmith.compute.runpod.order import check_models
 from trainsmith.config import FIXED_JOBS, SFT, BreakerConfig, RunConfig, RunpodConfig
 from trainsmith.config_loading import differences, resolve

@@ -6,7 +6,7 @@ from typing import overload
 
 import structlog
 
-from trainsmith.budget import billed
+from trainsmith.billing.budget import billed
 from trainsmith.diagnostics import diagnose
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt

@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 
 from trainsmith.agent.formats import agent_chat, format_name
 from trainsmith.agent.tools import SCHEMAS
-from trainsmith.budget import UNKNOWN_PRICES
+from trainsmith.billing.budget import UNKNOWN_PRICES
+from trainsmith.billing.spend import cost
 from trainsmith.config import RunConfig
 from trainsmith.errors import TrainsmithError, UsageError, never_interrupt
 from trainsmith.home import Home
@@ -22,7 +23,6 @@ from trainsmith.records import Tokens
 from trainsmith.run_setup import check_agent
 from trainsmith.runner.admission import check_gpus
 from trainsmith.sandbox.host import self_test
-from trainsmith.spending import cost
 from trainsmith.store import Store, check_store
 from trainsmith.store.folder import FolderStore
 from trainsmith.waits import Waits

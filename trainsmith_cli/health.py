@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
+from trainsmith.billing.spend import cost
 from trainsmith.runs import Run
-from trainsmith.spending import cost
 from trainsmith_cli.text import count, duration, number, table
 
 _HEADER = ("step", "kl", "entropy", "tied", "short", "prefill", "sampled", "trained", "usd", "note")

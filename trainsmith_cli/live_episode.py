@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from activities.policies import Policies
 from trainsmith.agent.submissions import judge
 from trainsmith.agent.turns import take_turn
-from trainsmith.budget import open_account, spend
+from trainsmith.billing.budget import open_account, spend
+from trainsmith.billing.rentals import fund_lease, margin
 from trainsmith.compute import connect
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.provider import RunpodCompute
-from trainsmith.compute.runpod.rentals import fund_lease, margin
 from trainsmith.compute.runpod.upkeep import tend
 from trainsmith.config import RunConfig
 from trainsmith.engine import TrainRequest

@@ -7,11 +7,17 @@ from dataclasses import asdict
 
 from pydantic import ValidationError
 
-from trainsmith.budget import UNKNOWN_PRICES
+from trainsmith.billing.budget import UNKNOWN_PRICES
+from trainsmith.billing.forecast import (
+    Assumptions,
+    Estimate,
+    at_the_limits,
+    estimate,
+    reserve_per_pod,
+)
 from trainsmith.compute.runpod.offers import offers, pod_rate
 from trainsmith.config import RunConfig
 from trainsmith.errors import ProviderDown, UsageError
-from trainsmith.forecast import Assumptions, Estimate, at_the_limits, estimate, reserve_per_pod
 from trainsmith.toml_text import suggestion
 from trainsmith_cli.settings import chosen_config
 from trainsmith_cli.text import count, gpus_of, plain, table, usd

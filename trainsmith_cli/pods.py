@@ -6,13 +6,13 @@ import time
 from argparse import Namespace
 from typing import Any
 
+from trainsmith.billing.ledger import ledger_of
+from trainsmith.billing.rentals import NAME_PREFIX, owner_slot, rentals
 from trainsmith.compute.runpod.api import runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
-from trainsmith.compute.runpod.rentals import NAME_PREFIX, owner_slot, rentals
 from trainsmith.compute.runpod.upkeep import abandoned, reap
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.ledger import ledger_of
 from trainsmith.runs import Run
 from trainsmith.store import Store
 from trainsmith_cli.text import count, duration, plain, table, usd

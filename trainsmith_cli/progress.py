@@ -8,7 +8,7 @@ from typing import get_args
 from rich.live import Live
 from rich.text import Text
 
-from trainsmith.budget import spend
+from trainsmith.billing.budget import spend
 from trainsmith.episodes import Phase
 from trainsmith.planning import episodes_before
 from trainsmith.runs import Run

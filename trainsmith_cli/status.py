@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from trainsmith.budget import spend
+from trainsmith.billing.budget import spend
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.home import Home
 from trainsmith.records import RunStatus

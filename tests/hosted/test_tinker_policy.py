@@ -10,10 +10,10 @@ from tinker_cookbook.rl import types as rl
 
 from tests.support.policy_contract import PolicyContract, distance
 from tests.support.steps import Stepper
+from trainsmith.billing.spend import agent_spend
 from trainsmith.errors import never_interrupt
 from trainsmith.policy import open_policy
 from trainsmith.policy.tinker import data
-from trainsmith.spending import agent_spend
 from trainsmith.updating import build_batch, update_agent
 
 PRICES = {"prefill": 1e6, "cached_prefill": 1e3, "sample": 1e9, "train": 1e12}

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from trainsmith import EpisodeResult, UsageError
+from trainsmith.billing.forecast import Assumptions
+from trainsmith.billing.forecast import estimate as forecast
 from trainsmith.config_loading import resolve
-from trainsmith.forecast import Assumptions
-from trainsmith.forecast import estimate as forecast
 from trainsmith.planning import assignments, episodes_before, held_out_assignments
 from trainsmith.study.comparison import differences, estimate, means
 

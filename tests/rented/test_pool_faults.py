@@ -15,9 +15,9 @@ from tests.support.fake_runpod import A40, A6000
 from tests.support.renting import RENTED, Controller, ledger_total
 from tests.support.waiting import eventually
 from trainsmith import open_run
-from trainsmith.budget import spend
+from trainsmith.billing.budget import spend
+from trainsmith.billing.rentals import owner_of
 from trainsmith.compute.runpod.provider import RunpodCompute
-from trainsmith.compute.runpod.rentals import owner_of
 from trainsmith.run_setup import create_or_resume
 from trainsmith_cli.main import main
 from workers.workflow_setup import WORKFLOW_RUNNER, WORKFLOWS

@@ -21,11 +21,12 @@ from tests.support.contracts import RUNPOD_SPEC, OpenApi, contract
 from tests.support.fake_pods import IdleEngine
 from tests.support.fake_runpod import A40, A6000, H100
 from tests.support.renting import RENTED, ledger_total
+from trainsmith.billing.ledger import ledger_of
+from trainsmith.billing.rentals import fund_lease
 from trainsmith.compute import connect
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.order import bundle, create_body
 from trainsmith.compute.runpod.provider import RunpodCompute
-from trainsmith.compute.runpod.rentals import fund_lease
 from trainsmith.compute.runpod.upkeep import reap, tend
 from trainsmith.errors import (
     NoCapacity,
@@ -36,7 +37,6 @@ from trainsmith.errors import (
     UsageError,
     never_interrupt,
 )
-from trainsmith.ledger import ledger_of
 from trainsmith.references import Lease
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runner import client

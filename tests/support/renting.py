@@ -11,8 +11,8 @@ from activities.rentals import REAPER
 from tests.support.fake_runpod import A40, A6000
 from tests.support.scripted import SUBMIT, ScriptedPolicy
 from trainsmith.agent import submissions
+from trainsmith.billing.ledger import Ledger
 from trainsmith.compute.local import LocalCompute
-from trainsmith.ledger import Ledger
 from trainsmith.records import Verdict
 from trainsmith.references import WORKFLOW_QUEUE
 from workers.queues import controller_workers, model_workers

@@ -8,7 +8,7 @@ import structlog
 from trainsmith.agent.briefing import answers_to, opening_files, opening_messages
 from trainsmith.agent.tools import SCHEMAS, apply_reply, calls_line
 from trainsmith.agent.workspace import Workspace
-from trainsmith.budget import billed
+from trainsmith.billing.budget import billed
 from trainsmith.config import FIXED_JOBS
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt

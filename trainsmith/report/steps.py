@@ -6,13 +6,13 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
+from trainsmith.billing.pool_use import pool_use
+from trainsmith.billing.spend import cost
 from trainsmith.episodes import StoredEpisode
-from trainsmith.pool_use import pool_use
 from trainsmith.records import EpisodeResult
 from trainsmith.report.figures import Json, figures
 from trainsmith.revisions import execution_of, versions
 from trainsmith.runs import Run
-from trainsmith.spending import cost
 from trainsmith.store.folder import FolderStore
 from trainsmith.transcript import final_files, messages, result_lines, training_lines
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from trainsmith.budget import spend
+from trainsmith.billing.budget import spend
 from trainsmith.records import EpisodeResult
 from trainsmith.report.figures import Json, failure
 from trainsmith.report.steps import StepPart

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import structlog
 
+from trainsmith.billing.ledger import Meter, ledger_of
+from trainsmith.billing.rentals import amend, meter_of, owner_of, rentals
 from trainsmith.compute import address
 from trainsmith.compute.runpod.api import Listed, runpod_api
-from trainsmith.compute.runpod.rentals import amend, meter_of, owner_of, rentals
 from trainsmith.errors import Interrupt, StoreError, TrainsmithError, never_interrupt
-from trainsmith.ledger import Meter, ledger_of
 from trainsmith.store import Store
 
 log = structlog.get_logger()

@@ -7,12 +7,8 @@ from dataclasses import dataclass
 
 import structlog
 
-from trainsmith.compute import boot_pod
-from trainsmith.compute.runpod.api import Listed, NotPlaced, RateLimited, runpod_api
-from trainsmith.compute.runpod.fleet import Fleet
-from trainsmith.compute.runpod.offers import Offer, disk_rate, offers
-from trainsmith.compute.runpod.order import bundle, create_body, pod_url
-from trainsmith.compute.runpod.rentals import (
+from trainsmith.billing.ledger import Books, Meter, ledger_of
+from trainsmith.billing.rentals import (
     amend,
     lease_span,
     margin,
@@ -21,6 +17,11 @@ from trainsmith.compute.runpod.rentals import (
     rentals,
     reserve_pod,
 )
+from trainsmith.compute import boot_pod
+from trainsmith.compute.runpod.api import Listed, NotPlaced, RateLimited, runpod_api
+from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.compute.runpod.offers import Offer, disk_rate, offers
+from trainsmith.compute.runpod.order import bundle, create_body, pod_url
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import (
     Interrupt,
@@ -32,7 +33,6 @@ from trainsmith.errors import (
     UsageError,
     never_interrupt,
 )
-from trainsmith.ledger import Books, Meter, ledger_of
 from trainsmith.records import BootFailure, Pod, Wait
 from trainsmith.runs import Run
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from trainsmith.billing.ledger import Books, Hold, Meter, ledger_of
+from trainsmith.billing.rentals import amend, margin, meter_of, rentals, reserve_pod
 from trainsmith.compute import address
 from trainsmith.compute.runpod.api import Unreachable, runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
-from trainsmith.compute.runpod.rentals import amend, margin, meter_of, rentals, reserve_pod
 from trainsmith.config import RunpodConfig
 from trainsmith.errors import OverBudget, TrainsmithError
-from trainsmith.ledger import Books, Hold, Meter, ledger_of
 from trainsmith.references import Survey
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs import Run

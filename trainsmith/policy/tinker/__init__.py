@@ -19,6 +19,7 @@ import tinker
 from tinker.lib.retry_handler import RetryConfig
 
 from trainsmith.agent.formats import agent_chat, hub_name
+from trainsmith.billing.spend import record_pass
 from trainsmith.chat import Chat
 from trainsmith.config import RunConfig
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, UsageError, never_interrupt
@@ -40,7 +41,6 @@ from trainsmith.policy.tinker.session import Session, Sessions, answer, ask, res
 from trainsmith.records import Checkpoint
 from trainsmith.seeds import derive_seed, provider_seed
 from trainsmith.sequences import Completion, Prompt, Trajectory
-from trainsmith.spending import record_pass
 from trainsmith.store import Store
 from trainsmith.toml_text import suggestion
 from trainsmith.waits import Waits

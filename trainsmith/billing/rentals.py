@@ -8,9 +8,9 @@ import secrets
 import time
 from typing import Any
 
+from trainsmith.billing.ledger import Books, Hold, Meter, ledger_of
 from trainsmith.config import RunConfig, RunpodConfig
 from trainsmith.errors import OverBudget, PodLost
-from trainsmith.ledger import Books, Hold, Meter, ledger_of
 from trainsmith.records import Record
 from trainsmith.references import Lease
 from trainsmith.runs import Run

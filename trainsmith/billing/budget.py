@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from trainsmith.billing.ledger import Books, Hold, ledger_of
+from trainsmith.billing.spend import agent_spend, cost
 from trainsmith.config import RunConfig
 from trainsmith.errors import RequestRefused, UsageError
-from trainsmith.ledger import Books, Hold, ledger_of
 from trainsmith.records import Tokens
 from trainsmith.runs import Run
-from trainsmith.spending import agent_spend, cost
 
 UNKNOWN_PRICES = (
     "set tinker.prefill_price, tinker.sample_price and tinker.train_price from Tinker's price list"

@@ -3,12 +3,12 @@ from contextlib import suppress
 
 import pytest
 
-from trainsmith.budget import billed, open_account, spend
+from trainsmith.billing.budget import billed, open_account, spend
+from trainsmith.billing.ledger import Hold, Ledger
+from trainsmith.billing.spend import record_pass
 from trainsmith.errors import OverBudget, ProviderFailed, RequestRefused, UsageError
-from trainsmith.ledger import Hold, Ledger
 from trainsmith.records import Tokens
 from trainsmith.run_setup import create_or_resume
-from trainsmith.spending import record_pass
 
 PRICED = {"agent.policy": "tinker"} | {
     f"tinker.{kind}_price": 1e6 for kind in ("prefill", "sample", "train")

@@ -10,11 +10,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from trainsmith.compute.runpod.rentals import lease_span
+from trainsmith.billing.rentals import lease_span
+from trainsmith.billing.spend import cost
 from trainsmith.config import Positive, RunConfig, Section, Share
 from trainsmith.records import Tokens
 from trainsmith.references import BOOTS_WORTH_WAITING
-from trainsmith.spending import cost
 
 Minutes = Annotated[float, Field(ge=0, le=10_000)]
 _TRIALS = 20
