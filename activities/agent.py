@@ -4,27 +4,28 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from activities.episodes import open_episode
+from activities.access import Access
+from activities.episodes import work_on_episode
 from activities.policies import Policies
-from activities.running import Work, in_thread
+from activities.running import Work
 from trainsmith.agent.turns import take_turn
+from trainsmith.episodes import StoredEpisode
 from trainsmith.references import TurnEnd, TurnRef, TurnReport
-from trainsmith.store import Store
+from trainsmith.runs import Run
 
 
 @dataclass(frozen=True)
 class AgentActivities:
-    store: Store
+    access: Access
     policies: Policies
 
     @activity.defn
     async def agent_turn(self, ref: TurnRef) -> TurnReport | TurnEnd:
         """Only the end, if there were no calls to report."""
 
-        def turn(work: Work) -> TurnReport | TurnEnd:
-            run, episode = open_episode(self.store, ref)
+        def turn(run: Run, episode: StoredEpisode, work: Work) -> TurnReport | TurnEnd:
             end = take_turn(run, episode, ref.turn, self.policies.voice_of(run), work.interrupt)
             applied = episode.turn(ref.turn).applied.find()
             return TurnReport(end=end, calls=applied.calls) if applied and applied.calls else end
 
-        return await in_thread(turn)
+        return await work_on_episode(self.access, ref, turn)

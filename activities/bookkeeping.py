@@ -4,19 +4,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from activities import attributes
-from activities.episodes import open_episode
+from activities.access import Access
+from activities.endings import is_open
+from activities.episodes import open_episode, work_on_episode
+from activities.plans import plan_of, work_left
 from activities.running import Work, in_thread
-from trainsmith.baselines import missing_baselines, needs
-from trainsmith.billing.budget import open_account
-from trainsmith.billing.pool_use import take_reading
-from trainsmith.breaker import too_many_ties
-from trainsmith.checkpoints import head_will_expire
+from trainsmith.billing.budget import check_budget
+from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import UsageError
 from trainsmith.grading import close_episode, grade
-from trainsmith.records import Calibration, RunStatus, Trip
+from trainsmith.records import Calibration, Driver, RunStatus, Trip
 from trainsmith.references import (
     EpisodeFailure,
     EpisodeRef,
@@ -28,86 +29,100 @@ from trainsmith.references import (
     StepRef,
     StepWork,
 )
-from trainsmith.run_setup import create_or_resume
-from trainsmith.runs import Run
-from trainsmith.seeds import digest
-from trainsmith.store import Store
+from trainsmith.run_setup import run_name
+from trainsmith.runs import Run, open_ref, record_slot
+from trainsmith.runs.authority import open_from_input
+from trainsmith.runs.presence import attendance
 from trainsmith.study.findings import untrained_scores
 
 
 @dataclass(frozen=True)
 class Bookkeeping:
-    store: Store
+    access: Access
 
     @activity.defn
     async def open_run(self, opening: RunOpening) -> RunPlan:
+        """Makes the workflow that asks the run's driver."""
+        access, info = self.access, activity.info()
+        settings = {} if opening.settings is None else opening.settings
+        own = Driver(
+            server=access.server,
+            workflow=info.workflow_id or "",
+            execution=info.workflow_run_id or "",
+        )
+
         def open_(_: Work) -> RunPlan:
-            settings = {} if opening.settings is None else opening.settings
-            if not isinstance(settings, dict):
-                raise UsageError(
-                    'the input must be a JSON object of settings, such as {"steps": 3}'
-                )
-            run = create_or_resume(self.store, settings, opening.workflow_id)
-            run.status.write(RunStatus(state="running"))
+            # As a command starts it, and as it continues after each step.
+            if isinstance(settings, dict) and settings.keys() == {"name", "uid"}:
+                run = open_ref(access.store, f"{settings['name']}@{settings['uid']}")
+                run.refuse_if_split_changed()
+                check_budget(run.config)
+            else:
+                run = open_from_input(access.store, settings, own.workflow)
+            access.refuse_unless_serving(run, own.workflow)
+            run.status.write(RunStatus(state="running", driver=own))
             run.waits.clear()
-            open_account(run)
-            return plan_of(run, indexed)
+            return self._plan(run, indexed)
 
         indexed = await attributes.register(activity.client())
+        rival = await in_thread(lambda _: self._rival(settings, own))
+        if rival and await is_open(activity.client(), rival):
+            message = f"another workflow, {rival[:100]!r}, is already running this run"
+            raise ApplicationError(message, non_retryable=True)
         return await in_thread(open_)
 
     @activity.defn
     async def review_run(self, plan: RunPlan) -> RunPlan:
-        """Unlike `open_run`, it leaves alone the requests and reservations of a step under way."""
-        return await in_thread(lambda _: plan_of(Run(self.store, plan.name), plan.indexed))
+        """Unlike `open_run`, it leaves alone the requests of a step under way."""
+        return await self.access.work_on(plan.ref, lambda run, _: self._plan(run, plan.indexed))
 
     @activity.defn
     async def end_run(self, ending: RunEnding) -> RunSummary:
-        def end(_: Work) -> RunSummary:
-            run = Run(self.store, ending.run)
+        def end(run: Run, _: Work) -> RunSummary:
             if (run.config.study.kind, ending.state) == ("baseline", "finished"):
-                run.calibration.commit(Calibration(found=untrained_scores(self.store, run.config)))
+                run.calibration.commit(Calibration(found=untrained_scores(run.store, run.config)))
             if ending.breaker:
                 run.trip.write(Trip(steps_done=run.steps_done))
-            run.status.write(RunStatus(**ending.model_dump(exclude={"run"})))
+            run.status.write(RunStatus(**ending.model_dump(exclude={"run"}), driver=run.driver))
             run.waits.clear()
             return RunSummary(
                 name=run.name, steps_done=run.steps_done, adapter=run.adapter, state=ending.state
             )
 
-        return await in_thread(end)
+        return await self.access.work_on(ending.run, end, stopping=True)
 
     @activity.defn
     async def open_step(self, ref: StepRef) -> StepWork:
-        return await in_thread(lambda _: _work_left(Run(self.store, ref.run), ref.step))
+        return await self.access.work_on(ref.run, lambda run, _: work_left(run, ref.step))
 
     @activity.defn
     async def count_work(self, ref: StepRef) -> int:
         """It grows with every turn, job and score that a step stores."""
 
-        def count(_: Work) -> int:
-            folders = (Run(self.store, ref.run).step_folder(ref.step), "baselines")
-            return sum(len(self.store.keys(folder)) for folder in folders)
+        def count(run: Run, _: Work) -> int:
+            folders = (run.step_folder(ref.step), "baselines")
+            return sum(len(run.store.keys(folder)) for folder in folders)
 
-        return await in_thread(count)
+        return await self.access.work_on(ref.run, count)
 
     @activity.defn
     async def grade_episode(self, ref: EpisodeRef) -> EpisodeSummary:
-        def finish(_: Work) -> EpisodeSummary:
-            result = close_episode(*open_episode(self.store, ref))
+        def finish(run: Run, episode: StoredEpisode, _: Work) -> EpisodeSummary:
+            result = close_episode(run, episode)
             return EpisodeSummary(**result.model_dump(include=set(EpisodeSummary.model_fields)))
 
-        return await in_thread(finish)
+        return await work_on_episode(self.access, ref, finish)
 
     @activity.defn
     async def fail_revision(self, failure: EpisodeFailure) -> None:
         """A revision has no step to record its failure. For any other episode this does nothing."""
 
-        def record(_: Work) -> None:
-            if failure.rerun and (episode := open_episode(self.store, failure)[1]).revision:
+        def record(run: Run, _: Work) -> None:
+            if (episode := open_episode(run, failure)).revision:
                 episode.result.commit(grade(episode, infra_failure=failure.cause))
 
-        await in_thread(record)
+        if failure.rerun:
+            await self.access.work_on(failure.run, record, rerun=True, stopping=True)
 
     @activity.defn
     async def note_calls(self, _: None = None) -> None:
@@ -122,61 +137,29 @@ class Bookkeeping:
                 await activity.client().get_workflow_handle(failure.workflow_id).fetch_history()
             )
 
-        def record(_: Work) -> None:
-            episode = Run(self.store, failure.run).episode(failure.episode)
+        def record(run: Run, _: Work) -> None:
+            episode = run.episode(failure.episode)
             if history:
-                self.store.put(episode.history_key, history.to_json().encode())
+                run.store.put(episode.history_key, history.to_json().encode())
             episode.result.commit(grade(episode, infra_failure=failure.cause))
 
-        await in_thread(record)
+        await self.access.work_on(failure.run, record)
 
+    def _plan(self, run: Run, indexed: bool) -> RunPlan:
+        access = self.access
+        standing = access.standing or access.present().has_standing_workers
+        return plan_of(run, indexed, None if standing else access.home)
 
-def plan_of(run: Run, indexed: bool = False) -> RunPlan:
-    config = run.config
-    rented = config.compute.provider == "runpod"
-    # A rented pod is admitted for these too.
-    terms = [config.runpod.model_dump(), config.job.base_models, config.sandbox.without]
-    # Without the default schedule, so that a run from before that setting keeps its pool.
-    unsaid = {"schedule"} if config.compute.schedule == "planned" else None
-    kind = digest(config.compute.model_dump(exclude=unsaid), *(terms if rented else ()))[:8]
-    return RunPlan(
-        name=run.name,
-        steps=config.steps,
-        steps_done=run.steps_done,
-        max_turns=config.agent.max_turns,
-        max_attempts=config.agent.max_attempts,
-        # Runs that want the same pods share them. No run's name can have a slash.
-        pool_id=f"pool/{config.compute.provider}-{kind}",
-        compute=config.compute,
-        retry=config.retry,
-        agent_queue="agent" if config.agent.policy == "local" else "agent-hosted",
-        head_will_expire=head_will_expire(run),
-        runpod=config.runpod if rented else None,
-        held_out_left=run.held_out_left,
-        failed_share=config.breaker.failed_share,
-        tripped=too_many_ties(run),
-        indexed=indexed,
-        edition=1,
-        overlap=config.agent.overlap,
-        step_size=len(run.step(0)),
-    )
-
-
-def _work_left(run: Run, step: int) -> StepWork:
-    run.refuse_if_split_changed()
-    episodes, held_out = run.to_play(step), len(run.held_out(step))
-    left = [episode.assignment for episode in episodes if episode.result.find() is None]
-    take_reading(run, step, "opened")
-    baselines = missing_baselines(run, left)
-    exams = [(each.family, each.variant, each.edition) for each in baselines]
-    return StepWork(
-        baselines=baselines,
-        episodes=[assignment.id for assignment in left],
-        size=len(episodes) - held_out,
-        held_out=held_out,
-        update=step < run.config.steps,
-        families={assignment.id: assignment.family for assignment in left},
-        needs={
-            each.id: [at for at, exam in enumerate(exams) if needs(each, exam)] for each in left
-        },
-    )
+    def _rival(self, settings: object, own: Driver) -> str | None:
+        """Another workflow on this server that last drove the run. Another server's is refused."""
+        access = self.access
+        name = run_name(settings if isinstance(settings, dict) else {}, own.workflow)
+        if record_slot(access.store, name).find() is None:
+            return None
+        run = Run(access.store, name)
+        for each in attendance(access.home, access.store).present:
+            if each.names(run) and each.server != own.server:
+                raise UsageError(f"{name} is being driven through another Temporal server")
+        driver = run.driver
+        rival = driver and driver.server == own.server and driver.workflow != own.workflow
+        return driver.workflow if driver and rival else None

@@ -1,24 +1,52 @@
 """Finds the episode, and checks the lease, that an activity was given."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from temporalio import activity
 
+from activities.access import Access
+from activities.running import Work
+from trainsmith.billing.rentals import Rentals
 from trainsmith.episodes import StoredEpisode
-from trainsmith.errors import PodLost
-from trainsmith.references import EpisodeRef, Lease
+from trainsmith.errors import PodLost, UsageError
+from trainsmith.references import EpisodeRef, Lease, TurnRef
 from trainsmith.revisions import episode_to_play
 from trainsmith.runs import Run
-from trainsmith.store import Store
+
+T = TypeVar("T")
 
 
-def open_episode(store: Store, ref: EpisodeRef) -> tuple[Run, StoredEpisode]:
-    run, execution = Run(store, ref.run), activity.info().workflow_run_id or ""
-    # Its workflows may have been left open by an earlier release.
+async def work_on_episode(
+    access: Access, ref: EpisodeRef, function: Callable[[Run, StoredEpisode, Work], T]
+) -> T:
+    return await access.work_on(
+        ref.run, lambda run, work: function(run, open_episode(run, ref), work), rerun=ref.rerun
+    )
+
+
+def open_episode(run: Run, ref: EpisodeRef) -> StoredEpisode:
+    """Only one that the run's settings call for."""
     run.refuse_if_split_changed()
-    return run, episode_to_play(run, ref.episode, execution, ref.rerun)
+    step = run.episode(ref.episode).assignment.step
+    planned = [each.assignment.id for each in run.to_play(step)] if step <= run.config.steps else []
+    if ref.episode not in planned:
+        raise UsageError(f"{run.name} has no episode {ref.episode}")
+    if isinstance(ref, TurnRef) and not 0 <= ref.turn < run.config.agent.max_turns:
+        raise UsageError(f"an episode of {run.name} has no turn {ref.turn}")
+    return episode_to_play(run, ref.episode, activity.info().workflow_run_id or "", ref.rerun)
 
 
-def own(lease: Lease) -> Lease:
+def held(lease: Lease) -> Lease:
     """A reset workflow remembers a lease that is over, and for which no money is reserved."""
     if lease.holder not in {"", activity.info().workflow_run_id}:
         raise PodLost(f"the lease of {lease.pod} was granted before this workflow was reset")
+    return lease
+
+
+def paid_for(run: Run, lease: Lease) -> Lease:
+    """No run works on a rented pod that another pays for."""
+    rental = Rentals(run.store).read().get(held(lease).pod)
+    if rental and (rental.account, rental.meter.lease) != (run.account, lease.number):
+        raise PodLost(f"{lease.pod} serves another lease")
     return lease

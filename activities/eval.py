@@ -4,33 +4,38 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from activities.episodes import open_episode, own
-from activities.running import Work, in_thread
+from activities.access import Access
+from activities.episodes import paid_for, work_on_episode
+from activities.running import Work
 from trainsmith.billing.pool_use import spell
+from trainsmith.episodes import StoredEpisode
+from trainsmith.errors import UsageError
 from trainsmith.pod_work import score_baseline, score_job
 from trainsmith.references import LeasedBaseline, LeasedEpisode
 from trainsmith.runs import Run
-from trainsmith.store import Store
 
 
 @dataclass(frozen=True)
 class EvalActivities:
-    store: Store
+    access: Access
 
     @activity.defn
     async def score_job(self, ref: LeasedEpisode) -> None:
-        def score(work: Work) -> None:
-            run, episode = open_episode(self.store, ref)
+        def score(run: Run, episode: StoredEpisode, work: Work) -> None:
             with spell(run, episode.assignment.step, ref.lease.pod):
-                score_job(run, episode, own(ref.lease), work.interrupt)
+                score_job(run, episode, paid_for(run, ref.lease), work.interrupt)
 
-        await in_thread(score)
+        await work_on_episode(self.access, ref, score)
 
     @activity.defn
     async def score_baseline(self, ref: LeasedBaseline) -> None:
-        def score(work: Work) -> None:
-            run = Run(self.store, ref.baseline.run)
-            with spell(run, run.steps_done, ref.lease.pod):
-                score_baseline(run, ref.baseline, own(ref.lease), work.interrupt)
+        def score(run: Run, work: Work) -> None:
+            baseline, config = ref.baseline, run.config
+            # Either could name a path, and loading a family's file runs it.
+            families = (*config.tasks.families, *config.held_out.families)
+            if baseline.model not in config.job.base_models or baseline.family not in families:
+                raise UsageError(f"{run.name} has no such baseline")
+            with spell(run, ref.step, ref.lease.pod):
+                score_baseline(run, baseline, paid_for(run, ref.lease), work.interrupt)
 
-        await in_thread(score)
+        await self.access.work_on(ref.baseline.run, score)

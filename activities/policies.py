@@ -30,7 +30,7 @@ def _open_endpoint(run: Run) -> Voice:
     from trainsmith.agent.endpoint_voice import EndpointVoice
     from trainsmith.policy.endpoint import EndpointPolicy
 
-    return EndpointVoice(EndpointPolicy(run.config, run.waits))
+    return EndpointVoice(EndpointPolicy(run))
 
 
 def _key(run: Run) -> Hashable:

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from activities.rentals import schedule_reaper, server_suffix
+from activities.access import Access
+from activities.rentals import schedule_reaper
 from activities.running import Work, in_thread
+from trainsmith.billing.rentals import Rentals
 from trainsmith.compute import Compute, boot_pod, delete_pod
 from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.compute.standing import StandingRunners
-from trainsmith.errors import PodDidNotStart
+from trainsmith.errors import Declined, PodDidNotStart
 from trainsmith.references import WORKFLOW_QUEUE, Announcement, PodRef, PoolCall, PoolState, RunPlan
 from trainsmith.revisions import ask_for_pods
 from trainsmith.runs import Run
-from trainsmith.store import Store
 from trainsmith.store.patient import PatientStore
 
 
@@ -23,64 +24,89 @@ from trainsmith.store.patient import PatientStore
 class PoolActivities:
     """`compute` makes the pods that are not rented, unless there are standing `runners`."""
 
-    store: Store
+    access: Access
     compute: Compute
     runners: StandingRunners | None = None
 
     @activity.defn
     async def request_lease(self, call: PoolCall) -> None:
         """An activity, because a workflow cannot signal-with-start."""
-        if call.rerun and call.plan.runpod:
-            await in_thread(lambda _: ask_for_pods(Run(self.store, call.plan.name)))
-        await _tell_pool(call.plan, "request", call.request)
+
+        def admit(run: Run, _: Work) -> None:
+            if call.rerun and run.config.compute.provider == "runpod":
+                ask_for_pods(run)
+
+        await self.access.work_on(call.plan.ref, admit, rerun=call.rerun)
+        await tell_pool(call.plan, "request", call.request)
 
     @activity.defn
     async def announce_jobs(self, call: Announcement) -> None:
-        await _tell_pool(call.plan, "announce", call.outlook)
+        await self.access.work_on(call.plan.ref, lambda *_: None)
+        await tell_pool(call.plan, "announce", call.outlook)
 
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:
-        def boot(work: Work) -> None:
-            store = PatientStore(self.store)
-            pool = pod.pool or activity.info().workflow_run_id or ""
-            if self.runners:
-                self.runners.boot(store, pod.name, pod.compute, pool, work.interrupt)
-                return
-            try:
-                boot_pod(self.compute, store, pod.name, pod.compute, work.interrupt)
-            except PodDidNotStart as error:
-                if isinstance(self.compute, LocalCompute) and self.compute.was_struck(pod.name):
-                    self.compute.delete(pod.name)
-                    # Unlike an error of ours, this is tried again.
-                    raise ChildProcessError(str(error)) from None
-                raise
-
-        if pod.compute.provider == "runpod":
-            await self._rent(pod)
+        """By the run's settings and not the pool's, so that a resume's changes hold at once."""
+        run = await in_thread(lambda _: self.access.admit(pod.payer, rerun=True, user=pod.user))
+        if run.config.compute.provider == "runpod":
+            await schedule_reaper(run.config.runpod)
+            await in_thread(lambda work: self._rent(pod, run, work))
         else:
-            await in_thread(boot)
+            await in_thread(lambda work: self._start(pod, run, work))
 
     @activity.defn
     async def delete_pod(self, pod: PodRef) -> None:
+        store = self.access.store
+
         def delete(_: Work) -> None:
             if pod.compute.provider == "runpod":
-                Fleet(self.store).delete(pod.name)
+                rental = Rentals(store).best_known().get(pod.name)
+                if rental and (run := rental.payer(store)):
+                    self.access.refuse_unless_serving(run, rental.meter.user, stopping=True)
+                Fleet(store).delete(pod.name)
             elif self.runners:
-                self.runners.delete(self.store, pod.name)
+                self.runners.delete(store, pod.name)
             else:
-                delete_pod(self.compute, self.store, pod.name)
+                self._refuse_another_homes_pool()
+                delete_pod(self.compute, store, pod.name)
 
         await in_thread(delete)
 
-    async def _rent(self, pod: PodRef) -> None:
-        payer = await in_thread(lambda _: Run(self.store, pod.payer))
-        pool = f"{activity.info().workflow_id}{await server_suffix(activity.client())}"
-        await schedule_reaper(payer.config.runpod)
-        # By the run's settings and not the pool's, so that a resume's lower limit holds at once.
-        await in_thread(lambda work: RunpodCompute(payer, pool, work.interrupt).boot(pod.name))
+    def _start(self, pod: PodRef, run: Run, work: Work) -> None:
+        store, config = PatientStore(self.access.store), run.config.compute
+        if self.runners:
+            pool = pod.pool or activity.info().workflow_run_id or ""
+            self.runners.boot(store, pod.name, config, pool, work.interrupt)
+            return
+        self._refuse_another_homes_pool()
+        try:
+            boot_pod(self.compute, store, pod.name, config, work.interrupt)
+        except PodDidNotStart as error:
+            if isinstance(self.compute, LocalCompute) and self.compute.was_struck(pod.name):
+                self.compute.delete(pod.name)
+                # Unlike an error of ours, this is tried again.
+                raise ChildProcessError(str(error)) from None
+            raise
+
+    def _rent(self, pod: PodRef, run: Run, work: Work) -> None:
+        def interrupt() -> None:
+            work.interrupt()
+            # The command that pays may leave while this worker stays.
+            self.access.refuse_unless_serving(run, pod.user)
+
+        pool = f"{activity.info().workflow_id}@{self.access.server}"
+        RunpodCompute(run, pool, interrupt, pod.user).boot(pod.name)
+
+    def _refuse_another_homes_pool(self) -> None:
+        """Its runners are processes of that home. See `plan_of` for the end of a pool's id."""
+        mark = (activity.info().workflow_id or "").rpartition("/")[2]
+        if mark != self.access.home.mark and any(
+            each.home == mark and each.queues for each in self.access.present().present
+        ):
+            raise Declined("the pool is another home's")
 
 
-async def _tell_pool(plan: RunPlan, signal: str, argument: object) -> None:
+async def tell_pool(plan: RunPlan, signal: str, argument: object) -> None:
     await activity.client().start_workflow(
         "PodPool",
         PoolState(compute=plan.compute, retry=plan.retry, runpod=plan.runpod),

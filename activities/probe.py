@@ -4,26 +4,27 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from activities.episodes import open_episode
-from activities.running import Work, in_thread
+from activities.access import Access
+from activities.episodes import work_on_episode
+from activities.running import Work
 from trainsmith.agent.submissions import judge
+from trainsmith.episodes import StoredEpisode
 from trainsmith.job_plan import plan_job
 from trainsmith.references import JobPlan, TurnRef
+from trainsmith.runs import Run
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.store import Store
 
 
 @dataclass(frozen=True)
 class ProbeActivities:
-    store: Store
+    access: Access
     sandbox: Sandbox | None
 
     @activity.defn
     async def probe_job(self, ref: TurnRef) -> JobPlan | bool:
         """False if the job submitted on that turn is not valid."""
 
-        def probe(_: Work) -> JobPlan | bool:
-            run, episode = open_episode(self.store, ref)
+        def probe(run: Run, episode: StoredEpisode, _: Work) -> JobPlan | bool:
             return judge(episode, ref.turn, self.sandbox).valid and plan_job(run, episode)
 
-        return await in_thread(probe)
+        return await work_on_episode(self.access, ref, probe)

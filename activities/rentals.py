@@ -6,87 +6,98 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio import activity, client
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import WorkflowExecutionStatus as Status
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
-from activities.episodes import own
+from activities.access import Access
+from activities.endings import is_open, note_endings
+from activities.episodes import held
 from activities.running import Work, in_thread
-from trainsmith.billing.ledger import Hold, Meter, ledger_of
-from trainsmith.billing.rentals import fund_lease, rentals
+from trainsmith.billing.rentals import Meter, Rentals
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.upkeep import abandoned, reap, tend
 from trainsmith.config import RunpodConfig
-from trainsmith.references import WORKFLOW_QUEUE, LeasedRun, PoolRound, Survey, step_workflow_id
+from trainsmith.errors import Declined
+from trainsmith.references import WORKFLOW_QUEUE, LeasedRun, PoolRound, Survey
 from trainsmith.runs import Run
-from trainsmith.store import Store
 from trainsmith.store.patient import PatientStore
 
 REAPER = "pod-reaper"
 _POLLS_PER_REAPING = 3
-_ALIVE = {Status.RUNNING, Status.CONTINUED_AS_NEW}
 
 
 @dataclass(frozen=True)
 class RentalActivities:
-    store: Store
+    access: Access
 
     @activity.defn
     async def fund_lease(self, ref: LeasedRun) -> None:
-        store = PatientStore(self.store)
-        await in_thread(lambda _: fund_lease(Run(store, ref.run), own(ref.lease)))
+        rentals, user = Rentals(PatientStore(self.access.store)), activity.info().workflow_id or ""
+        await self.access.work_on(
+            ref.run, lambda run, _: rentals.fund_lease(run, held(ref.lease), user), rerun=True
+        )
 
     @activity.defn
     async def tend_pods(self, asked: PoolRound) -> Survey:
-        pool = asked.pool + await server_suffix(activity.client())
-        survey = await in_thread(lambda _: tend(self.store, pool, asked.runpod, asked.pods))
+        """Any worker may do it, since it spends only for runs that somebody attends."""
+        access, terms = self.access, list[RunpodConfig]()
+
+        def survey(_: Work) -> Survey:
+            present = access.present()
+
+            def attended(run: Run, meter: Meter) -> bool:
+                terms.append(run.config.runpod)
+                return access.standing or present.attends(run, meter.user)
+
+            return tend(access.store, f"{asked.pool}@{access.server}", asked.pods, attended)
+
+        found = await in_thread(survey)
         # Again and again, since the reaper may have retired just as the first pod was bought.
-        if survey.recorded:
-            await schedule_reaper(asked.runpod)
-        return survey
+        if terms:
+            await schedule_reaper(terms[0])
+        return found
 
     @activity.defn
     async def release_pods(self, run: str) -> None:
-        def release(_: Work) -> None:
-            fleet = Fleet(self.store)
-            for name, cause in fleet.delete_all(fleet.paid_by(run)).items():
+        def release(own: Run, _: Work) -> None:
+            fleet = Fleet(self.access.store)
+            for name, cause in fleet.delete_all(fleet.paid_by(own.name)).items():
                 raise OSError(f"{name} is not deleted yet: {cause}")
 
-        await in_thread(release)
+        await self.access.work_on(run, release, stopping=True)
 
     @activity.defn
     async def reap_pods(self, _: None = None) -> list[str]:
         """A terminated workflow runs no clean-up, so this asks the server which are alive."""
-        temporal, loop = activity.client(), asyncio.get_running_loop()
-        suffix = await server_suffix(temporal)
+        access, temporal, loop = self.access, activity.client(), asyncio.get_running_loop()
+        rentals = Rentals(access.store)
 
-        def status(workflow_id: str) -> Status | None:
-            return asyncio.run_coroutine_threadsafe(_status(temporal, workflow_id), loop).result()
+        def is_gone(_: Run, meter: Meter) -> bool:
+            pool, _at, server = (meter.pool or "").rpartition("@")
+            with suppress(RPCError):
+                if server == access.server:
+                    alive = asyncio.run_coroutine_threadsafe(is_open(temporal, pool), loop)
+                    return not alive.result()
+            return False
 
-        def is_gone(hold: Hold, meter: Meter) -> bool:
-            if not (meter.pool and meter.pool.endswith(suffix)):
-                return False
-            run = Run(self.store, hold.run)
-            if not run.may_rent or status(meter.pool.removesuffix(suffix)) not in _ALIVE:
+        def spared(run: Run, meter: Meter) -> bool:
+            """Whoever serves it has the key for it."""
+            try:
+                access.refuse_unless_serving(run, meter.user, stopping=True)
+            except Declined:
                 return True
-            step = step_workflow_id(run.name, run.steps_done)
-            return not run.revision_needs_pods and status(step) == Status.TERMINATED
+            return False
 
         def sweep(_: Work) -> tuple[list[str], bool]:
-            deleted, left = reap(self.store, abandoned(self.store, is_gone))
-            return deleted, bool(left or rentals(ledger_of(self.store).read()))
+            deleted, left = reap(access.store, abandoned(access.store, is_gone, spared))
+            return deleted, bool(left or rentals.best_known())
 
+        if payers := {each.run for each in (await asyncio.to_thread(rentals.best_known)).values()}:
+            await note_endings(temporal, access.server, access.store, *payers)
         deleted, needed = await in_thread(sweep)
         if not needed:
             with suppress(RPCError):
                 await temporal.get_schedule_handle(REAPER).delete()
         return deleted
-
-
-async def server_suffix(temporal: client.Client) -> str:
-    """Ends a pool's name in the ledger. Servers that share a store keep to their own pods."""
-    asked = DescribeNamespaceRequest(namespace=temporal.namespace)
-    return f"@{(await temporal.workflow_service.describe_namespace(asked)).namespace_info.id[:8]}"
 
 
 async def schedule_reaper(terms: RunpodConfig) -> None:
@@ -101,12 +112,3 @@ async def schedule_reaper(terms: RunpodConfig) -> None:
     )
     with suppress(client.ScheduleAlreadyRunningError):
         await activity.client().create_schedule(REAPER, schedule)
-
-
-async def _status(temporal: client.Client, workflow_id: str) -> Status | None:
-    try:
-        return (await temporal.get_workflow_handle(workflow_id).describe()).status
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return None

@@ -11,8 +11,9 @@ from weakref import WeakValueDictionary
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationErrorCategory as Category
 
-from trainsmith.errors import Cancelled, ProviderFailed, TrainsmithError, Withdrawn
+from trainsmith.errors import Cancelled, Declined, ProviderFailed, TrainsmithError, Withdrawn
 from trainsmith.store.patient import current_interrupt
 
 T = TypeVar("T")
@@ -52,7 +53,11 @@ async def in_thread(function: Callable[[Work], T]) -> T:
         delay = timedelta(seconds=min(15 * 2 ** (activity.info().attempt - 1), 600))
         raise ApplicationError(str(error), type="ProviderFailed", next_retry_delay=delay) from None
     except TrainsmithError as error:
-        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+        category = Category.BENIGN if isinstance(error, Declined) else Category.UNSPECIFIED
+        kind = type(error).__name__
+        raise ApplicationError(
+            str(error), type=kind, non_retryable=True, category=category
+        ) from None
     finally:
         details = activity.cancellation_details()
         work.stop_with = Withdrawn if details and details.cancel_requested else Cancelled

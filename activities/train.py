@@ -4,24 +4,26 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from activities.episodes import open_episode, own
-from activities.running import Work, in_thread
+from activities.access import Access
+from activities.episodes import paid_for, work_on_episode
+from activities.running import Work
 from trainsmith.billing.pool_use import spell
+from trainsmith.episodes import StoredEpisode
 from trainsmith.pod_work import train_job
 from trainsmith.records import Training
 from trainsmith.references import LeasedEpisode
-from trainsmith.store import Store
+from trainsmith.runs import Run
 
 
 @dataclass(frozen=True)
 class TrainActivities:
-    store: Store
+    access: Access
 
     @activity.defn
     async def train_job(self, ref: LeasedEpisode) -> bool:
         """Whether there are weights to score."""
 
-        def train(work: Work) -> bool:
+        def train(run: Run, episode: StoredEpisode, work: Work) -> bool:
             def report(training: Training) -> None:
                 work.progress = {
                     "steps": len(training.losses) + len(training.curve),
@@ -29,8 +31,7 @@ class TrainActivities:
                     **({"losses": training.losses[-10:]} if training.losses else {}),
                 }
 
-            run, episode = open_episode(self.store, ref)
             with spell(run, episode.assignment.step, ref.lease.pod):
-                return train_job(run, episode, own(ref.lease), report, work.interrupt)
+                return train_job(run, episode, paid_for(run, ref.lease), report, work.interrupt)
 
-        return await in_thread(train)
+        return await work_on_episode(self.access, ref, train)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
+from activities.access import Access
 from activities.policies import Policies
-from activities.running import Work, in_thread
+from activities.running import Work
 from trainsmith.billing.pool_use import take_reading
 from trainsmith.checkpoints import retain
 from trainsmith.records import Checkpoint
@@ -13,21 +14,19 @@ from trainsmith.references import StepRef, StepSummary
 from trainsmith.runs import Run
 from trainsmith.scores import mean
 from trainsmith.starting import start_agent
-from trainsmith.store import Store
 from trainsmith.updating import update_agent
 
 
 @dataclass(frozen=True)
 class UpdateActivities:
-    store: Store
+    access: Access
     policies: Policies
 
     @activity.defn
-    async def initialise_agent(self, name: str) -> None:
+    async def initialise_agent(self, ref: str) -> None:
         """Makes the first checkpoint if there is none, and sees that the head is kept."""
 
-        def initialise(work: Work) -> None:
-            run = Run(self.store, name)
+        def initialise(run: Run, work: Work) -> None:
             if (agent := run.config.agent).policy == "openai":
                 run.first_checkpoint.commit(Checkpoint(state=agent.model, sampler=agent.model))
                 return
@@ -35,12 +34,11 @@ class UpdateActivities:
             start_agent(run, policy, work.interrupt)
             retain(run, policy, work.interrupt)
 
-        await in_thread(initialise)
+        await self.access.work_on(ref, initialise)
 
     @activity.defn
     async def update_agent(self, ref: StepRef) -> StepSummary:
-        def update(work: Work) -> StepSummary:
-            run = Run(self.store, ref.run)
+        def update(run: Run, work: Work) -> StepSummary:
             policy = self.policies.of(run) if run.config.agent.train else None
             record = update_agent(run, ref.step, policy, work.interrupt)
             take_reading(run, ref.step, "closed")
@@ -53,4 +51,4 @@ class UpdateActivities:
                 updated=record.updated,
             )
 
-        return await in_thread(update)
+        return await self.access.work_on(ref.run, update)

@@ -27,6 +27,7 @@ from trainsmith.planning import assignments
 from trainsmith.policy import Policy, Update
 from trainsmith.records import Checkpoint
 from trainsmith.references import WORKFLOW_QUEUE
+from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import open_run
 from trainsmith.seeds import provider_seed
 from trainsmith.sequences import Completion, Prompt, Trajectory
@@ -82,6 +83,8 @@ def main() -> None:
             "steps": 1,
             "tasks.variants": 1,
             "agent.policy": "tinker",
+            "budget.usd": 1,
+            **{f"tinker.{kind}_price": 0 for kind in ("prefill", "sample", "train")},
             "agent.model": MODEL,
             "agent.tokenizer": tokenizer,
             "agent.chat_format": "qwen3.6",
@@ -97,7 +100,8 @@ def main() -> None:
         ):
             command.wait_until(lambda: "Start a run" in command.output)
             address = whereabouts(Home(home)).read().address
-            histories, largest = asyncio.run(_run(address, settings))
+            create_or_resume(Home(home).store, settings, "long")
+            histories, largest = asyncio.run(_run(address))
             peak = _peak_memory(command.child("workers.models"))
         run = open_run("long", home)
         lengths = sorted(episode.usage().length for episode in run.step(0))
@@ -113,9 +117,9 @@ def main() -> None:
     )
 
 
-async def _run(address: str, settings: dict[str, object]) -> tuple[int, int]:
+async def _run(address: str) -> tuple[int, int]:
     client = await Client.connect(address)
-    await client.execute_workflow("OuterLoop", settings, id="long", task_queue=WORKFLOW_QUEUE)
+    await client.execute_workflow("OuterLoop", id="long", task_queue=WORKFLOW_QUEUE)
     histories = [history async for history in client.list_workflows().map_histories()]
     return len(histories), max(event.ByteSize() for each in histories for event in each.events)
 

@@ -23,7 +23,7 @@ def missing_baselines(run: Run, left: Iterable[Assignment]) -> list[BaselineRef]
     if config.study.kind == "teach":
         exams.append((config.tasks.families[0], config.study.variant, FRESH))
     return [
-        BaselineRef(run=run.name, model=model, family=family, variant=variant, edition=edition)
+        BaselineRef(run=run.ref, model=model, family=family, variant=variant, edition=edition)
         for family, variant, edition in dict.fromkeys(exams)
         for model in dict.fromkeys(config.job.base_models)
         if exam_for(config, family, variant, edition).baseline(run.store, model).find() is None

@@ -191,8 +191,13 @@ class TinkerConfig(Section):
 
 
 class EndpointConfig(Section):
+    """Prices are in US dollars for a million tokens."""
+
     url: str = ""
     key_variable: str = "OPENAI_API_KEY"
+    prefill_price: Price = None
+    cached_prefill_price: Price = None
+    sample_price: Price = None
 
     @field_validator("url")
     @classmethod
@@ -204,7 +209,7 @@ class EndpointConfig(Section):
     @field_validator("key_variable")
     @classmethod
     def _names_a_key_of_its_own(cls, name: str) -> str:
-        # Settings can come from anyone who reaches Temporal, and choose where the value is sent.
+        # Its value is sent to the endpoint.
         if not re.fullmatch(r"(?!TINKER_|RUNPOD_|TEMPORAL_)[A-Z0-9_]+_API_KEY", name):
             raise ValueError(
                 "name an environment variable that ends in _API_KEY, and is not that of Tinker, "

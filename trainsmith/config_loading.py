@@ -65,9 +65,7 @@ def resolve(settings: Mapping[str, Any], base: RunConfig | None = None) -> RunCo
             raise UsageError(f"{key}: must be a table of settings")
         if key not in _DEFAULTS:
             raise UsageError(f"{key[:100]}: no such setting.{suggestion(key, _DEFAULTS)}")
-    preset = chosen.get("preset", base.preset if base else "nano")
-    if not isinstance(preset, str) or preset not in PRESETS:
-        raise UsageError(f"preset: no preset named {preset!r}; known: {', '.join(PRESETS)}")
+    preset = _known_preset(chosen.get("preset", base.preset if base else "nano"))
     below = (
         flatten(base.model_dump()) if base else preset_settings(preset, chosen.get("agent.model"))
     )
@@ -77,6 +75,18 @@ def resolve(settings: Mapping[str, Any], base: RunConfig | None = None) -> RunCo
         raise UsageError(_describe(error)) from None
     _check_families(config)
     return config
+
+
+def preset_values(settings: Settings) -> Settings:
+    """Every key's value under the preset that `settings` name, with lists as JSON has them."""
+    values = _DEFAULTS | preset_settings(_known_preset(settings.get("preset", "nano")))
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in values.items()}
+
+
+def _known_preset(preset: object) -> str:
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise UsageError(f"preset: no preset named {preset!r}; known: {', '.join(PRESETS)}")
+    return preset
 
 
 def _check_families(config: RunConfig) -> None:

@@ -15,6 +15,22 @@ class StoreError(TrainsmithError):
     """A stored record is missing, damaged or from a newer release."""
 
 
+class RecordDamaged(StoreError):
+    """A stored record does not parse, or does not match its checksum."""
+
+
+class Superseded(TrainsmithError):
+    """The work is for a run that was removed or stopped, or that another workflow now drives."""
+
+
+class Declined(TrainsmithError):
+    """Another process serves the run, so this worker leaves the work to it."""
+
+
+class Unattended(Declined):
+    """The run costs money, and no command names it and no standing worker serves it."""
+
+
 class SandboxUnavailable(TrainsmithError):
     """This host cannot confine agent-written code."""
 

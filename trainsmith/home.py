@@ -1,11 +1,13 @@
 """The folder that holds a machine's state: the store, the server's database, logs and pods."""
 
 import os
+import socket
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from trainsmith.errors import UsageError
+from trainsmith.seeds import digest
 from trainsmith.store import Store
 from trainsmith.store.folder import FolderStore
 
@@ -28,6 +30,11 @@ class Home:
     @property
     def shares_its_store(self) -> bool:
         return not isinstance(self.store, FolderStore)
+
+    @property
+    def mark(self) -> str:
+        """Tells it from every other home, on this machine and on others."""
+        return digest(socket.gethostname(), str(self.path))[:8]
 
     def folder(self, name: str) -> Path:
         """A subfolder, made on first use. Private, since the store holds each run's seed."""

@@ -57,27 +57,31 @@ class Verdict(Record):
         return [*map(str, self.problems), *(f"Note: {note}" for note in self.notes)]
 
 
+class Driver(Frozen):
+    """The `OuterLoop` that drives a run: its namespace's id, its own, and its execution's."""
+
+    server: str
+    workflow: str
+    execution: str
+
+
 class RunStatus(Record):
-    """A run that is paused neither by its `breaker` nor `by_user` has reached its cap."""
+    """A run that is paused neither by its `breaker` nor `by_user` has reached its cap.
+
+    It has no `driver` if a command stopped it without its workflow's help.
+    """
 
     state: RunState
     error: str | None = None
     breaker: bool = False
     by_user: bool = False
+    driver: Driver | None = None
 
 
 class Trip(Record):
     """When the breaker last paused a run. The steps before that cannot pause it again."""
 
     steps_done: int
-
-
-class Claim(Record):
-    """The Temporal server through which a command is driving a run, and when it last said so."""
-
-    server: str
-    host: str
-    seen: float
 
 
 class Revision(Record):
@@ -138,6 +142,7 @@ class RunRecord(Record):
     account: str | None = None
     entrants: dict[str, Origin] = {}
     references: list[int] = []
+    created: float | None = None
 
     @field_validator("config", mode="before")
     @classmethod
@@ -171,7 +176,7 @@ class Tokens(Frozen):
 
 
 class TrainingPass(Record):
-    """Tokens that a provider ran a backward pass on, whether or not its update was adopted."""
+    """Tokens of a backward pass, as they were stored before the ledger had them all."""
 
     tokens: int
 

@@ -1,6 +1,11 @@
-"""What workflows pass around: names and small numbers. All else is in the store."""
+"""What workflows pass around: names and small numbers. All else is in the store.
 
-from typing import Any, Literal
+A field called `run` holds a run's `ref`. None of this is trusted: see `activities/access.py`.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from trainsmith.config import ComputeConfig, RunpodConfig
 from trainsmith.config import RetryConfig as RetryConfig
@@ -10,6 +15,8 @@ Queue = Literal["trainsmith", "agent", "agent-hosted", "probe", "train", "eval",
 WORKFLOW_QUEUE: Queue = "trainsmith"
 # An idle pod is kept for a wait of this many boots, as estimates err and Runpod may have no other.
 BOOTS_WORTH_WAITING = 1.25
+# It names files, and whoever reaches Temporal can send one.
+PodName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,62}$")]
 
 
 def step_workflow_id(run: str, step: int) -> str:
@@ -53,6 +60,12 @@ class RunPlan(Frozen):
     edition: int = 0
     overlap: bool = False
     step_size: int = 0
+    uid: str = ""
+    warning: str | None = None
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@{self.uid}"
 
     @property
     def announces(self) -> bool:
@@ -175,7 +188,7 @@ class Lease(Frozen):
     `holder` is the id of the workflow execution that it was granted to.
     """
 
-    pod: str
+    pod: PodName
     number: int
     holder: str = ""
 
@@ -192,6 +205,7 @@ class LeasedRun(Frozen):
 class LeasedBaseline(Frozen):
     baseline: BaselineRef
     lease: Lease
+    step: int = 0
 
 
 class LeaseRequest(Frozen):
@@ -221,6 +235,7 @@ class LeaseAnswer(Frozen):
     error: str | None = None
     over_budget: bool = False
     shared: bool = False
+    unattended: bool = False
 
 
 class LeaseReturn(Frozen):
@@ -257,12 +272,13 @@ class PoolCall(Frozen):
 
 
 class PodRef(Frozen):
-    """`payer` is the run that a pod is bought for. `pool` stays the same for a pool's life."""
+    """A pod is bought for the workflow `user` of the run `payer`. `pool` lasts a pool's life."""
 
-    name: str
+    name: PodName
     compute: ComputeConfig
     payer: str = ""
     pool: str = ""
+    user: str = ""
 
 
 class PoolRound(Frozen):

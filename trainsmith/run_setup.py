@@ -1,7 +1,8 @@
 """Creates a run, or finds the one to resume."""
 
+import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from trainsmith.billing.budget import check_budget
@@ -19,6 +20,7 @@ from trainsmith.store import Slot, Store, check_store
 from trainsmith.study.entrants import enter
 from trainsmith.tasks.copies import look_in, store_copies
 from trainsmith.tasks.loading import data_task
+from trainsmith.toml_text import flatten
 
 # None of these decides what an episode or a reward means.
 CHANGEABLE = (
@@ -26,6 +28,7 @@ CHANGEABLE = (
     *("retry.patience_seconds", "checkpoints.keep_last", "checkpoints.keep_every"),
     *("tinker.prefill_price", "tinker.cached_prefill_price", "tinker.sample_price"),
     *("tinker.train_price", "endpoint.key_variable"),
+    *("endpoint.prefill_price", "endpoint.cached_prefill_price", "endpoint.sample_price"),
     *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
     *("compute.schedule", "held_out.every", "tasks.share_twins", "agent.max_kl"),
     *("tracking.wandb", "tracking.tensorboard"),
@@ -36,18 +39,42 @@ CHANGEABLE = (
 )
 
 
-def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: str) -> Run:
-    """A resumed run keeps its stored value of every setting that `settings` leaves out."""
+def run_name(settings: Mapping[str, Any], default: str) -> str:
+    """Refused if it is no name."""
+    given = settings.get("name")
+    return str(resolve({"name": default if given is None else given}).name)
+
+
+def create_or_resume(
+    store: Store,
+    settings: Mapping[str, Any],
+    default_name: str,
+    approve: Callable[[RunConfig | None, RunConfig], None] = lambda *_: None,
+) -> Run:
+    """A resumed run keeps what `settings` leave out, except for a weakened sandbox.
+
+    `approve` is shown the old config and the new one before either is replaced, and may refuse.
+    """
     look_in(store)
-    chosen = {key: value for key, value in settings.items() if value is not None or key != "seed"}
-    name = chosen["name"] = default_name if chosen.get("name") is None else chosen["name"]
-    slot = record_slot(store, str(resolve({"name": name}).name))
+    chosen: dict[str, Any] = {"sandbox.without": ()} | flatten(settings)
+    chosen = {key: value for key, value in chosen.items() if value is not None or key != "seed"}
+    name = chosen["name"] = run_name(chosen, default_name)
+    # Listed first, since a command that races with this one stores the record before the rest.
+    slot, stored = record_slot(store, name), store.children(f"runs/{name}")
     if slot.find() is None:
-        slot.commit(_new_record(store, resolve(chosen)))
+        if set(stored) - {"adapters"} and store.keys(f"runs/{name}"):
+            raise UsageError(
+                f"{store.url(f'runs/{name}')} holds part of a run, but not its record. Choose "
+                f"another name, or remove the rest with `trainsmith delete {name}`"
+            )
+        record = _new_record(store, resolve(chosen))
+        approve(None, record.config)
+        slot.commit(record)
     elif _failed_before_any_work(run := Run(store, name)):
         # A mistyped model's name should not use up the run's name.
         same_preset = chosen.get("preset", run.config.preset) == run.config.preset
         record = _new_record(store, resolve(chosen, base=run.config if same_preset else None))
+        approve(run.config, record.config)
         _replace(run, record.model_copy(update={"account": run.account}))
     run = Run(store, name)
     config = resolve(chosen, base=run.config)
@@ -56,7 +83,9 @@ def create_or_resume(store: Store, settings: Mapping[str, Any], default_name: st
     _refuse_changes(run, config)
     _check(config)
     config = config.model_copy(update={"steps": max(config.steps, run.steps_done)})
+    run.note_weakening({*run.config.sandbox.without, *config.sandbox.without})
     if config != run.config:
+        approve(run.config, config)
         slot.write(slot.read().model_copy(update={"config": config}))
     return Run(store, name)
 
@@ -72,6 +101,7 @@ def _new_record(store: Store, config: RunConfig) -> RunRecord:
         lineage=lineage,
         entrants=entrants,
         references=_references(config),
+        created=time.time(),
     )
 
 

@@ -6,13 +6,12 @@ from typing import overload
 
 import structlog
 
-from trainsmith.billing.budget import billed
 from trainsmith.diagnostics import diagnose
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
 from trainsmith.groups import rewarded_groups
 from trainsmith.policy import Policy, Update
-from trainsmith.records import Tokens, UpdateRecord
+from trainsmith.records import UpdateRecord
 from trainsmith.reward import advantages
 from trainsmith.runs import Run
 from trainsmith.sequences import Trajectory
@@ -77,8 +76,7 @@ def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrup
     # With no gradient, Adam's momentum alone would still move the weights.
     update = None
     if policy and batch:
-        with billed(run, Tokens(trained=diagnostics.tokens.trained), "the agent's update"):
-            update = policy.update(parent, batch, interrupt)
+        update = policy.update(parent, batch, interrupt)
         diagnostics = diagnostics.model_copy(update={"kl": update.kl, "resumed": update.resumed})
         if _strayed(run, step, update):
             log.warning("update_refused", step=step, kl=update.kl)

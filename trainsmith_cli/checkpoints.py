@@ -4,12 +4,12 @@ import json
 from argparse import Namespace
 
 from trainsmith.checkpoints import all_checkpoints, best
-from trainsmith.runs import open_run
+from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import number, table
 
 
 def main(arguments: Namespace) -> int:
-    run = open_run(arguments.name)
+    run = shown_run(arguments.name)
     checkpoints = all_checkpoints(run)
     names = {"head": checkpoints[-1] if checkpoints else None, "best": best(checkpoints)}
     rows = []

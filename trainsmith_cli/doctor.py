@@ -10,22 +10,21 @@ from tempfile import TemporaryDirectory
 
 from trainsmith.agent.formats import agent_chat, format_name
 from trainsmith.agent.tools import SCHEMAS
-from trainsmith.billing.budget import UNKNOWN_PRICES
-from trainsmith.billing.spend import cost
-from trainsmith.config import RunConfig
+from trainsmith.billing.prices import UNKNOWN_PRICES, agent_provider, cost
+from trainsmith.config import BudgetConfig, RunConfig
 from trainsmith.errors import TrainsmithError, UsageError, never_interrupt
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith.models import pick_device
-from trainsmith.policy import make_policy
+from trainsmith.policy import open_policy
 from trainsmith.policy.resume_check import check_resume
-from trainsmith.records import Tokens
+from trainsmith.records import RunRecord, Tokens
 from trainsmith.run_setup import check_agent
 from trainsmith.runner.admission import check_gpus
+from trainsmith.runs import Run, record_slot
 from trainsmith.sandbox.host import self_test
 from trainsmith.store import Store, check_store
 from trainsmith.store.folder import FolderStore
-from trainsmith.waits import Waits
 from trainsmith_cli import cloud_checks
 from trainsmith_cli.settings import chosen_config
 from trainsmith_cli.text import plain, usd
@@ -47,7 +46,8 @@ def main(arguments: Namespace) -> int:
     config = config.model_copy(update={"retry": config.retry.model_copy(update=patience)})
     failed = False
     with TemporaryDirectory() as scratch:
-        for name, check in _checks(config, FolderStore(Path(scratch)), arguments.live).items():
+        run = _scratch_run(FolderStore(Path(scratch)), config, arguments.live_cap)
+        for name, check in _checks(config, run, arguments.live).items():
             try:
                 _say(name, check(config))
             except Exception as error:
@@ -81,7 +81,14 @@ def _live_episode(home: Home, config: RunConfig, cap: float) -> bool:
     return True
 
 
-def _checks(config: RunConfig, store: Store, live: bool) -> dict[str, Check]:
+def _scratch_run(store: Store, config: RunConfig, cap: float) -> Run:
+    """Its ledger holds the checks of a hosted agent to the cap."""
+    capped = config.model_copy(update={"budget": BudgetConfig(usd=cap)})
+    record_slot(store, "doctor").write(RunRecord(config=capped, uid="doctor"))
+    return Run(store, "doctor")
+
+
+def _checks(config: RunConfig, run: Run, live: bool) -> dict[str, Check]:
     checks: dict[str, Check] = {"store": _store, "sandbox": _sandbox}
     checks["base models"] = cloud_checks.base_models
     if config.compute.provider == "runpod":
@@ -91,11 +98,12 @@ def _checks(config: RunConfig, store: Store, live: bool) -> dict[str, Check]:
     else:
         checks["jobs' device"] = _device
     if config.agent.policy == "openai":
-        return checks | ({"endpoint": partial(_endpoint, store)} if live else {})
+        checks |= {"prices": _prices} if config.budget.usd else {}
+        return checks | ({"endpoint": partial(_endpoint, run)} if live else {})
     checks["chat format"] = _chat
     if config.agent.policy == "tinker":
-        checks |= {"Tinker": partial(_tinker, store), "prices": _prices}
-    return checks | ({"resume": partial(_resume, store)} if live else {})
+        checks |= {"Tinker": partial(_tinker, run), "prices": _prices}
+    return checks | ({"resume": partial(_resume, run)} if live else {})
 
 
 def _store(_: RunConfig) -> str:
@@ -129,21 +137,22 @@ def _chat(config: RunConfig) -> str:
     return "the model's own template, with JSON tool calls" if name == "template" else name
 
 
-def _tinker(store: Store, config: RunConfig) -> str:
+def _tinker(run: Run, config: RunConfig) -> str:
     from trainsmith.policy.tinker import TinkerPolicy
 
-    TinkerPolicy(store, "doctor", config).check_model()
+    TinkerPolicy(run).check_model()
     return f"the key works, and {config.agent.model} is on offer"
 
 
 def _prices(config: RunConfig) -> str:
     if cost(config, Tokens()) is None:
-        raise TrainsmithError(f"spend will be unknown, and no cap can be kept; {UNKNOWN_PRICES}")
+        advice = UNKNOWN_PRICES[agent_provider(config)]
+        raise TrainsmithError(f"spend will be unknown, and no cap can be kept; {advice}")
     return "set"
 
 
-def _resume(store: Store, config: RunConfig) -> str:
-    check = check_resume(lambda: make_policy(store, "doctor", config))
+def _resume(run: Run, _: RunConfig) -> str:
+    check = check_resume(lambda: open_policy(run))
     figures = (
         f"logprobs differ from an uninterrupted update's by {check.resumed:.1e} after a resume, "
         f"and by {check.weights_only:.1e} with a cold optimizer"
@@ -153,10 +162,10 @@ def _resume(store: Store, config: RunConfig) -> str:
     return figures
 
 
-def _endpoint(store: Store, config: RunConfig) -> str:
+def _endpoint(run: Run, config: RunConfig) -> str:
     from trainsmith.policy.endpoint import EndpointPolicy
 
-    policy = EndpointPolicy(config, Waits(store, "doctor"))
+    policy = EndpointPolicy(run)
     request = [{"role": "user", "content": "List the files in the workspace."}]
     answer = policy.reply(request, SCHEMAS, config.agent.max_turn_tokens, 0, never_interrupt)
     if not answer.message.get("tool_calls"):

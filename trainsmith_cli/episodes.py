@@ -9,9 +9,10 @@ from typing import Any
 from trainsmith.errors import UsageError
 from trainsmith.records import EpisodeResult
 from trainsmith.revisions import revised_ids, versions
-from trainsmith.runs import Run, open_run
+from trainsmith.runs import Run
 from trainsmith.scores import mean, unchanged
 from trainsmith_cli.sheets import print_csv
+from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import number, table
 
 _WORDS = ("id", "family", "outcome", "attempts", "base_model")
@@ -20,7 +21,7 @@ _COLUMNS = [name for name in EpisodeResult.model_fields if name != "format_versi
 
 
 def main(arguments: Namespace) -> int:
-    run = open_run(arguments.name)
+    run = shown_run(arguments.name)
     found = _results(run, arguments)
     results = [result for result in found if _is_wanted(result, arguments)]
     if key := arguments.sort:

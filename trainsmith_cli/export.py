@@ -8,13 +8,13 @@ from trainsmith.export.folder import export_adapter
 from trainsmith.export.hub import check_push, push
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
-from trainsmith.runs import open_run
 from trainsmith_cli.settings import chosen_checkpoint
+from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import plain
 
 
 def main(arguments: Namespace) -> int:
-    run = open_run(arguments.name)
+    run = shown_run(arguments.name)
     number = find_checkpoint(run, chosen_checkpoint("--checkpoint", arguments.checkpoint)).number
     if arguments.push is not None:
         check_push(arguments.push)

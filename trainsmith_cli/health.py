@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from trainsmith.billing.spend import cost
+from trainsmith.billing.prices import cost
 from trainsmith.runs import Run
 from trainsmith_cli.text import count, duration, number, table
 

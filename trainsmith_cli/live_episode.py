@@ -1,6 +1,6 @@
 """`doctor --live`: one real episode on one rented pod, which must then delete itself.
 
-It uses no Temporal server, since starting one would set the home's other runs going.
+It uses no Temporal server, since starting one would set the home's free runs going.
 """
 
 import threading
@@ -12,10 +12,11 @@ from contextlib import contextmanager, suppress
 from activities.policies import Policies
 from trainsmith.agent.submissions import judge
 from trainsmith.agent.turns import take_turn
-from trainsmith.billing.budget import open_account, spend
-from trainsmith.billing.rentals import fund_lease, margin
+from trainsmith.billing.rentals import Rentals
+from trainsmith.billing.spend import spend
 from trainsmith.compute import connect
 from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.compute.runpod.proof import prove
 from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.compute.runpod.upkeep import tend
 from trainsmith.config import RunConfig
@@ -74,20 +75,17 @@ class LiveEpisode:
     def verify(self) -> None:
         run, pod = self._run, self._lease.pod
         run.status.write(RunStatus(state="running"))
-        open_account(run)
         try:
             began = time.monotonic()
             RunpodCompute(run).boot(pod)
             took = duration(time.monotonic() - began)
             self._say("pod", f"it booted in {took} and passed its self-tests")
             with self._tended():
-                fund_lease(run, self._lease)
+                Rentals(run.store).fund_lease(run, self._lease)
                 self._episode(run.step(0)[0])
             self._self_delete()
         finally:
-            if left := Fleet(run.store).delete_all([pod]):
-                advice = "Delete it with `trainsmith pods --reap`"
-                raise TrainsmithError(f"{pod} MAY STILL BE BILLING: {left[pod]}. {advice}")
+            Fleet(run.store).delete_or_raise([pod])
             run.status.write(RunStatus(state="cancelled"))
         self._say("spent", f"{usd(spend(run).total)}, and no pod is left")
 
@@ -95,7 +93,7 @@ class LiveEpisode:
         run, lease, assignment = self._run, self._lease, episode.assignment
         task, began = {"family": assignment.family, "variant": assignment.variant}, time.monotonic()
         for model in run.config.job.base_models:
-            baseline = BaselineRef.model_validate({"run": run.name, "model": model, **task})
+            baseline = BaselineRef.model_validate({"run": run.ref, "model": model, **task})
             score_baseline(run, baseline, lease, never_interrupt)
         exam = exam_for(run.config, assignment.family, assignment.variant)
         scores = (f"{model} {number(score)}" for model, score in exam.baselines(run.store).items())
@@ -148,20 +146,9 @@ class LiveEpisode:
         self._say(self._run.config.compute.engine, f"{job} made {steps} on {device} in {times}")
 
     def _self_delete(self) -> None:
-        store, terms, pod = self._run.store, self._run.config.runpod, self._lease.pod
-        with connect(store, self._lease) as runner:
-            if not any(runner.set_deadline(0) for _ in range(3)):
-                raise TrainsmithError("the pod did not take its new deadline")
         began = time.monotonic()
-        while (listed := Fleet(store).listed(time.time()).get(pod)) and not listed[0].stopped:
-            if time.monotonic() - began > 2 * margin(terms):
-                log = RunpodCompute(self._run).log_tail(pod)
-                raise TrainsmithError(
-                    "the pod could NOT end itself. If this machine dies in a run, its pods will "
-                    f"bill until `trainsmith pods --reap`:\n{log}"
-                )
-            time.sleep(terms.poll_seconds / 4)
-        ended = "could not delete itself, but stopped itself" if listed else "deleted itself"
+        deleted = prove(self._run, self._lease.pod, never_interrupt)
+        ended = "deleted itself" if deleted else "could not delete itself, but stopped itself"
         self._say(
             "watchdog", f"the pod {ended} {duration(time.monotonic() - began)} after its deadline"
         )
@@ -174,7 +161,7 @@ class LiveEpisode:
         def keep_alive() -> None:
             while not done.is_set():
                 with suppress(OSError):
-                    if tend(store, None, terms, [pod]).gone:
+                    if tend(store, None, [pod], lambda *_: True).gone:
                         Fleet(store).delete(pod)
                 done.wait(terms.poll_seconds)
 

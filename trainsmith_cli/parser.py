@@ -119,6 +119,9 @@ def _add_operations(command: Command) -> None:
     for each in (pause, cancel):
         each.add_argument("--wait", action="store_true", help="return only once it has happened")
     retry.add_argument("episode", metavar="ID", help="such as s000-g00-e00")
+    retry.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="only sandbox.without"
+    )
     _add_no_workers(retry)
 
     replay = command("replay", "Replay a history on today's code. Exits 1 if it does not fit.")
@@ -126,6 +129,19 @@ def _add_operations(command: Command) -> None:
     replay.add_argument("episode", nargs="?", metavar="ID", help="s000-g00-e00, or s000 for a step")
     replay.add_argument("--revision", type=int, default=0, help="default: 0, as first played")
     replay.add_argument("--file", help="a history in JSON, as Temporal's web UI downloads it")
+
+    delete = command("delete", "End a run and remove it. What other runs need of it is kept.")
+    delete.add_argument("name", metavar="NAME")
+    delete.add_argument("--yes", action="store_true", help="do not ask, on a terminal")
+    delete.add_argument("--json", action="store_true", help="one JSON object")
+
+    allow = command("allow", "Set or show what runs started through Temporal may use and spend.")
+    allow.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file of settings")
+    allow.add_argument(
+        "--cap", type=float, metavar="USD", help="the sum of their caps, from now on"
+    )
+    allow.add_argument("--revoke", action="store_true", help="take the settings and the sum back")
+    _add_settings(allow)
 
     command("up", "Start the server and the workers, for runs started with Temporal's own CLI.")
     worker = command("worker", "Work one kind of activity, until SIGTERM drains it.")

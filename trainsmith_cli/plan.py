@@ -7,7 +7,6 @@ from dataclasses import asdict
 
 from pydantic import ValidationError
 
-from trainsmith.billing.budget import UNKNOWN_PRICES
 from trainsmith.billing.forecast import (
     Assumptions,
     Estimate,
@@ -15,6 +14,7 @@ from trainsmith.billing.forecast import (
     estimate,
     reserve_per_pod,
 )
+from trainsmith.billing.prices import UNKNOWN_PRICES
 from trainsmith.compute.runpod.offers import offers, pod_rate
 from trainsmith.config import RunConfig
 from trainsmith.errors import ProviderDown, UsageError
@@ -47,7 +47,7 @@ def main(arguments: Namespace) -> int:
         "sampled",
         "trained",
         "Runpod",
-        "Tinker",
+        "endpoint" if config.agent.policy == "openai" else "Tinker",
         "total",
     )
     print(table(header, ([name, *_row(case)] for name, case in cases.items())))
@@ -93,18 +93,19 @@ def _pod_rates(config: RunConfig, price: float | None) -> tuple[float | None, fl
 
 def _row(case: Estimate) -> list[str]:
     tokens = (case.tokens.prefill, case.tokens.sampled, case.tokens.trained)
+    agent = case.endpoint_usd if case.tinker_usd == 0 else case.tinker_usd
     return [
         *(f"{hours:,.1f}" for hours in (case.hours, case.pod_hours)),
         *(f"{amount / 1e6:,.1f}M" for amount in tokens),
-        *map(usd, (case.runpod_usd, case.tinker_usd, case.usd)),
+        *map(usd, (case.runpod_usd, agent, case.usd)),
     ]
 
 
 def _notes(config: RunConfig, expected: Estimate, rate: float | None) -> Iterator[str]:
     if expected.tinker_usd is None:
-        yield f"Tinker's cost is unknown: {UNKNOWN_PRICES}."
-    if config.agent.policy == "openai":
-        yield "What the endpoint charges is not counted, here or by the cap."
+        yield f"Tinker's cost is unknown: {UNKNOWN_PRICES['tinker']}."
+    if expected.endpoint_usd is None:
+        yield f"The endpoint's cost is unknown: {UNKNOWN_PRICES['endpoint']}."
     held = config.compute.pods * reserve_per_pod(config, rate) if rate else 0.0
     if held:
         yield f"A full pool reserves up to {usd(held)} ahead. Leave that much room under the cap."

@@ -6,17 +6,17 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from trainsmith.billing.ledger import ledger_of
-from trainsmith.billing.rentals import NAME_PREFIX, owner_slot, rentals
+from trainsmith.billing.rentals import Meter, Rentals
 from trainsmith.compute.runpod.api import runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.compute.runpod.owner import NAME_PREFIX, owner_slot
 from trainsmith.compute.runpod.upkeep import abandoned, reap
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from trainsmith.runs import Run
+from trainsmith.runs.presence import attendance
 from trainsmith.store import Store
 from trainsmith_cli.text import count, duration, plain, table, usd
-from workers.whereabouts import has_workers
 
 _HEADER = ("pod", "id", "run", "gpu", "status", "age", "usd/h", "deletes itself")
 
@@ -49,16 +49,17 @@ def _reap(home: Home, everything: bool) -> dict[str, str]:
     store = home.store
     if owner_slot(store).find() is None:
         return {}
-    # Workers on another machine may serve a bucket, and then only the deadline tells.
-    unattended = not home.shares_its_store and not has_workers(home)
+    present = attendance(home)
 
-    def is_gone(run: str, pooled: bool) -> bool:
-        return everything or (pooled and unattended) or not Run(store, run).may_rent
+    def is_gone(run: Run, meter: Meter) -> bool:
+        if everything or meter.pool is None:
+            return everything
+        there = present.on(meter.pool.rpartition("@")[2])
+        return not (there.attends(run, meter.user) and any(each.queues for each in there.present))
 
-    doomed = abandoned(store, lambda hold, meter: is_gone(hold.run, meter.pool is not None))
-    deleted, left = reap(store, doomed)
+    deleted, left = reap(store, abandoned(store, is_gone))
     print(f"Deleted {count(len(deleted), 'pod')}.", file=sys.stderr)
-    if in_use := len(rentals(ledger_of(store).read()).keys() - left.keys()):
+    if in_use := len(Rentals(store).best_known().keys() - left.keys()):
         print(f"Left {count(in_use, 'pod')} in use; --all deletes those too.", file=sys.stderr)
     return left
 
@@ -68,19 +69,19 @@ def _survey(store: Store) -> tuple[list[dict[str, Any]], int]:
     now = time.time()
     marked = [p for p in runpod_api().pods(now) if p.name.startswith(NAME_PREFIX) and p.cost]
     ours = Fleet(store).listed(now) if owner_slot(store).find() else {}
-    known, pods = rentals(ledger_of(store).read()), []
+    known, pods = Rentals(store).best_known(), []
     for name, listed in sorted(ours.items()):
-        hold, meter = known.get(name, (None, None))
+        rental = known.get(name)
         pods += [
             {
                 "name": name,
                 "id": pod.id,
-                "run": hold and hold.run,
+                "run": rental and rental.run,
                 "gpu": pod.gpu and f"{pod.gpu.count} x {pod.gpu.id}",
                 "status": pod.status,
                 "age_seconds": round(now - pod.created.timestamp()),
                 "usd_per_hour": pod.cost,
-                "deadline_seconds": meter and round(meter.deadline - now),
+                "deadline_seconds": rental and round(rental.meter.deadline - now),
             }
             for pod in listed
         ]

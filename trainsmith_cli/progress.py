@@ -8,7 +8,7 @@ from typing import get_args
 from rich.live import Live
 from rich.text import Text
 
-from trainsmith.billing.budget import spend
+from trainsmith.billing.spend import spend
 from trainsmith.episodes import Phase
 from trainsmith.planning import episodes_before
 from trainsmith.runs import Run
@@ -93,7 +93,7 @@ class Progress:
         left = self._time_left(now, before + done, total)
         if wait := waiting(run):
             left = plain(f" | {waiting_line(wait)}")
-        if (status := run.status.find()) and status.by_user:
+        if run.current_status().by_user:
             line, left = f"paused: `trainsmith resume {run.name}` goes on, and Ctrl-C leaves", ""
         if cap := run.config.budget.usd:
             spent = spend(run)

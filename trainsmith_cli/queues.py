@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from trainsmith.errors import TrainsmithError
@@ -14,10 +15,13 @@ Queues = list[dict[str, Any]]
 _PATIENCE_SECONDS = 10
 
 
-def find_queues(home: Home) -> Queues | None:
-    """A run can be read without its server, so one that is out of reach is only mentioned."""
+def find_queues(home: Home, runs: Sequence[str]) -> Queues | None:
+    """While it is there, it also learns whether the workflows of `runs` have ended unseen.
+
+    A run can be read without its server, so one that is out of reach is only mentioned.
+    """
     try:
-        return _ask(home) if named_server() or served_at(home) else None
+        return _ask(home, runs) if named_server() or served_at(home) else None
     except TrainsmithError as error:
         print(plain(f"The queues are not shown: {error}"), file=sys.stderr)
         return None
@@ -48,7 +52,11 @@ def queues_text(queues: Queues) -> str:
     return "\n".join(lines)
 
 
-def _ask(home: Home) -> Queues:
+def _ask(home: Home, runs: Sequence[str] = ()) -> Queues:
+    from temporalio.service import RPCError
+
+    from activities.access import server_id
+    from activities.endings import note_endings
     from workers.backlog import backlogs
     from workers.connection import connect
     from workers.visiting import required_server
@@ -56,8 +64,11 @@ def _ask(home: Home) -> Queues:
     async def ask(address: str) -> Queues:
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                return [each.model_dump() for each in await backlogs(await connect(address))]
-        except TimeoutError:
+                found = await backlogs(client := await connect(address))
+                if runs:
+                    await note_endings(client, await server_id(client), home.store, *runs)
+                return [each.model_dump() for each in found]
+        except (TimeoutError, RPCError):
             raise TrainsmithError(f"Temporal at {address} does not answer") from None
 
     return asyncio.run(ask(required_server(home)))

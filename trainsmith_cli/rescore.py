@@ -5,9 +5,9 @@ from argparse import Namespace
 
 from trainsmith.config_loading import read_settings
 from trainsmith.rescoring import rescore, with_reward
-from trainsmith.runs import open_run
 from trainsmith.scores import mean, unchanged
 from trainsmith_cli.sheets import print_csv
+from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import number, table
 
 _FIELDS = ("id", "step", "family", "outcome", "validation", "quality", "speed", "reward")
@@ -19,7 +19,7 @@ _LEGEND = (
 
 
 def main(arguments: Namespace) -> int:
-    run = open_run(arguments.name)
+    run = shown_run(arguments.name)
     config = with_reward(run, read_settings(None, arguments.set))
     steps = [found for step in range(run.steps_begun) if (found := rescore(run, step, config))]
     header = (*_FIELDS, "reward_was", "turned")

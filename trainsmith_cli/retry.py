@@ -10,16 +10,20 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
 from activities import attributes
-from activities.bookkeeping import plan_of
+from activities.plans import plan_of
+from trainsmith.billing.budget import check_budget
 from trainsmith.checkpoints import find_checkpoint
+from trainsmith.config_loading import read_settings, resolve
 from trainsmith.errors import TrainsmithError, UsageError
 from trainsmith.home import Home
 from trainsmith.references import WORKFLOW_QUEUE, EpisodeInput, episode_workflow_id
 from trainsmith.revisions import versions
 from trainsmith.runs import Run
+from trainsmith.sandbox.host import self_test
 from trainsmith_cli.main import INTERRUPTED
 from trainsmith_cli.serving import Host, announce, host_for, until_stopped
 from trainsmith_cli.text import number
+from workers.claims import Errand, refuse_if_claimed
 from workflows.calls import root_cause
 from workflows.episode import Episode
 from workflows.labels import labels_at_start
@@ -42,10 +46,12 @@ def main(arguments: Namespace) -> int:
             f"{episode_id} ended as {last.outcome}, and would again; only infra_failed is retried"
         )
     verdicts = (turn.verdict for turn in played[-1].turns())
-    if run.config.study.kind == "train" and not any(each and each.valid for each in verdicts):
+    trains = run.config.study.kind == "train" and run.config.agent.policy != "openai"
+    if trains and not (played[0].assignment.reference or any(v and v.valid for v in verdicts)):
         # Its next turn is sampled from this one.
         find_checkpoint(run, played[0].assignment.policy_version)
-    if not until_stopped(home, _retry(host_for(home, arguments.no_workers), home, run, episode_id)):
+    host = host_for(home, _errand(home, run, episode_id, arguments), arguments.no_workers)
+    if not until_stopped(home, _retry(host, home, run, episode_id)):
         print("Stopped. Finished work is kept, and the same command goes on from it.")
         return INTERRUPTED
     result = versions(run, episode_id)[-1].result.read()
@@ -57,12 +63,26 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
+def _errand(home: Home, run: Run, episode_id: str, arguments: Namespace) -> Errand:
+    """It pays for this episode alone, also if the rest of the run is unfinished."""
+    settings = read_settings(None, arguments.set)
+    for key in settings.keys() - {"sandbox.without"}:
+        raise UsageError(f"{key[:100]}: retry can set only sandbox.without")
+    sandbox = resolve({"sandbox.without": ()} | settings, base=run.config).sandbox
+    check_budget(run.config)
+    refuse_if_claimed(run, home)
+    if not arguments.no_workers:
+        self_test(sandbox)
+    run.note_weakening(sandbox.without)
+    return Errand(run, episode_workflow_id(run.name, episode_id), sandbox.without)
+
+
 async def _retry(host: Host, home: Home, run: Run, episode_id: str) -> None:
     async with host:
         announce(host, home)
         assignment = run.episode(episode_id).assignment
         try:
-            plan = plan_of(run, await attributes.register(host.client))
+            plan = plan_of(run, await attributes.register(host.client), home)
             handle = await host.client.start_workflow(
                 Episode.run,
                 EpisodeInput(plan=plan, episode=episode_id, retry=True),

@@ -12,24 +12,26 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
+from activities.endings import note_endings
+from trainsmith.billing.prices import is_paid
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.config_loading import differences, resolve
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
-from trainsmith.records import RunStatus
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.run_setup import create_or_resume
-from trainsmith.runs import Run, record_slot, run_names
+from trainsmith.runs import Run, open_ref, record_slot, run_names
+from trainsmith.runs.presence import attendance
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.progress import Progress
 from trainsmith_cli.serving import Host, announce, host_for, until_stopped
 from trainsmith_cli.settings import chosen_settings
 from trainsmith_cli.status import describe
-from trainsmith_cli.steering import running_loop
 from trainsmith_cli.text import count, duration, gpus_of, plain, usd
 from trainsmith_cli.watching import Watcher
-from workers.claims import RENEW_SECONDS, claim, give_up, refuse_if_claimed
+from workers.claims import Errand, refuse_if_claimed
+from workers.stopping import end_workflows, running_loop
 from workflows.calls import root_cause
 from workflows.outer_loop import OuterLoop
 
@@ -76,23 +78,20 @@ def is_finished(run: Run) -> bool:
 def see_through(home: Home, run: Run, no_workers: bool = False) -> bool:
     """Serve the run until it ends or pauses. False if the user stopped it first."""
     configure_logs(home.log("controller"))
-    stack = host_for(home, no_workers)
-    claim(run, home)
-    try:
-        with Watcher(home, run) as watcher:
-            print(plain(f"Report: {watcher.path}"), flush=True)
-            if until_stopped(home, _drive(stack, home, run)):
-                return True
-    finally:
-        # Otherwise the run goes on in another process, and its claim with it.
-        if stack.was_last:
-            give_up(run, home)
-    if no_workers:
-        print(f"\nThe run goes on, AND SO DOES ITS SPENDING, until `trainsmith pause {run.name}`.")
-        return False
-    print(f"\nStopped. Finished work is kept: go on with {_way_on(run)}.")
-    if run.config.compute.provider == "runpod" and not stack.was_last:
-        print("Another process serves this home, so the run goes on there, AND SO DO ITS PODS.")
+    refuse_if_claimed(run, home)
+    stack = host_for(home, Errand(run, without=run.config.sandbox.without), no_workers)
+    with Watcher(home, run) as watcher:
+        print(plain(f"Report: {watcher.path}"), flush=True)
+        if until_stopped(home, _drive(stack, home, run)):
+            return True
+    goes_on = False
+    with suppress(OSError):
+        goes_on = attendance(home).on(stack.server).serves(run) and run.state == "running"
+    if goes_on:
+        spending = ", AND SO DOES ITS SPENDING," if is_paid(run.config) else ""
+        print(f"\nThe run goes on in other workers{spending} until `trainsmith pause {run.name}`.")
+    else:
+        print(f"\nStopped. Finished work is kept: go on with {_way_on(run)}.")
     return False
 
 
@@ -113,15 +112,14 @@ def _default_name(config: str | None, settings: dict[str, object]) -> str:
 async def _drive(stack: Host, home: Home, run: Run) -> None:
     async with stack:
         announce(stack, home)
-        _introduce(run, stack.owner)
-        started, next_look, next_claim, trouble = "", 0.0, 0.0, False
+        _introduce(run)
+        if stack.owner:
+            _name_the_others(home, run)
+        started, next_look = "", 0.0
         with closing(Progress(run)) as progress:
             while True:
-                if time.monotonic() >= next_claim:
-                    next_claim = time.monotonic() + RENEW_SECONDS
-                    trouble = await asyncio.to_thread(_renew_claim, run, home, trouble)
                 try:
-                    started = started or await _start(stack, run.name)
+                    started = started or await _start(stack, run)
                     ended = await _has_ended(stack, run, started)
                 except RPCError as error:
                     if error.status not in _PASSING_TROUBLE:
@@ -140,7 +138,7 @@ async def _drive(stack: Host, home: Home, run: Run) -> None:
 def _show(progress: Progress, stale: Run, ended: bool) -> bool | None:
     """Whether there is nothing more to wait for. None if the store cannot say."""
     try:
-        progress.show(run := Run(stale.store, stale.name))
+        progress.show(run := open_ref(stale.store, stale.ref))
         return ended and (run.steps_done == run.config.steps or run.state == "paused")
     except OSError as error:
         # Leaving because a bucket is out of reach for a moment would delete the pods. An error
@@ -150,22 +148,7 @@ def _show(progress: Progress, stale: Run, ended: bool) -> bool | None:
         return None
 
 
-def _renew_claim(run: Run, home: Home, had_trouble: bool) -> bool:
-    """Whether the store fails. This write is how the user learns of that: the workers only wait."""
-    try:
-        claim(run, home)
-    except OSError as error:
-        if not had_trouble:
-            print(
-                plain(f"The store cannot be written, and the run waits for it: {error}"), flush=True
-            )
-        return True
-    if had_trouble:
-        print("The store works again.", flush=True)
-    return False
-
-
-def _introduce(run: Run, owner: bool) -> None:
+def _introduce(run: Run) -> None:
     config, size = run.config, len(run.step(0))
     resumed = run.first_checkpoint.find() is not None
     work = f"{count(config.steps, 'step')} of {count(size, 'episode')}" if size else "baselines"
@@ -179,28 +162,46 @@ def _introduce(run: Run, owner: bool) -> None:
         print(
             f"It rents up to {pods} with {gpus_of(config.compute)}. Its cap is {cap}.", flush=True
         )
+    if warning := run.sandbox_warning:
+        print(warning, flush=True)
     for origin in run.lineage[-1:]:
         print(f"Its agent began as checkpoint {origin.steps} of {origin.run}.", flush=True)
-    for name in run_names(run.store) if owner else ():
+
+
+def _name_the_others(home: Home, run: Run) -> None:
+    present = attendance(home)
+    for name in run_names(run.store):
         with suppress(TrainsmithError):
-            if name != run.name and Run(run.store, name).status.find() == RunStatus(
-                state="running"
-            ):
+            other = Run(run.store, name)
+            if name == run.name or other.state != "running" or present.attends(other):
+                continue
+            if is_paid(other.config):
+                print(f"The unfinished run {name} costs money, and waits for its own command.")
+            elif other.driver:
                 print(f"The unfinished run {name} goes on too, on the same workers.", flush=True)
 
 
-async def _start(stack: Host, name: str) -> str:
+async def _start(stack: Host, run: Run) -> str:
     """The id of the run's workflow, which goes on if it was paused."""
-    if (loop := await running_loop(stack.client, name)) and loop.id != name:
-        await loop.signal("resume")
-        return loop.id
-    await stack.client.start_workflow(
+    client, name, driver = stack.client, run.name, run.driver
+    if loop := await running_loop(client, name, run):
+        if driver:
+            is_its_own = (driver.server, driver.workflow) == (stack.server, loop.id)
+        else:
+            is_its_own = await (await loop.describe()).memo_value("uid", None) == run.uid
+        if not is_its_own:
+            await end_workflows(client, name, run, "its run was replaced, or went on elsewhere")
+        elif loop.id != name:
+            await loop.signal("resume")
+            return loop.id
+    await client.start_workflow(
         OuterLoop.run,
-        {"name": name},
+        {"name": name, "uid": run.uid},
         id=name,
         task_queue=WORKFLOW_QUEUE,
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         start_signal="resume",
+        memo={"uid": run.uid},
         static_summary=f"the run {name}",
         rpc_timeout=_CALL_TIMEOUT,
     )
@@ -219,6 +220,7 @@ async def _has_ended(stack: Host, run: Run, workflow_id: str) -> bool:
         cause = "it was cancelled"
     except WorkflowFailureError as error:
         cause = root_cause(error)
+        await note_endings(stack.client, stack.server, run.store, run.name)
     raise TrainsmithError(
         f"the run stopped: {cause}\nFinished work is kept: {_way_on(run)} goes on from it."
     )

@@ -4,19 +4,28 @@ import asyncio
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith_cli.text import plain
+from workers.claims import Errand
 from workers.stack import Stack
 from workers.visiting import Guest
 
 Host = Stack | Guest
 
 
-def host_for(home: Home, no_workers: bool) -> Host:
-    return Guest(home) if no_workers else Stack(home)
+def host_for(home: Home, errand: Errand, no_workers: bool) -> Host:
+    errand = replace(errand, report=_say_how_the_store_is)
+    return Guest(home, errand) if no_workers else Stack(home, errand)
+
+
+def _say_how_the_store_is(trouble: OSError | None) -> None:
+    """This is how the user learns of it, since the workers only wait."""
+    failing = f"The store cannot be written, and the run waits for it: {trouble}"
+    print(plain(failing) if trouble else "The store works again.", flush=True)
 
 
 def until_stopped(home: Home, work: Coroutine[Any, Any, None]) -> bool:

@@ -10,13 +10,14 @@ from trainsmith.errors import UsageError
 from trainsmith.export.folder import empty_target
 from trainsmith.job import write_job
 from trainsmith.revisions import version, versions
-from trainsmith.runs import Run, open_run
+from trainsmith.runs import Run
 from trainsmith.transcript import final_files, messages, result_lines, training_lines
+from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import number, plain
 
 
 def main(arguments: Namespace) -> int:
-    run = open_run(arguments.name)
+    run = shown_run(arguments.name)
     episode = version(run, arguments.episode, arguments.revision)
     if episode.phase() == "waiting":
         raise UsageError(

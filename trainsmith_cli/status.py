@@ -1,53 +1,63 @@
 """`trainsmith status`."""
 
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from trainsmith.billing.budget import spend
+from trainsmith.billing.spend import spend
 from trainsmith.checkpoints import head_will_expire
+from trainsmith.errors import StoreError
 from trainsmith.home import Home
 from trainsmith.records import RunStatus
 from trainsmith.runs import Run, run_names
+from trainsmith.runs.presence import attendance
 from trainsmith.study.findings import findings
+from trainsmith_cli import listing
 from trainsmith_cli.findings import findings_text
 from trainsmith_cli.health import diagnostics_table, step_diagnostics, waiting, waiting_line
 from trainsmith_cli.progress import step_line
-from trainsmith_cli.queues import Queues, find_queues, print_queues, queues_text
+from trainsmith_cli.queues import find_queues, print_queues, queues_text
 from trainsmith_cli.text import count, plain, table, usd
-from workers.whereabouts import has_workers
 
 
 def main(arguments: Namespace) -> int:
     home = Home.from_environment()
     if arguments.queues:
         return print_queues(home, arguments.json)
-    names = run_names(home.store) if arguments.name is None else [arguments.name]
-    runs, queues = [Run(home.store, name) for name in names], find_queues(home)
-    if arguments.json:
-        for run in runs:
-            print(json.dumps(_fields(run, home, queues)))
-        return 0
     if arguments.name is not None:
-        print(describe(runs[0], home, queues))
-    elif runs:
-        rows = (
-            [run.name, _state(run, home, queues), f"{run.steps_done}/{run.config.steps}"]
-            for run in runs
-        )
-        print(table(("name", "state", "steps"), rows))
-    else:
+        Run(home.store, arguments.name)
+    names = run_names(home.store) if arguments.name is None else [arguments.name]
+    queues, rows, status = find_queues(home, names), [], 0
+    for name in names:
+        try:
+            run = Run(home.store, name)
+            if arguments.json:
+                print(json.dumps(_fields(run, home) | listing.extent(run) | {"queues": queues}))
+            elif arguments.name is not None:
+                print(describe(run, home))
+            else:
+                rows.append(listing.row(run, _state(run, home)))
+        except StoreError as error:
+            # One that cannot be read hides no other.
+            print(f"trainsmith: {plain(str(error))}", file=sys.stderr)
+            status = 1
+    if rows:
+        print(table(listing.HEADER, rows))
+    elif not (names or arguments.json):
         print(f"There is no run in {plain(str(home.path))}. Start one with `trainsmith run`.")
-    if queues:
+    if queues and not arguments.json:
         print(f"\n{queues_text(queues)}")
-    return 0
+    return status
 
 
-def describe(run: Run, home: Home, queues: Queues | None = None) -> str:
-    fields = _fields(run, home, queues)
+def describe(run: Run, home: Home) -> str:
+    fields = _fields(run, home)
     steps_done = fields["steps_done"]
     lines = [f"{run.name}: {fields['state']}, {steps_done} of {run.config.steps} steps done"]
+    if warning := run.sandbox_warning:
+        lines.append(warning)
     if fields["error"]:
         lines.append(f"Cause: {fields['error']}")
     for step in range(steps_done, min(run.steps_begun, run.config.steps)):
@@ -75,6 +85,9 @@ def _hosted_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
         yield f"Spent on Tinker: {usd(budget['tinker_usd'])}{why}"
         if fields["state"] != "running" and head_will_expire(run):
             yield f"That adapter will expire. `trainsmith run --name {run.name}` has it kept."
+    if config.agent.policy == "openai":
+        why = ", as its prices are not set" if budget["endpoint_usd"] is None else ""
+        yield f"Spent on the endpoint: {usd(budget['endpoint_usd'])}{why}"
     if config.compute.provider == "runpod":
         yield f"Spent on Runpod: {usd(budget['runpod_usd'])}"
     if config.budget.usd:
@@ -91,29 +104,36 @@ def _hosted_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
         yield f"Nothing is lost. Mend the cause or raise that setting, and go on with: {way}"
 
 
-def _state(run: Run, home: Home, queues: Queues | None) -> str:
-    # A killed process cannot record that it stopped.
-    served = has_workers(home) or any(each["pollers"] for each in queues or ())
-    return "interrupted" if run.state == "running" and not served else run.state
+def _state(run: Run, home: Home) -> str:
+    """A killed process cannot record that it stopped, so this looks at who is alive."""
+    status, present = run.current_status(), attendance(home)
+    if status.state != "running":
+        return status.state
+    if status.driver:
+        served = present.on(status.driver.server).serves(run)
+    else:
+        served = any(each.names(run) for each in present.present)
+    return "running" if served else "interrupted"
 
 
-def _paused_by(status: RunStatus | None) -> str | None:
-    if status is None or status.state != "paused":
+def _paused_by(status: RunStatus) -> str | None:
+    if status.state != "paused":
         return None
     return "user" if status.by_user else "breaker" if status.breaker else "cap"
 
 
-def _fields(run: Run, home: Home, queues: Queues | None) -> dict[str, Any]:
-    status, spent, failure = run.status.find(), spend(run), run.boot_failure.find()
+def _fields(run: Run, home: Home) -> dict[str, Any]:
+    status, spent, failure = run.current_status(), spend(run), run.boot_failure.find()
     return {
         "name": run.name,
-        "state": _state(run, home, queues),
+        "state": _state(run, home),
         "steps_done": run.steps_done,
         "steps": run.config.steps,
         "spent_usd": spent.total,
         "budget": {
             "cap_usd": run.config.budget.usd,
             "tinker_usd": spent.tinker,
+            "endpoint_usd": spent.endpoint,
             "runpod_usd": spent.runpod,
             "reserved_usd": spent.reserved,
             "pods": spent.pods,
@@ -121,12 +141,12 @@ def _fields(run: Run, home: Home, queues: Queues | None) -> dict[str, Any]:
         "boot_failure": failure and failure.cause,
         "adapter": run.adapter,
         "seed": run.config.seed,
-        "error": status.error if status else None,
+        "error": status.error,
         "paused_by": _paused_by(status),
         "waiting": waiting(run),
         "lineage": [{"run": origin.run, "steps": origin.steps} for origin in run.lineage],
         "diagnostics": step_diagnostics(run),
         "kind": run.config.study.kind,
         "findings": findings(run),
-        "queues": queues,
+        "sandbox_without": run.weakened,
     }

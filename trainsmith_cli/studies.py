@@ -23,9 +23,10 @@ from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.run import as_run_name, is_finished, see_through
 from trainsmith_cli.settings import chosen_settings
 from trainsmith_cli.status import describe
+from workers.claims import refuse_if_claimed
 
 # A study has its own name, its own cap, and a seed whose hidden items no agent was trained on.
-_NOT_INHERITED = ("name", "seed", "budget.usd")
+_NOT_INHERITED = ("name", "seed", "budget.usd", "sandbox.without")
 _NO_TRAINING = {
     "agent.train": False,
     "held_out.every": 0,
@@ -67,6 +68,8 @@ class Study:
 
     def open(self, own: Settings) -> Run:
         self._home.folder("store")
+        if self.earlier:
+            refuse_if_claimed(Run(self._home.store, self.name), self._home)
         return create_or_resume(self._home.store, self.settings | own, self.name)
 
     def _inherited(self, chosen: Settings) -> Settings:
@@ -121,4 +124,4 @@ def carry_out(home: Home, run: Run, arguments: Namespace) -> int:
 
 def print_json(run: Run, **more: object) -> None:
     found: Json = {"name": run.name, "seed": run.config.seed, **findings(run), **more}
-    print(json.dumps(found))
+    print(json.dumps(found | {"sandbox_without": run.weakened}))

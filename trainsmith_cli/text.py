@@ -39,6 +39,16 @@ def duration(seconds: float) -> str:
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
 
 
+def age(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds // 86_400:.0f} days" if seconds >= 2 * 86_400 else duration(max(0, seconds))
+
+
+def size(amount: int) -> str:
+    return f"{amount / 1e9:,.1f} GB" if amount >= 1e9 else f"{amount / 1e6:,.1f} MB"
+
+
 def job_line(progress: "JobProgress") -> str:
     """Where a job in training stands."""
     measure = "loss" if progress.measure == "loss" else "the job's own reward"

@@ -82,7 +82,7 @@ def _episode_to_follow(arguments: Namespace) -> Assignment | None:
     if arguments.family or arguments.variant:
         raise UsageError("--like gives the task, so leave out --family and --variant")
     run = open_run(arguments.like[0])
-    config = resolve(chosen_settings(arguments), base=run.config)
+    config = resolve({"sandbox.without": ()} | chosen_settings(arguments), base=run.config)
     like = run.episode(arguments.like[1]).under(config).assignment
     arguments.family, arguments.variant = like.family, like.variant
     return like

@@ -7,11 +7,11 @@ from argparse import Namespace
 
 from trainsmith.home import Home
 from trainsmith.references import WORKFLOW_QUEUE
-from trainsmith_cli.serving import announce, until_stopped
+from trainsmith_cli.serving import announce, host_for, until_stopped
 from trainsmith_cli.text import plain
 from workers.binary import temporal_binary
+from workers.claims import Errand
 from workers.connection import external_address
-from workers.stack import Stack
 
 
 def main(_: Namespace) -> int:
@@ -21,7 +21,7 @@ def main(_: Namespace) -> int:
 
 
 async def _serve(home: Home) -> None:
-    async with Stack(home) as stack:
+    async with host_for(home, Errand(), no_workers=False) as stack:
         announce(stack, home)
         program = "temporal" if external_address() else str(temporal_binary())
         start = [program, "workflow", "start", "--type", "OuterLoop"]
@@ -31,6 +31,7 @@ async def _serve(home: Home) -> None:
             "Add --workflow-id NAME to name it, and settings as in --input '{\"steps\": 3}'.\n"
             "For the bare `temporal workflow start --type OuterLoop`, in this shell alone:\n"
             f"  {plain(_alias(home, program, stack.where.address))}\n"
+            "Paid runs, and models or endpoints of your own, need `trainsmith allow` first.\n"
             "Follow it with `trainsmith report NAME --watch`, which also feeds its trackers.\n"
             "Ctrl-C stops the workers. Runs go on when they start again.",
             flush=True,

@@ -6,6 +6,7 @@ from typing import Any
 
 import structlog
 from temporalio import activity
+from temporalio.exceptions import ApplicationErrorCategory
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 log = structlog.get_logger()
@@ -30,7 +31,9 @@ class _Logged(ActivityInboundInterceptor):
                 log.info("activity_cancelled")
                 raise
             except Exception as error:
-                log.warning("activity_failed", cause=str(error))
+                benign = getattr(error, "category", None) is ApplicationErrorCategory.BENIGN
+                say = log.info if benign else log.warning
+                say("activity_declined" if benign else "activity_failed", cause=str(error))
                 raise
             log.info("activity_finished", seconds=round(time.monotonic() - began, 3))
             return result

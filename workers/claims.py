@@ -1,52 +1,72 @@
-"""Keeps two Temporal servers from driving one run, which would pay for its work twice."""
+"""A process's claim on a run. Two Temporal servers that drove one would pay for its work twice."""
 
 import os
 import socket
-import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
+from trainsmith.config import SandboxLayer
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.records import Claim
 from trainsmith.runs import Run
+from trainsmith.runs.presence import (
+    ESSENTIAL_QUEUES,
+    STALE_SECONDS,
+    Presence,
+    attendance,
+    be_present,
+)
 from trainsmith.seeds import digest
 from workers.connection import external_address
 
-RENEW_SECONDS = 10
-_STALE_SECONDS = 60
+
+@dataclass(frozen=True)
+class Errand:
+    """What a process is there for: a `run`, or `only` one workflow of it. With no run, for all.
+
+    `without` is what its user asked of the sandbox. `report` hears of trouble with the store.
+    """
+
+    run: Run | None = None
+    only: str | None = None
+    without: tuple[SandboxLayer, ...] = ()
+    report: Callable[[OSError | None], None] = lambda _: None
 
 
-def claim(run: Run, home: Home) -> None:
-    """Call it every RENEW_SECONDS. Commands that share a server share the claim."""
-    ours = Claim(server=_server(home), host=socket.gethostname(), seen=time.time())
-    found = run.claim.find() or run.claim.commit(ours)
-    _refuse_if_foreign(found, run, home)
-    if found != ours:
-        run.claim.write(ours)
+@contextmanager
+def claim(
+    home: Home, server: str, errand: Errand, queues: tuple[str, ...] = ESSENTIAL_QUEUES
+) -> Iterator[None]:
+    """Commands that share a server can share a run."""
+    presence = Presence(
+        home=home.mark,
+        host=socket.gethostname(),
+        server=server,
+        route=_route(home),
+        queues=queues,
+        run=errand.run.uid if errand.run else None,
+        only=errand.only,
+        without=errand.without,
+    )
+    with be_present(home, presence, errand.report):
+        # Afterwards, so that of two commands that race at least one sees the other.
+        if errand.run:
+            refuse_if_claimed(errand.run, home, server)
+        yield
 
 
-def refuse_if_claimed(run: Run, home: Home) -> None:
-    """For a command that would change a run without driving it."""
-    if found := run.claim.find():
-        _refuse_if_foreign(found, run, home)
+def refuse_if_claimed(run: Run, home: Home, server: str | None = None) -> None:
+    """Without the id of our `server`, it goes by how the two reach theirs."""
+    for each in attendance(home).present:
+        other = each.server != server if server else each.route != _route(home)
+        if each.run == run.uid and other:
+            raise UsageError(
+                f"the run {run.name!r} is being driven from {each.host}, through another Temporal "
+                f"server. Stop that command first; if it is dead, wait {STALE_SECONDS} s"
+            )
 
 
-def give_up(run: Run, home: Home) -> None:
-    with suppress(OSError):
-        if (found := run.claim.find()) and found.server == _server(home):
-            run.claim.delete()
-
-
-def _refuse_if_foreign(found: Claim, run: Run, home: Home) -> None:
-    if found.server != _server(home) and abs(time.time() - found.seen) < _STALE_SECONDS:
-        raise UsageError(
-            f"the run {run.name!r} is being driven from {found.host}, through another Temporal "
-            f"server. Stop that command first; if it is dead, wait {_STALE_SECONDS} s"
-        )
-
-
-def _server(home: Home) -> str:
-    if address := external_address():
-        return digest(address, os.environ.get("TEMPORAL_NAMESPACE"))
-    # A store in the home has no other embedded server, wherever the home is moved.
-    return digest(socket.gethostname(), str(home.path)) if home.shares_its_store else "embedded"
+def _route(home: Home) -> str:
+    address = external_address()
+    return digest(address, os.environ.get("TEMPORAL_NAMESPACE")) if address else home.mark

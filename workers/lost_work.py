@@ -1,7 +1,5 @@
 """Has Temporal retry at once what a dead worker of this home was doing."""
 
-import os
-import socket
 from contextlib import suppress
 from datetime import timedelta
 
@@ -12,14 +10,9 @@ from temporalio.service import RPCError
 
 from trainsmith.home import Home
 from trainsmith.processes import is_alive
-from trainsmith.seeds import digest
+from workers.identity import place_of
 
 _CALL_TIMEOUT = timedelta(seconds=3)
-
-
-def identity_in(home: Home) -> str:
-    """Of a worker that serves `home` under its lock, and so of none in another container."""
-    return f"{os.getpid()}@{_place(home)}"
 
 
 async def retry_lost_work(client: Client, home: Home) -> None:
@@ -28,7 +21,7 @@ async def retry_lost_work(client: Client, home: Home) -> None:
         running = client.list_workflows("ExecutionStatus = 'Running'", rpc_timeout=_CALL_TIMEOUT)
         async for each in running:
             with suppress(RPCError):
-                await _fail_its_orphans(client, each, _place(home))
+                await _fail_its_orphans(client, each, place_of(home))
 
 
 async def _fail_its_orphans(client: Client, workflow: WorkflowExecution, place: str) -> None:
@@ -42,7 +35,3 @@ async def _fail_its_orphans(client: Client, workflow: WorkflowExecution, place: 
                 workflow_id=workflow.id, run_id=workflow.run_id, activity_id=pending.activity_id
             )
             await orphan.fail(ApplicationError("its worker died"), rpc_timeout=_CALL_TIMEOUT)
-
-
-def _place(home: Home) -> str:
-    return f"{socket.gethostname()}/{digest(str(home.path))[:8]}"

@@ -10,10 +10,10 @@ import sys
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
+from activities.access import Access, server_id
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from workers.connection import connect
-from workers.lost_work import identity_in
 from workers.queues import MODEL_QUEUES, import_models, model_workers
 
 
@@ -22,7 +22,7 @@ async def serve(home: Home, address: str, pulse: int | None = None) -> None:
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     async with AsyncExitStack() as running:
-        for worker in model_workers(client, home.store, identity_in(home)):
+        for worker in model_workers(client, Access(home, home.store, await server_id(client))):
             await running.enter_async_context(worker)
         while not stopping.is_set():
             with suppress(BlockingIOError):

@@ -1,7 +1,7 @@
 """Builds the worker for each queue. Each imports its own code, so a process loads no other's."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from importlib import import_module
@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from temporalio.client import Client
 from temporalio.worker import Worker
 
+from activities.access import Access
 from trainsmith.config import MAX_EPISODES_PER_STEP
 from trainsmith.processes import starting_up
 from trainsmith.references import WORKFLOW_QUEUE, Queue
-from trainsmith.store import Store
 from trainsmith.store.patient import PatientStore
 from workers.activity_logs import ActivityLogs
+from workers.identity import identity_of
 
 if TYPE_CHECKING:
     from activities.policies import Policies
@@ -52,10 +53,9 @@ SHARED_IMPORTS = (
 class Equipment:
     """What a process's workers share. The `pool` queue needs `compute`, and `probe` a `sandbox`."""
 
-    store: Store
+    access: Access
     compute: "Compute | None" = None
     sandbox: "Sandbox | None" = None
-    identity: str | None = None
 
     @cached_property
     def policies(self) -> "Policies":
@@ -65,20 +65,16 @@ class Equipment:
 
 
 def controller_workers(
-    client: Client,
-    store: Store,
-    compute: "Compute",
-    sandbox: "Sandbox",
-    identity: str | None = None,
+    client: Client, access: Access, compute: "Compute", sandbox: "Sandbox"
 ) -> list[Worker]:
     """The queues that need no torch."""
-    equipment = Equipment(store, compute, sandbox, identity)
+    equipment = Equipment(access, compute, sandbox)
     return [worker_for(client, queue, equipment) for queue in SLOTS if queue not in MODEL_QUEUES]
 
 
-def model_workers(client: Client, store: Store, identity: str | None = None) -> list[Worker]:
+def model_workers(client: Client, access: Access) -> list[Worker]:
     """The queues that load models or tokenizers."""
-    equipment = Equipment(store, identity=identity)
+    equipment = Equipment(access)
     return [worker_for(client, queue, equipment) for queue in MODEL_QUEUES]
 
 
@@ -103,44 +99,46 @@ def worker_for(
     return Worker(
         client,
         task_queue=queue,
-        identity=equipment.identity,
+        identity=identity_of(equipment.access),
         activities=_activities(queue, equipment),
         max_concurrent_activities=slots or SLOTS[queue],
         # Cancellation arrives with a heartbeat's reply, so they must not be held back for long.
         max_heartbeat_throttle_interval=timedelta(seconds=3),
         graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
+        # Otherwise a worker that declines an activity would be handed it again and again.
+        disable_eager_activity_execution=True,
         interceptors=[ActivityLogs()],
         **options,
     )
 
 
 def _activities(queue: Queue, equipment: Equipment) -> list[Callable[..., Any]]:
-    store = PatientStore(equipment.store)
+    access = replace(equipment.access, store=PatientStore(equipment.access.store))
     match queue:
         case "trainsmith":
             from activities.bookkeeping import Bookkeeping
 
-            return _marked(Bookkeeping(store))
+            return _marked(Bookkeeping(access))
         case "agent" | "agent-hosted":
             from activities.agent import AgentActivities
 
-            return _marked(AgentActivities(store, equipment.policies))
+            return _marked(AgentActivities(access, equipment.policies))
         case "probe":
             from activities.probe import ProbeActivities
 
-            return _marked(ProbeActivities(store, equipment.sandbox))
+            return _marked(ProbeActivities(access, equipment.sandbox))
         case "train":
             from activities.train import TrainActivities
 
-            return _marked(TrainActivities(store))
+            return _marked(TrainActivities(access))
         case "eval":
             from activities.eval import EvalActivities
 
-            return _marked(EvalActivities(store))
+            return _marked(EvalActivities(access))
         case "update":
             from activities.update import UpdateActivities
 
-            return _marked(UpdateActivities(store, equipment.policies))
+            return _marked(UpdateActivities(access, equipment.policies))
         case "pool":
             from activities.pool import PoolActivities
             from activities.rentals import RentalActivities
@@ -149,9 +147,9 @@ def _activities(queue: Queue, equipment: Equipment) -> list[Callable[..., Any]]:
             assert equipment.compute
             # Work on rented pods does not wait for the store, as a pod must be deleted without it.
             pool = PoolActivities(
-                equipment.store, equipment.compute, StandingRunners.from_environment()
+                equipment.access, equipment.compute, StandingRunners.from_environment()
             )
-            return _marked(pool) + _marked(RentalActivities(equipment.store))
+            return _marked(pool) + _marked(RentalActivities(equipment.access))
 
 
 def _marked(holder: object) -> list[Callable[..., Any]]:

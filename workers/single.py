@@ -11,10 +11,15 @@ from dataclasses import dataclass
 import structlog
 from temporalio.client import Client
 
+from activities.access import Access, server_id
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
-from trainsmith.references import Queue
+from trainsmith.references import WORKFLOW_QUEUE, Queue
+from trainsmith.runs.presence import ESSENTIAL_QUEUES
+from workers.claims import Errand, claim
 from workers.connection import connect
+from workers.endings import watch_for_endings
+from workers.identity import identity_of, refuse_another_stores_server
 from workers.lost_pods import report_lost_pods
 from workers.queues import SLOTS, Equipment, worker_for
 
@@ -61,7 +66,7 @@ async def work(home: Home, address: str, shift: Shift) -> None:
         log.info(
             "worker_started",
             slots={queue: shift.slots or SLOTS[queue] for queue in shift.queues},
-            identity=client.identity,
+            identity=identity_of(equipment.access),
             metrics=shift.metrics,
             health=shift.health and shift.health.getsockname()[:2],
         )
@@ -77,7 +82,14 @@ async def work(home: Home, address: str, shift: Shift) -> None:
 async def _equipment(
     client: Client, home: Home, queues: Sequence[Queue], parts: AsyncExitStack
 ) -> Equipment:
-    equipment = Equipment(home.store)
+    equipment = Equipment(
+        access := Access(home, home.store, await server_id(client), standing=True)
+    )
+    await refuse_another_stores_server(client, home)
+    if essential := tuple(queue for queue in queues if queue in ESSENTIAL_QUEUES):
+        parts.enter_context(claim(home, access.server, Errand(), essential))
+    if WORKFLOW_QUEUE in queues:
+        await parts.enter_async_context(watch_for_endings(client, access))
     if "probe" in queues:
         from trainsmith.sandbox.host import Sandbox
 

@@ -15,22 +15,27 @@ import structlog
 from filelock import FileLock, Timeout
 from temporalio.client import Client
 
-from activities.rentals import server_suffix
+from activities.access import Access, server_id
+from trainsmith.billing.rentals import Rental, Rentals
 from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.nursery import Nursery
 from trainsmith.processes import log_tail
+from trainsmith.runs.presence import Attendance, attendance
 from trainsmith.sandbox.host import Sandbox
 from workers.binary import temporal_binary
+from workers.claims import Errand, claim
 from workers.connection import connect, external_address
+from workers.endings import watch_for_endings
+from workers.identity import refuse_another_stores_server
 from workers.lost_pods import report_lost_pods
-from workers.lost_work import identity_in, retry_lost_work
+from workers.lost_work import retry_lost_work
 from workers.model_process import ModelProcess
 from workers.queues import SHARED_IMPORTS, controller_workers
 from workers.server import EmbeddedServer
-from workers.whereabouts import Whereabouts, lock_path, present, whereabouts
+from workers.whereabouts import Whereabouts, lock_path, whereabouts
 
 log = structlog.get_logger()
 
@@ -45,8 +50,8 @@ class Stack:
     client: Client
     where: Whereabouts
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, home: Home, errand: Errand) -> None:
+        self._home, self._errand = home, errand
         self._lock = FileLock(lock_path(home), timeout=0, thread_local=False)
         self._parts = AsyncExitStack()
         self._nursery = Nursery(SHARED_IMPORTS, home.log("models"))
@@ -55,9 +60,7 @@ class Stack:
         self._workers: list[asyncio.Task[None]] = []
         self._restarts: dict[str, list[float]] = {}
         self._attached: Whereabouts | None = None
-        # How the names of this home's pools end. In a bucket, others are other machines'.
-        self._pools = None if home.shares_its_store else ""
-        self.was_last = False
+        self.server = ""
 
     @property
     def owner(self) -> bool:
@@ -65,10 +68,8 @@ class Stack:
 
     async def __aenter__(self) -> Self:
         try:
-            self._parts.enter_context(present(self._home, self._delete_rented_pods))
+            self._parts.callback(self._delete_own_pods)
             await self.tend()
-            if self._pools is None:
-                self._pools = await server_suffix(self.client)
         except BaseException:
             await self._parts.aclose()
             raise
@@ -108,6 +109,7 @@ class Stack:
                 if found.is_live():
                     self.client = await connect(found.address)
                     self._attached = self.where = found
+                    await self._claim()
                     return
             await asyncio.sleep(0.2)
 
@@ -117,20 +119,24 @@ class Stack:
         self._parts.enter_context(self._nursery)
         if address := external_address():
             self.client, ui = await connect(address), None
+            await refuse_another_stores_server(self.client, self._home)
         else:
             self._server = EmbeddedServer(self._home, await asyncio.to_thread(temporal_binary))
             self._parts.callback(self._server.stop)
             self.client = await self._server.start()
             address, ui = self._server.address, self._server.ui
         self.where = Whereabouts(address=address, ui=ui, pid=os.getpid())
+        # Before any worker starts, or the run would seem to be unattended.
+        await self._claim()
+        access = Access(self._home, self._home.store, self.server)
+        await self._parts.enter_async_context(watch_for_endings(self.client, access))
         compute = LocalCompute(self._home, self._nursery.start)
         await report_lost_pods(self.client, compute.sweep())
         self._parts.callback(compute.delete_own, self._home.store)
         sandbox = self._parts.enter_context(Sandbox(self._home))
         # On the core that is free while the nursery imports.
         sandbox.start_soon()
-        identity = identity_in(self._home)
-        workers = controller_workers(self.client, self._home.store, compute, sandbox, identity)
+        workers = controller_workers(self.client, access, compute, sandbox)
         self._workers = [asyncio.create_task(worker.run()) for worker in workers]
 
         async def stop_workers() -> None:
@@ -147,6 +153,11 @@ class Stack:
         self._parts.callback(slot.delete)
         await retry_lost_work(self.client, self._home)
 
+    async def _claim(self) -> None:
+        if not self.server:
+            self.server = await server_id(self.client)
+            self._parts.enter_context(claim(self._home, self.server, self._errand))
+
     def _count_restart(self, name: str) -> None:
         now, path = time.monotonic(), self._home.log(name)
         recent = [at for at in self._restarts.get(name, ()) if now - at < _RESTART_WINDOW_SECONDS]
@@ -157,23 +168,32 @@ class Stack:
             )
         log.warning("process_restarted", process=name)
 
-    def _delete_rented_pods(self) -> None:
-        """The pool and the reaper stop with this process, so nothing would look after them."""
-        self.was_last = True
-        fleet = Fleet(self._home.store)
-        if names := [] if self._pools is None else fleet.pooled(self._pools):
+    def _delete_own_pods(self) -> None:
+        """Those that this process was there for, and that no other will look after."""
+        if not self.server:
+            return
+        store, errand, present = self._home.store, self._errand, Attendance([])
+        with suppress(OSError, TrainsmithError):
+            present = attendance(self._home).on(self.server)
+
+        def is_left_behind(rental: Rental) -> bool:
+            meter = rental.meter
+            if not (meter.pool or "").endswith(f"@{self.server}"):
+                return False
+            if errand.run and rental.account != errand.run.account:
+                return False
+            if errand.only not in {None, meter.user}:
+                return False
+            with suppress(OSError, TrainsmithError):
+                return not ((run := rental.payer(store)) and present.attends(run, meter.user))
+            return True
+
+        pods = Rentals(store).best_known().items()
+        if names := [name for name, rental in pods if is_left_behind(rental)]:
             # The terminal may be gone, and be the reason that we are leaving.
             with suppress(OSError):
                 print(f"Deleting the rented pods: {len(names)}.", file=sys.stderr, flush=True)
-        give_up = time.monotonic() + _DELETE_SECONDS
-        while (left := fleet.delete_all(names)) and time.monotonic() < give_up:
-            names = list(left)
-            time.sleep(3)
-        for cause in left.values():
-            raise TrainsmithError(
-                f"THESE PODS MAY STILL BE BILLING: {', '.join(left)} ({cause}). Each should "
-                "delete itself at its deadline. Make sure with `trainsmith pods --reap`."
-            )
+        Fleet(store).delete_or_raise(names, _DELETE_SECONDS)
 
 
 async def _stop(models: ModelProcess | None) -> None:

@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Self
 
 from filelock import FileLock, Timeout
 from temporalio.client import Client
 
+from activities.access import server_id
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
 from workers.binary import temporal_binary
+from workers.claims import Errand, claim
 from workers.connection import connect, external_address
 from workers.server import EmbeddedServer
 from workers.whereabouts import Whereabouts, lock_path, served_at
@@ -62,17 +64,20 @@ class Guest:
     """Stands in for a Stack where the workers run elsewhere."""
 
     client: Client
-    owner = was_last = False
+    owner, server = False, ""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, errand: Errand) -> None:
+        self._home, self._errand, self._claim = home, errand, ExitStack()
         self.where = Whereabouts(address=required_server(home), ui=None, pid=0)
 
     async def __aenter__(self) -> Self:
         self.client = await connect(self.where.address)
+        self.server = await server_id(self.client)
+        self._claim.enter_context(claim(self._home, self.server, self._errand, queues=()))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Nothing here is ours to stop."""
+        self._claim.close()
 
     async def tend(self) -> None:
-        """Nor to restart."""
+        """Nothing here is ours to restart."""

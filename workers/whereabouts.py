@@ -1,18 +1,15 @@
 """The lock and the address file by which commands find a home's running server and workers."""
 
-import fcntl
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 import psutil
-from filelock import FileLock, Timeout
 
 from trainsmith.home import Home
 from trainsmith.records import Record
+from trainsmith.runs.presence import is_locked
 from trainsmith.seeds import digest
 from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
@@ -31,39 +28,16 @@ class Whereabouts(Record):
 
 
 def whereabouts(home: Home) -> Slot[Whereabouts]:
-    return Slot(FolderStore(home.folder("temporal")), f"{_server_name()}.json", Whereabouts)
+    return Slot(FolderStore(home.path / "temporal"), f"{_server_name()}.json", Whereabouts)
 
 
 def lock_path(home: Home) -> Path:
     return home.folder("temporal") / f"{_server_name()}.lock"
 
 
-@contextmanager
-def present(home: Home, last_one_out: Callable[[], None]) -> Iterator[None]:
-    """Around each `run` and `up`. If one leaves while another stays, that one takes over."""
-    with (home.folder("temporal") / "present").open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
-        try:
-            yield
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                pass
-            else:
-                last_one_out()
-
-
 def has_workers(home: Home) -> bool:
     """Whether a `run` or an `up` is serving this home, on any server."""
-    for path in (home.path / "temporal").glob("*.lock"):
-        try:
-            with FileLock(path, timeout=0):
-                pass
-        except Timeout:
-            return True
-    return False
+    return any(map(is_locked, (home.path / "temporal").glob("*.lock")))
 
 
 def named_server() -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 from temporalio.common import Priority, RetryPolicy
-from temporalio.exceptions import ApplicationError, FailureError
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
 from trainsmith.references import Queue, RetryConfig
 
@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 # Heartbeats find a dead worker long before this. It ends only work that hangs in a live one.
 _LONGEST_ACTIVITY = timedelta(days=1)
 _MAX_CAUSE_LENGTH = 2000
+DECLINED, UNATTENDED, SUPERSEDED = "Declined", "Unattended", "Superseded"
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 30.0
 
 
 async def call(
@@ -28,28 +30,44 @@ async def call(
     summary: str | None = None,
     priority: int | None = None,
     await_cancel: bool = False,
+    await_owner: bool = True,
 ) -> Result:
     """A lower `priority` goes first; the default is 3.
 
     Without `await_cancel` a cancelled workflow ends first, and to its activity that looks the same
-    as a timeout.
+    as a timeout. Work that a worker declines is offered again, and uses up no attempt. So is that
+    of a paid run that nobody attends, unless `await_owner` is off.
     """
     cancel = workflow.ActivityCancellationType
-    return await workflow.execute_activity_method(
-        method,
-        argument,
-        task_queue=queue,
-        start_to_close_timeout=_LONGEST_ACTIVITY,
-        heartbeat_timeout=timedelta(seconds=retry.heartbeat_seconds),
-        retry_policy=RetryPolicy(
-            initial_interval=timedelta(seconds=0.5),
-            maximum_interval=timedelta(seconds=30),
-            maximum_attempts=retry.attempts,
-        ),
-        cancellation_type=cancel.WAIT_CANCELLATION_COMPLETED if await_cancel else cancel.TRY_CANCEL,
-        summary=summary,
-        priority=Priority(priority_key=priority),
-    )
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        try:
+            return await workflow.execute_activity_method(
+                method,
+                argument,
+                task_queue=queue,
+                start_to_close_timeout=_LONGEST_ACTIVITY,
+                heartbeat_timeout=timedelta(seconds=retry.heartbeat_seconds),
+                retry_policy=RetryPolicy(
+                    initial_interval=timedelta(seconds=0.5),
+                    maximum_interval=timedelta(seconds=30),
+                    maximum_attempts=retry.attempts,
+                ),
+                cancellation_type=cancel.WAIT_CANCELLATION_COMPLETED
+                if await_cancel
+                else cancel.TRY_CANCEL,
+                summary=summary,
+                priority=Priority(priority_key=priority),
+            )
+        except ActivityError as error:
+            if not (
+                failed_with(error, DECLINED) or (await_owner and failed_with(error, UNATTENDED))
+            ):
+                raise
+            if failed_with(error, UNATTENDED):
+                pause *= 4
+        pause = min(1.3 * pause, _LONGEST_PAUSE_SECONDS)
+        await workflow.sleep(pause, summary="wait for a worker that serves this run")
 
 
 def being_discarded() -> bool:

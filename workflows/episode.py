@@ -50,7 +50,7 @@ class Episode:
         # Only to be passed on: a reset replays the old events, so no branch may depend on it.
         rerun = given.retry or info.run_id != info.first_execution_run_id
         self._which: dict[str, Any] = {
-            "run": given.plan.name,
+            "run": given.plan.ref,
             "episode": given.episode,
             "rerun": rerun,
         }

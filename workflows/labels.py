@@ -22,3 +22,7 @@ def label(plan: RunPlan, values: dict[SearchAttributeKey[Any], object]) -> None:
     updates = [key.value_set(value) for key, value in values.items() if value is not None]
     if plan.indexed and updates:
         workflow.upsert_search_attributes(updates)
+
+
+def progress_of(plan: RunPlan) -> str:
+    return f"{plan.steps_done} of {plan.steps} steps are done. {plan.warning or ''}".strip()

@@ -21,7 +21,7 @@ from trainsmith.references import (
     PoolCall,
     RunPlan,
 )
-from workflows.calls import being_discarded, call, failed_with, root_cause
+from workflows.calls import UNATTENDED, being_discarded, call, failed_with, root_cause
 
 GRANT_SIGNAL, HALT_SIGNAL = "lease_answered", "halt"
 NO_POD, OVER_BUDGET = "NoPod", "OverBudget"
@@ -54,7 +54,7 @@ def own_request(
     plan: RunPlan, ticket: str = "", rank: float = 0, size: float = 0, key: str = ""
 ) -> LeaseRequest:
     info = workflow.info()
-    asker = {"workflow_id": info.workflow_id, "run_id": info.run_id, "run": plan.name}
+    asker = {"workflow_id": info.workflow_id, "run_id": info.run_id, "run": plan.ref}
     return LeaseRequest(ticket=ticket, rank=rank, size=size, key=key, **asker)
 
 
@@ -78,9 +78,9 @@ class Leases:
         self, work: Callable[[Lease], Awaitable[None]], job: JobPlan = _ANY_JOB, rank: float = 0
     ) -> None:
         """Do `work` under one lease, unless a twin does it. If the pod is lost, take another."""
-        broken = 0
         # After a crash, every pod that the pool remembers may turn out to be gone.
-        for tries_left in reversed(range(self._plan.retry.attempts + self._plan.compute.pods)):
+        broken, tries_left = 0, self._plan.retry.attempts + self._plan.compute.pods
+        while True:
             ticket, pod_lost, done = str(workflow.uuid4()), False, False
             # A rerun may store its work as a revision, where no twin would find it.
             request = own_request(
@@ -91,7 +91,11 @@ class Leases:
                     await self._hold(ticket, lease, work)
                     done = True
                 return
-            except ActivityError as error:
+            except (ActivityError, ApplicationError) as error:
+                if failed_with(error, UNATTENDED):
+                    # Asking again waits for the run's owner, and keeps no pod from other runs.
+                    continue
+                tries_left -= 1
                 broken += (broke := failed_with(error, "PodBroken"))
                 pod_lost = broke or failed_with(error, "PodLost")
                 if not (pod_lost and tries_left) or broken == _MOST_BROKEN_PODS:
@@ -123,6 +127,8 @@ class Leases:
         if self.halted:
             raise Halted
         answer = self._answers[ticket]
+        if answer.unattended:
+            raise ApplicationError(str(answer.error), type=UNATTENDED)
         if answer.over_budget:
             raise ApplicationError(str(answer.error), type=OVER_BUDGET)
         if answer.lease is None and not answer.shared:
@@ -141,13 +147,14 @@ class Leases:
         renewing = asyncio.create_task(renew())
         try:
             if self._plan.runpod:
-                ref = LeasedRun(run=self._plan.name, lease=lease)
+                ref = LeasedRun(run=self._plan.ref, lease=lease)
                 await call(
                     RentalActivities.fund_lease,
                     ref,
                     "pool",
                     self._plan.retry,
                     summary="reserve money",
+                    await_owner=False,
                 )
             await work(lease)
         finally:

@@ -27,7 +27,7 @@ from trainsmith.references import (
     StepRef,
 )
 from workflows.calls import being_discarded, call, failed_with, root_cause
-from workflows.labels import label
+from workflows.labels import label, progress_of
 from workflows.leasing import OVER_BUDGET, announce, own_request
 from workflows.outer_step import TRIPPED
 from workflows.overlap import play_overlapping
@@ -52,7 +52,7 @@ class OuterLoop:
             # Cancelled between two steps, when the run counts as running and may have pods.
             if workflow.patched("early-cancels-count"):
                 plan = await _open(settings)
-                await _end(plan, RunEnding(run=plan.name, state="cancelled"))
+                await _end(plan, RunEnding(run=plan.ref, state="cancelled"))
             raise
         label(plan, {RUN: plan.name, STEP: plan.steps_done})
         try:
@@ -62,19 +62,19 @@ class OuterLoop:
             raise ApplicationError(f"another workflow is already running {plan.name!r}") from None
         except (FailureError, asyncio.CancelledError) as error:
             if workflow.cancellation_reason() is not None:
-                await _end(plan, RunEnding(run=plan.name, state="cancelled"))
+                await _end(plan, RunEnding(run=plan.ref, state="cancelled"))
                 raise
             if self._cancelling:
-                return await _end(plan, RunEnding(run=plan.name, state="cancelled"))
+                return await _end(plan, RunEnding(run=plan.ref, state="cancelled"))
             if (tripped := failed_with(error, TRIPPED)) or failed_with(error, OVER_BUDGET):
                 cause = root_cause(error)
-                pause = RunEnding(run=plan.name, state="paused", error=cause, breaker=tripped)
+                pause = RunEnding(run=plan.ref, state="paused", error=cause, breaker=tripped)
                 return await _end(plan, pause)
-            await _end(plan, RunEnding(run=plan.name, state="failed", error=root_cause(error)))
+            await _end(plan, RunEnding(run=plan.ref, state="failed", error=root_cause(error)))
             raise ApplicationError(root_cause(error), type="RunFailed") from error
         if finished:
-            return await _end(plan, RunEnding(run=plan.name, state="finished"))
-        workflow.continue_as_new({"name": plan.name})
+            return await _end(plan, RunEnding(run=plan.ref, state="finished"))
+        workflow.continue_as_new({"name": plan.name, "uid": plan.uid})
 
     @workflow.signal
     def pause(self, *_: Any) -> None:
@@ -92,18 +92,23 @@ class OuterLoop:
             self._working.cancel()
         self._cancelling = True
 
+    @workflow.query
+    def stopping(self) -> bool:
+        """An answer also shows that a worker is there to act on the signals."""
+        return self._pausing or self._cancelling
+
     async def _advance(self, plan: RunPlan) -> bool:
         """Whether the run is finished. A signal that comes up to its last moment takes effect."""
         self._working, finished = asyncio.current_task(), plan.steps_done >= plan.steps
         try:
             if self._cancelling:
                 raise asyncio.CancelledError
-            workflow.set_current_details(f"{plan.steps_done} of {plan.steps} steps are done.")
+            workflow.set_current_details(progress_of(plan))
             if plan.steps_done == 0 and plan.announces and not plan.runpod:
                 # Free, so they need not wait to see whether the agent's model loads.
                 await announce(plan, Outlook(buyer=own_request(plan), jobs=plan.step_size))
             if plan.steps_done == 0 or plan.head_will_expire:
-                await call(UpdateActivities.initialise_agent, plan.name, "update", plan.retry)
+                await call(UpdateActivities.initialise_agent, plan.ref, "update", plan.retry)
             if plan.tripped:
                 raise ApplicationError(plan.tripped, type=TRIPPED)
             if plan.overlap and not finished:
@@ -124,7 +129,7 @@ class OuterLoop:
             raise asyncio.CancelledError
 
     async def _rest(self, plan: RunPlan) -> None:
-        await _end(plan, RunEnding(run=plan.name, state="paused", by_user=True))
+        await _end(plan, RunEnding(run=plan.ref, state="paused", by_user=True))
         self._stop_if_cancelled()
         workflow.set_current_details("Paused. The signal `resume` goes on.")
         await workflow.wait_condition(lambda: not self._pausing)
@@ -158,7 +163,7 @@ class OuterLoop:
                 if not failed_with(error, OVER_BUDGET):
                     raise
                 await _release_pods(plan)
-                ref, before = StepRef(run=plan.name, step=step), done
+                ref, before = StepRef(run=plan.ref, step=step), done
                 done = await call(Bookkeeping.count_work, ref, "trainsmith", plan.retry)
                 if done == before:
                     raise
@@ -189,7 +194,7 @@ async def _release_pods(plan: RunPlan) -> None:
     if plan.runpod:
         # What cannot be deleted now is left to the reaper and to its own watchdog.
         try:
-            await call(RentalActivities.release_pods, plan.name, "pool", plan.retry)
+            await call(RentalActivities.release_pods, plan.ref, "pool", plan.retry)
         except ActivityError as error:
             if is_cancelled_exception(error):
                 raise

@@ -31,7 +31,7 @@ from trainsmith.references import (
     StepWork,
     episode_workflow_id,
 )
-from workflows.calls import being_discarded, call, failed_with, root_cause
+from workflows.calls import being_discarded, call, failed_with, kind_of, root_cause
 from workflows.episode import Episode
 from workflows.labels import label, labels_at_start
 from workflows.leasing import (
@@ -50,6 +50,7 @@ from workflows.leasing import (
 TRIPPED, FOLLOW_SIGNAL = "BreakerTripped", "follow"
 # These say nothing of an episode, which can be finished once the user has mended them.
 _OUTAGES = (NO_POD, "ProviderDown")
+_STORE_ERRORS = ("StoreError", "RecordDamaged")
 _RESET_POLL_SECONDS = 10
 
 
@@ -73,7 +74,7 @@ class OuterStep:
 
     @workflow.run
     async def run(self, given: StepInput) -> StepSummary:
-        ref, retry = StepRef(run=self._plan.name, step=given.step), self._plan.retry
+        ref, retry = StepRef(run=self._plan.ref, step=given.step), self._plan.retry
         work = await call(Bookkeeping.open_step, ref, "trainsmith", retry)
         size, played = work.size + work.held_out, False
         try:
@@ -178,7 +179,7 @@ class OuterStep:
 
     async def _measure(self, number: int, baseline: BaselineRef) -> None:
         async def score(lease: Lease) -> None:
-            ref = LeasedBaseline(baseline=baseline, lease=lease)
+            ref = LeasedBaseline(baseline=baseline, lease=lease, step=self._step)
             summary = f"{baseline.model} on {baseline.family} {baseline.variant}"
             await call(
                 EvalActivities.score_baseline, ref, "eval", self._plan.retry, summary=summary
@@ -210,8 +211,8 @@ class OuterStep:
     async def _play(self, episode: str, work: StepWork) -> None:
         if not await self._may_start(episode, work):
             return
-        run, family = self._plan.name, work.families.get(episode, "")
-        self._playing[workflow_id := episode_workflow_id(run, episode)] = False
+        run, family = self._plan.ref, work.families.get(episode, "")
+        self._playing[workflow_id := episode_workflow_id(self._plan.name, episode)] = False
         self._say_progress(work)
         try:
             if (child := await self._start(episode, family)) is None:
@@ -227,7 +228,7 @@ class OuterStep:
                 await self._withdraw()
                 return
             if any(failed_with(error, kind) for kind in _OUTAGES) or (
-                failed_with(error, "StoreError") and workflow.patched("damage-stops-the-run")
+                kind_of(error) in _STORE_ERRORS and workflow.patched("damage-stops-the-run")
             ):
                 self._outage = cause
             self._failures.append(

@@ -11,7 +11,7 @@ from activities.attributes import STEP
 from activities.bookkeeping import Bookkeeping
 from trainsmith.references import RunPlan
 from workflows.calls import being_discarded, call
-from workflows.labels import label
+from workflows.labels import label, progress_of
 from workflows.leasing import halt, tell
 from workflows.outer_step import FOLLOW_SIGNAL
 from workflows.steps import Step, Steps
@@ -54,7 +54,7 @@ async def play_overlapping(steps: Steps, plan: RunPlan, check: Callable[[], None
             if following and not being_discarded():
                 await _stop(steps, following)
         label(plan, {STEP: plan.steps_done})
-        workflow.set_current_details(f"{plan.steps_done} of {plan.steps} steps are done.")
+        workflow.set_current_details(progress_of(plan))
 
 
 async def _stop(steps: Steps, child: Step) -> None:

@@ -25,7 +25,7 @@ from trainsmith.references import (
 )
 from workflows.alarm import SHORTEST_SECONDS, Alarm
 from workflows.buying import Buying
-from workflows.calls import call, failed_with, root_cause
+from workflows.calls import SUPERSEDED, UNATTENDED, call, failed_with, root_cause
 from workflows.foresight import Foresight
 from workflows.leasing import GRANT_SIGNAL
 
@@ -231,12 +231,22 @@ class PodPool:
             del self._booting[name]
             return
         pool, began = workflow.info().first_execution_run_id, workflow.time()
-        ref = PodRef(name=name, compute=self._compute, payer=request.run, pool=pool)
+        ref = PodRef(
+            name=name, compute=self._compute, payer=request.run, pool=pool, user=request.workflow_id
+        )
         try:
-            await call(PoolActivities.boot_pod, ref, "pool", self._retry, summary=name)
+            await call(
+                PoolActivities.boot_pod, ref, "pool", self._retry, summary=name, await_owner=False
+            )
         except ActivityError as error:
             del self._booting[name]
             self._retire(name)
+            if (unattended := failed_with(error, UNATTENDED)) or failed_with(error, SUPERSEDED):
+                # It is that run's trouble, and no setback for the others.
+                self._foresight.announced(Outlook(buyer=request), workflow.time())
+                asked = [request] if request.ticket in self._waiting else []
+                self._refuse(asked, root_cause(error), unattended=unattended)
+                return
             self._buying.failed(error)
             self._foresight.stop_booting()
             if failed_with(error, "OverBudget"):
@@ -260,10 +270,10 @@ class PodPool:
         for request in waiting:
             self._waiting[request.ticket] = self._waiting.pop(request.ticket)
 
-    def _refuse(self, requests: list[LeaseRequest], cause: str, over_budget: bool = False) -> None:
+    def _refuse(self, requests: list[LeaseRequest], cause: str, **why: bool) -> None:
         for request in requests:
             del self._waiting[request.ticket]
-            answer = LeaseAnswer(ticket=request.ticket, error=cause, over_budget=over_budget)
+            answer = LeaseAnswer(ticket=request.ticket, error=cause).model_copy(update=why)
             self._send(self._answer(request, answer))
 
     async def _tend(self, asked: PoolRound) -> None:

@@ -15,6 +15,7 @@ from temporalio import activity
 from temporalio.client import Client, WorkflowHandle
 from temporalio.worker import Worker
 
+from activities.access import Access, server_id
 from activities.bookkeeping import Bookkeeping
 from activities.pool import PoolActivities
 from trainsmith import references as refs
@@ -24,7 +25,7 @@ from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith.records import Checkpoint, Score, UpdateRecord
 from trainsmith.run_setup import create_or_resume
-from trainsmith.runs import Run
+from trainsmith.runs import open_ref
 from workers.binary import temporal_binary
 from workers.queues import SLOTS
 from workers.server import EmbeddedServer
@@ -83,12 +84,15 @@ class StandIns:
         for family, variant, model in exams:
             exam_for(config, family, variant).baseline(run.store, model).commit(_NO_SCORE)
         return await client.start_workflow(
-            "OuterLoop", {"name": run.name}, id=run.name, task_queue=refs.WORKFLOW_QUEUE
+            "OuterLoop",
+            {"name": run.name, "uid": run.uid},
+            id=run.name,
+            task_queue=refs.WORKFLOW_QUEUE,
         )
 
     @activity.defn
-    async def initialise_agent(self, name: str) -> None:
-        Run(self.home.store, name).first_checkpoint.commit(_AGENT)
+    async def initialise_agent(self, ref: str) -> None:
+        open_ref(self.home.store, ref).first_checkpoint.commit(_AGENT)
 
     @activity.defn
     async def agent_turn(self, ref: refs.TurnRef) -> refs.TurnEnd:
@@ -122,7 +126,7 @@ class StandIns:
     @activity.defn
     async def update_agent(self, ref: refs.StepRef) -> refs.StepSummary:
         await self._pass(self.times.update)
-        Run(self.home.store, ref.run).update(ref.step).commit(
+        open_ref(self.home.store, ref.run).update(ref.step).commit(
             UpdateRecord(
                 parent=_AGENT, checkpoint=_AGENT, episodes=0, trained_tokens=0, max_logprob_gap=None
             )
@@ -165,8 +169,9 @@ class StandIns:
 
 @asynccontextmanager
 async def serving(client: Client, stand_ins: StandIns) -> AsyncIterator[None]:
-    store, s = stand_ins.home.store, stand_ins
-    books, pool = Bookkeeping(store), PoolActivities(store, LocalCompute(s.home))
+    s = stand_ins
+    access = Access(s.home, s.home.store, await server_id(client), standing=True)
+    books, pool = Bookkeeping(access), PoolActivities(access, LocalCompute(s.home))
     real = [books.open_run, books.review_run, books.end_run, books.open_step, books.count_work]
     renting = [s.boot_pod, s.delete_pod, s.release_pods, s.fund_lease, s.tend_pods]
     queues: dict[refs.Queue, list[Any]] = {

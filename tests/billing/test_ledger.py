@@ -3,13 +3,11 @@ from contextlib import suppress
 
 import pytest
 
-from trainsmith.billing.budget import billed, open_account, spend
 from trainsmith.billing.ledger import Hold, Ledger
-from trainsmith.billing.spend import record_pass
-from trainsmith.errors import OverBudget, ProviderFailed, RequestRefused, UsageError
-from trainsmith.records import Tokens
+from trainsmith.errors import OverBudget, UsageError
 from trainsmith.run_setup import create_or_resume
 
+ENDPOINT = {"agent.policy": "openai", "agent.train": False, "endpoint.url": "http://127.0.0.1:9"}
 PRICED = {"agent.policy": "tinker"} | {
     f"tinker.{kind}_price": 1e6 for kind in ("prefill", "sample", "train")
 }
@@ -43,40 +41,14 @@ def test_a_new_reader_starts_near_the_end_and_agrees(home, monkeypatch):
     assert (writer.read().settled("a"), len(reads) < 35) == (0.5 * 43, True)
 
 
-def test_each_ending_of_a_request_is_charged_for_what_it_may_have_cost(home):
-    run = create_or_resume(home.store, PRICED | {"budget.usd": 100}, "a")
-    worst = Tokens(prefill=10, sampled=20)
-    with billed(run, worst, "a turn") as used:
-        assert (spend(run).total, spend(run).reserved) == (0, 30)
-        used(Tokens(prefill=10, sampled=2))
-    for error in (RequestRefused, ProviderFailed):
-        with pytest.raises(error), billed(run, worst, "a turn"):
-            raise error
-    assert (spend(run).total, spend(run).reserved) == (12 + 0 + 30, 0)
-
-    (killed := billed(run, worst, "a turn")).__enter__()
-    with pytest.raises(OverBudget, match=r"\$42.00 is spent and \$30.00 reserved"):
-        billed(run, worst, "a turn").__enter__()
-    open_account(run)
-    assert (spend(run).total, spend(run).reserved) == (72, 0)
-    del killed
-
-
-def test_a_cap_given_halfway_counts_what_was_spent_before(home):
-    run = create_or_resume(home.store, PRICED, "a")
-    record_pass(home.store, run.folder, 7)
-    run = create_or_resume(home.store, {"budget.usd": 100}, "a")
-    for _ in range(2):
-        open_account(run)
-    assert spend(run).total == 7
-
-
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
         ({"preset": "cloud"}, "will not start without a cap"),
         ({"compute.provider": "runpod", "job.max_seconds": 9}, "will not start without a cap"),
+        (PRICED, "will not start without a cap"),
         ({"preset": "cloud", "budget.usd": 5}, "unknown prices"),
+        (ENDPOINT | {"budget.usd": 5}, "unknown prices: set endpoint.prefill_price"),
         ({"compute.provider": "runpod", "budget.usd": 5}, "job.max_seconds"),
         ({"budget.usd": 0}, "budget.usd"),
         (

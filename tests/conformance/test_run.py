@@ -11,7 +11,8 @@ from trainsmith.updating import build_batch
 
 pytestmark = pytest.mark.timeout(3000)
 
-SETTINGS = ("agent.policy=tinker", "tasks.variants=1", "agent.max_turns=5")
+SETTINGS = ("agent.policy=tinker", "tasks.variants=1", "agent.max_turns=5", "budget.usd=1")
+SETTINGS += tuple(f"tinker.{kind}_price=0" for kind in ("prefill", "sample", "train"))
 RUN = ("run", "--name=a", "--seed=0", "--steps=2", *(f"--set={each}" for each in SETTINGS))
 
 

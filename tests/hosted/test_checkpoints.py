@@ -11,6 +11,7 @@ from huggingface_hub import ModelCard
 from peft import PeftModel
 
 from benchmarks.fake_tinker import Fault
+from tests.support.policies import ON_TINKER
 from tests.support.policy_contract import distance
 from tests.support.steps import SHORT, Stepper
 from trainsmith import TrainsmithError, UsageError, export_adapter, open_run
@@ -71,7 +72,7 @@ def test_retention_keeps_the_head_and_the_best(begin, policy, home, request, cap
 
 
 def test_a_head_that_tinker_will_not_keep_costs_no_other_and_is_tried_again(tinker_fake, home):
-    stepper = Stepper(home, settings={"agent.policy": "tinker", "checkpoints.keep_last": 1})
+    stepper = Stepper(home, settings=ON_TINKER | {"checkpoints.keep_last": 1})
     stepper.step([0, 0.1])
     tinker_fake.faults["ttl"] = Fault(403)
     stepper.step([0, 1])
@@ -125,7 +126,7 @@ def test_a_warm_start_that_cannot_work_is_refused_before_anything_is_stored(home
 def test_weights_that_cannot_be_converted_are_still_delivered(
     tinker_fake, home, tmp_path, monkeypatch
 ):
-    run = Stepper(home, settings={"agent.policy": "tinker"}).run
+    run = Stepper(home, settings=ON_TINKER).run
     strange = safetensors.numpy.save({"strange.lora_A.weight": np.ones((8, 8), np.float32)})
     save = tinker_fake._save_weights_external
 

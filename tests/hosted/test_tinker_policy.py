@@ -10,14 +10,15 @@ from tinker_cookbook.rl import types as rl
 
 from tests.support.policy_contract import PolicyContract, distance
 from tests.support.steps import Stepper
-from trainsmith.billing.spend import agent_spend
+from trainsmith.billing.spend import spend
 from trainsmith.errors import never_interrupt
 from trainsmith.policy import open_policy
 from trainsmith.policy.tinker import data
 from trainsmith.updating import build_batch, update_agent
 
 PRICES = {"prefill": 1e6, "cached_prefill": 1e3, "sample": 1e9, "train": 1e12}
-TINKER = {"agent.policy": "tinker", **{f"tinker.{k}_price": v for k, v in PRICES.items()}}
+TINKER = {f"tinker.{kind}_price": price for kind, price in PRICES.items()}
+TINKER |= {"agent.policy": "tinker", "budget.usd": 1e12}
 
 
 class TestTinkerPolicy(PolicyContract):
@@ -75,7 +76,7 @@ def test_spend_counts_every_token_that_was_billed(stepper):
         sampled, lengths = sampled + len(whole.sampled), lengths + len(whole.tokens) - 1
     cached = sum(prompt // 2 for prompt in prompts)
     sampling = (sum(prompts) - cached) + cached / 1e3 + sampled * 1e3
-    assert agent_spend(run) == pytest.approx(sampling, abs=1e-4)
+    assert spend(run).tinker == pytest.approx(sampling, abs=1e-4)
     stepper.policy.update(run.checkpoint(0), build_batch(run, 0), never_interrupt)
     tokens = update_agent(run, 0, stepper.policy, never_interrupt).diagnostics.tokens
     assert dict(tokens) == {
@@ -84,11 +85,7 @@ def test_spend_counts_every_token_that_was_billed(stepper):
         "sampled": sampled,
         "trained": lengths,
     }
-    assert agent_spend(run) == pytest.approx(sampling + 2 * lengths * 1e6, abs=1e-4)
-
-
-def test_spend_is_unknown_without_prices(tinker_fake, home):
-    assert agent_spend(Stepper(home, settings={"agent.policy": "tinker"}).run) is None
+    assert spend(run).tinker == pytest.approx(sampling + 2 * lengths * 1e6, abs=1e-4)
 
 
 def test_our_training_data_is_the_cookbooks(tinker_fake, home):

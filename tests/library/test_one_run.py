@@ -1,5 +1,6 @@
 """Commands that use one name at once."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from trainsmith import UsageError, run_setup
 from trainsmith.records import RunStatus
 from trainsmith.run_setup import create_or_resume
+from trainsmith.runs.presence import Presence
+from trainsmith.store import Slot
 from trainsmith_cli.main import main
 from workers import claims
 
@@ -31,19 +34,19 @@ def test_a_slow_command_does_not_replace_a_failed_run_a_second_time(home, monkey
     assert create_or_resume(store, {}, "a").uid == quick[0].uid
 
 
-def test_a_second_server_is_refused_until_the_first_has_gone(home, monkeypatch, capsys):
+def test_a_second_server_is_refused_until_the_first_has_gone(home, capsys):
     run = create_or_resume(home.store, {}, "a")
-    monkeypatch.setenv("TEMPORAL_ADDRESS", "127.0.0.1:9")
-    for _ in range(2):
-        claims.claim(run, home)
-    monkeypatch.delenv("TEMPORAL_ADDRESS")
+    there = Presence(home="another", host="big-box", server="b", route="b", run=run.uid)
+    record = Slot(home.store, "present/killed.json", Presence)
+    record.write(there.model_copy(update={"seen": time.time()}))
     assert main(["run", "--name=a"]) == 2
     assert "through another Temporal server" in capsys.readouterr().err
-    claims.give_up(run, home)
-    with pytest.raises(UsageError):
-        claims.claim(run, home)
+    with pytest.raises(UsageError), claims.claim(home, "a", claims.Errand(run)):
+        pass
+    with claims.claim(home, "b", claims.Errand(run)):
+        assert len(home.store.keys("present")) == 2, "commands on one server share a run"
 
-    run.claim.write((dead := run.claim.read()).model_copy(update={"seen": dead.seen - 61}))
-    claims.claim(run, home)
-    claims.give_up(run, home)
-    assert run.claim.find() is None
+    record.write(there.model_copy(update={"seen": time.time() - 61}))
+    with claims.claim(home, "a", claims.Errand(run)):
+        pass
+    assert home.store.keys("present") == []

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.policies import fake_tinker, policy_maker
+from tests.support.policies import ON_TINKER, fake_tinker, policy_maker
 from tests.support.steps import Stepper
 from trainsmith.checkpoints import all_checkpoints
 from trainsmith.errors import never_interrupt
@@ -66,7 +66,7 @@ def test_a_token_that_has_already_moved_past_the_clip_is_not_pushed(home, overla
 def test_tinker_is_asked_for_the_clipped_loss_only_with_overlap(home, tmp_path):
     with fake_tinker(tmp_path / "fake") as tinker:
         for name, overlap in (("a", False), ("b", True)):
-            settings = {"agent.policy": "tinker", "agent.overlap": overlap, "agent.clip": 0.25}
+            settings = ON_TINKER | {"agent.overlap": overlap, "agent.clip": 0.25}
             Stepper(home, name, settings).step([0, 1])
     clipped = {"clip_low_threshold": 0.75, "clip_high_threshold": 1.25}
     assert tinker.losses == [("importance_sampling", {}), ("ppo", clipped)]

@@ -15,8 +15,8 @@ from tests.support.fake_runpod import A40, A6000
 from tests.support.renting import RENTED, Controller, ledger_total
 from tests.support.waiting import eventually
 from trainsmith import open_run
-from trainsmith.billing.budget import spend
-from trainsmith.billing.rentals import owner_of
+from trainsmith.billing.spend import spend
+from trainsmith.compute.runpod.owner import owner_of
 from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.run_setup import create_or_resume
 from trainsmith_cli.main import main

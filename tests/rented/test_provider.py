@@ -20,9 +20,9 @@ from tests.support.compute_contract import (
 from tests.support.contracts import RUNPOD_SPEC, OpenApi, contract
 from tests.support.fake_pods import IdleEngine
 from tests.support.fake_runpod import A40, A6000, H100
-from tests.support.renting import RENTED, ledger_total
+from tests.support.renting import RENTED, ledger_total, skip_the_trial
 from trainsmith.billing.ledger import ledger_of
-from trainsmith.billing.rentals import fund_lease
+from trainsmith.billing.rentals import Rentals
 from trainsmith.compute import connect
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.order import bundle, create_body
@@ -40,8 +40,8 @@ from trainsmith.errors import (
 from trainsmith.references import Lease
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runner import client
+from workers.claims import Errand, claim
 from workers.stack import Stack
-from workers.whereabouts import present
 
 LEASE = Lease(pod="pod-a", number=1)
 
@@ -49,9 +49,15 @@ LEASE = Lease(pod="pod-a", number=1)
 @pytest.fixture
 def rent(home, runpod):
     def compute_for(name="a", **settings):
-        return RunpodCompute(create_or_resume(home.store, RENTED | settings, name), "pool")
+        return RunpodCompute(
+            skip_the_trial(create_or_resume(home.store, RENTED | settings, name)), "pool@a"
+        )
 
     return compute_for
+
+
+def gone(home):
+    return tend(home.store, "pool@a", ["pod-a"], lambda *_: True).gone
 
 
 def boot(compute, name="pod-a"):
@@ -178,22 +184,24 @@ def test_a_pod_is_deleted_even_if_the_store_is_out_of_reach(rent, runpod, home, 
     with monkeypatch.context() as patch:
         patch.setattr(home.store, "get", unreachable)
         fleet = Fleet(home.store)
-        assert (list(fleet.delete_all(fleet.pooled(""))), runpod.existing) == (["pod-a"], [])
+        assert (fleet.delete_all(fleet.paid_by("a")), runpod.existing) == ({}, [])
     assert (fleet.delete_all(["pod-a"]), ledger_total(home.store)[1]) == ({}, {})
 
 
-def test_the_last_process_of_a_home_deletes_its_pods_even_with_no_terminal(
+def test_the_last_command_of_a_run_deletes_its_pods_even_with_no_terminal(
     rent, runpod, home, monkeypatch
 ):
-    boot(rent())
+    boot(compute := rent())
+    stack = Stack(home, errand := Errand(compute.run))
+    stack.server = "a"
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "wb", buffering=0) as closed, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", io.TextIOWrapper(closed, write_through=True))
-        with present(home, Stack(home)._delete_rented_pods):
-            with present(home, Stack(home)._delete_rented_pods):
-                pass
-            assert len(runpod.existing) == 1
+        with claim(home, "a", errand):
+            stack._delete_own_pods()
+        assert len(runpod.existing) == 1
+        stack._delete_own_pods()
     assert runpod.existing == []
 
 
@@ -209,11 +217,11 @@ def test_a_deadline_never_passes_what_is_reserved(rent, runpod, home):
     brief = {"compute.boot_seconds": 1, "job.max_seconds": 0.1, "runpod.eval_seconds": 0.1}
     compute = rent(**brief, **{"runpod.watchdog_seconds": 3, "budget.usd": 0.75})
     boot(compute)
-    terms, (pod,) = compute.run.config.runpod, runpod.existing
-    while not tend(home.store, "pool", terms, ["pod-a"]).gone:
+    (pod,) = runpod.existing
+    while not gone(home):
         time.sleep(0.2)
     with pytest.raises(PodLost, match="is given up"):
-        fund_lease(compute.run, LEASE)
+        Rentals(home.store).fund_lease(compute.run, LEASE)
     time.sleep(2)
     assert (pod.ended_by, 0.5 < runpod.bill() < 0.75) == ("its watchdog", True)
 
@@ -221,27 +229,23 @@ def test_a_deadline_never_passes_what_is_reserved(rent, runpod, home):
 def test_a_run_without_money_leaves_another_runs_pod_alone(rent, home):
     boot(rent())
     with pytest.raises(OverBudget):
-        fund_lease(rent("b", **{"budget.usd": 1}).run, LEASE)
+        Rentals(home.store).fund_lease(rent("b", **{"budget.usd": 1}).run, LEASE)
     assert ledger_of(home.store).read().holds["pod-a"].run == "a"
 
 
 def test_a_silent_pod_is_given_up_only_once_runpod_has_been_asked(rent, runpod, home):
-    boot(compute := rent(**{"runpod.watchdog_seconds": 3}))
-
-    def gone():
-        return tend(home.store, "pool", compute.run.config.runpod, ["pod-a"]).gone
-
+    boot(rent(**{"runpod.watchdog_seconds": 3}))
     runpod.odds = {"proxy_502": 1, "list_500": 1}
-    assert (gone(), time.sleep(1.1), gone()) == ([], None, [])
+    assert (gone(home), time.sleep(1.1), gone(home)) == ([], None, [])
     runpod.odds = {"proxy_502": 1}
-    assert gone() == ["pod-a"]
+    assert gone(home) == ["pod-a"]
 
 
 def test_a_lost_pod_is_not_charged_for_the_time_that_it_takes_to_confirm(rent, runpod, home):
     boot(compute := rent())
     runpod.lose(runpod.existing[0].id)
     runpod.faults["list_500"] = 1
-    while not tend(home.store, "pool", compute.run.config.runpod, ["pod-a"]).gone:
+    while not gone(home):
         time.sleep(2)
     compute.delete("pod-a")
     # A second costs ten cents.

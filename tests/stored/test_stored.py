@@ -13,7 +13,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 from temporalio.workflow import NondeterminismError
 
-from activities.bookkeeping import plan_of
+from activities.plans import plan_of
 from tests.stored.record import READERS, features
 from tests.support.steps import Stepper
 from trainsmith import open_run

@@ -8,14 +8,23 @@ from benchmarks.fake_tinker import FakeTinker
 from benchmarks.loopback import serving, tinker_variables
 from trainsmith.config import AgentConfig
 from trainsmith.config_loading import resolve
-from trainsmith.policy import make_policy
+from trainsmith.policy import open_policy
 from trainsmith.policy.local import LocalPolicy
+from trainsmith.records import RunRecord
+from trainsmith.runs import Run, record_slot
 from trainsmith.store.folder import FolderStore
+
+PRICES = {f"tinker.{kind}_price": 1 for kind in ("prefill", "sample", "train")}
+ON_TINKER = {"agent.policy": "tinker", "budget.usd": 1000, **PRICES}
 
 
 def policy_maker(store, settings):
-    config = resolve({"seed": 1, **settings})
-    return lambda folder="runs/a": make_policy(store, folder, config)
+    def make(name="a"):
+        config = resolve({"seed": 1, **settings})
+        record_slot(store, name).write(RunRecord(config=config, uid=name))
+        return open_policy(Run(store, name))
+
+    return make
 
 
 @contextmanager

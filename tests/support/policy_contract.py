@@ -77,7 +77,7 @@ class PolicyContract:
         policy, start, batch = begun
         source = update(policy, start, batch).checkpoint
         onward = update(policy, source, batch).checkpoint
-        heir = new_policy("runs/heir")
+        heir = new_policy("heir")
         copy = heir.copy(source, True, never_interrupt)
         heir.keep(copy, never_interrupt)
         for _ in range(2):

@@ -1,6 +1,7 @@
 """Settings that run a rented pool in seconds, and the real workflows over light pods."""
 
 import asyncio
+import time
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import pytest
@@ -10,11 +11,13 @@ from activities import policies
 from activities.rentals import REAPER
 from tests.support.fake_runpod import A40, A6000
 from tests.support.scripted import SUBMIT, ScriptedPolicy
+from tests.support.workers import standing, start_run
 from trainsmith.agent import submissions
 from trainsmith.billing.ledger import Ledger
 from trainsmith.compute.local import LocalCompute
+from trainsmith.compute.runpod.proof import Proof, proof_slot
 from trainsmith.records import Verdict
-from trainsmith.references import WORKFLOW_QUEUE
+from trainsmith.run_setup import create_or_resume
 from workers.queues import controller_workers, model_workers
 
 RENTED = {
@@ -48,17 +51,23 @@ def ledger_total(store):
     return sum(sum(spent.values()) for spent in books.spent.values()), books.holds
 
 
+def skip_the_trial(run):
+    """As if a pod had ended itself on this account already."""
+    proof_slot(run).write(Proof(time=time.time()))
+    return run
+
+
 class Controller:
     """Every episode submits at once, and passes without a probe."""
 
     def __init__(self, client, home):
-        self.client, self.home = client, home
+        self.client, self.home, self.proven = client, home, True
 
     async def start(self, name="a", episodes=18, **settings):
         given = RENTED | {"tasks.group_size": episodes} | settings
-        return await self.client.start_workflow(
-            "OuterLoop", given, id=name, task_queue=WORKFLOW_QUEUE
-        )
+        if self.proven:
+            skip_the_trial(create_or_resume(self.home.store, given, name))
+        return await start_run(self.client, self.home, given, name)
 
     async def pool(self):
         query = "WorkflowType = 'PodPool' AND ExecutionStatus = 'Running'"
@@ -72,10 +81,10 @@ class Controller:
         def policy(run):
             return ScriptedPolicy(run.config, [[SUBMIT]] * run.config.tasks.group_size)
 
-        store = self.home.store
-        workers = controller_workers(self.client, store, LocalCompute(self.home), None)
-        workers += model_workers(self.client, store)
         async with AsyncExitStack() as running:
+            access = await running.enter_async_context(standing(self.client, self.home))
+            workers = controller_workers(self.client, access, LocalCompute(self.home), None)
+            workers += model_workers(self.client, access)
             patch = running.enter_context(pytest.MonkeyPatch.context())
             patch.setattr(policies, "open_policy", policy)
             patch.setattr(

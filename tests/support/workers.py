@@ -1,7 +1,28 @@
 import json
+from contextlib import asynccontextmanager
+
+from activities.access import Access, server_id
+from trainsmith.references import WORKFLOW_QUEUE
+from trainsmith.run_setup import create_or_resume
+from workers.claims import Errand, claim
 
 
 def events(command, name):
     """From a worker's or a runner's log, which is its output."""
     lines = command.output.splitlines(keepends=True)
     return [json.loads(line) for line in lines if f'"event": "{name}"' in line and line[-1] == "\n"]
+
+
+@asynccontextmanager
+async def standing(client, home):
+    """The access of workers in this process, which commands see as the operator's."""
+    access = Access(home, home.store, await server_id(client), standing=True)
+    with claim(home, access.server, Errand()):
+        yield access
+
+
+async def start_run(client, home, settings, name="a"):
+    """As a command does it, with the operator's authority."""
+    run = create_or_resume(home.store, settings, name)
+    given = {"name": name, "uid": run.uid}
+    return await client.start_workflow("OuterLoop", given, id=name, task_queue=WORKFLOW_QUEUE)

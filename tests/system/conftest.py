@@ -5,10 +5,10 @@ import pytest
 from activities import policies
 from tests.support.scripted import ScriptedPolicy
 from tests.support.scripts import SEED
+from tests.support.workers import standing, start_run
 from trainsmith.compute import delete_pod
 from trainsmith.compute.local import LocalCompute
 from trainsmith.config_loading import resolve
-from trainsmith.references import WORKFLOW_QUEUE
 from workers.queues import controller_workers, model_workers
 
 
@@ -36,14 +36,12 @@ def scripted(client, home, sandbox, monkeypatch):
         }
         policy, compute = ScriptedPolicy(resolve(settings), scripts), LocalCompute(home)
         monkeypatch.setattr(policies, "open_policy", lambda _: policy)
-        workers = controller_workers(client, home.store, compute, sandbox)
         async with AsyncExitStack() as running:
+            access = await running.enter_async_context(standing(client, home))
+            workers = controller_workers(client, access, compute, sandbox)
             running.callback(lambda: [delete_pod(compute, home.store, n) for n in compute.names()])
-            for worker in workers + model_workers(client, home.store):
+            for worker in workers + model_workers(client, access):
                 await running.enter_async_context(worker)
-            handle = await client.start_workflow(
-                "OuterLoop", settings, id="a", task_queue=WORKFLOW_QUEUE
-            )
-            yield handle, policy, compute
+            yield await start_run(client, home, settings), policy, compute
 
     return serving

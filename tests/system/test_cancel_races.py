@@ -7,6 +7,7 @@ import pytest
 from temporalio import activity
 from temporalio.worker import Worker
 
+from activities.access import Access, server_id
 from activities.bookkeeping import Bookkeeping
 from tests.support.waiting import eventually
 from trainsmith.references import WORKFLOW_QUEUE, RunEnding, RunSummary
@@ -17,7 +18,8 @@ from workflows.outer_loop import OuterLoop
 
 @pytest.mark.parametrize("held", ["initialising", "paused"])
 async def test_a_cancel_that_comes_with_a_result_ends_the_run(client, home, held):
-    books, began, may_end = Bookkeeping(home.store), asyncio.Event(), asyncio.Event()
+    books = Bookkeeping(Access(home, home.store, await server_id(client), standing=True))
+    began, may_end = asyncio.Event(), asyncio.Event()
 
     async def hold(moment):
         if moment == held:

@@ -35,7 +35,7 @@ def assert_nowhere(home, key):
 
 def test_a_tinker_run_waits_stops_with_its_cause_and_goes_on(home, tmp_path):
     arguments = run(
-        *("agent.policy=tinker", "tasks.group_size=6", "steps=1"),
+        *("agent.policy=tinker", "tasks.group_size=6", "steps=1", "budget.usd=1000"),
         f"retry.heartbeat_seconds={HEARTBEAT_SECONDS}",
         *(f"tinker.{kind}_price=100" for kind in ("prefill", "sample", "train")),
     )
@@ -75,7 +75,8 @@ def test_a_tinker_run_waits_stops_with_its_cause_and_goes_on(home, tmp_path):
     ended = status(home)
     (step,) = ended["diagnostics"]
     assert (step["updated"], step["resumed"], abs(step["kl"]) < 1e-4) == (True, True, True)
-    assert ended["spent_usd"] == step["spent_usd"] > stopped["spent_usd"] > 0
+    assert ended["spent_usd"] == pytest.approx(step["spent_usd"])
+    assert ended["spent_usd"] > stopped["spent_usd"] > 0
     assert ended["adapter"] in tinker.saved
     assert f"Spent on Tinker: ${ended['spent_usd']:.2f}" in command.output
     assert_nowhere(home, DUMMY_KEY)

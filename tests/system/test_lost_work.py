@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 from datetime import timedelta
 
@@ -8,7 +9,8 @@ from temporalio.worker import Worker
 
 from tests.support.waiting import eventually
 from trainsmith.home import Home
-from workers.lost_work import identity_in, retry_lost_work
+from workers.identity import place_of
+from workers.lost_work import retry_lost_work
 
 
 @workflow.defn(sandboxed=False)
@@ -32,8 +34,8 @@ async def test_only_a_dead_workers_activity_is_retried(client, home, tmp_path, w
         return (await client.count_workflows("ExecutionStatus = 'Running'")).count
 
     (ended := subprocess.Popen(["true"])).wait()
-    pid, _, place = identity_in(Home(tmp_path) if "home" in worker else home).partition("@")
-    identity = f"{pid if worker == 'alive' else ended.pid}@{place}"
+    place = place_of(Home(tmp_path) if "home" in worker else home)
+    identity = f"{os.getpid() if worker == 'alive' else ended.pid}@{place}"
     async with Worker(
         client, task_queue="a", workflows=[Waiter], activities=[work], identity=identity
     ):

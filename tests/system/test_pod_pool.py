@@ -9,11 +9,11 @@ from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from activities.pool import PoolActivities
+from activities.pool import tell_pool
 from tests.support.borrower import Borrower
 from tests.support.waiting import eventually
 from trainsmith.config import ComputeConfig, RetryConfig
-from trainsmith.references import WORKFLOW_QUEUE, JobPlan, Lease, PodRef, RunPlan
+from trainsmith.references import WORKFLOW_QUEUE, JobPlan, Lease, PodRef, PoolCall, RunPlan
 from workers.lost_pods import report_lost_pods
 from workflows import pod_pool
 from workflows.pod_pool import PodPool
@@ -27,6 +27,10 @@ class Site:
         self.boot_failures, self.lost = 0, set()
         self.failure_delays, self.failing = [], set()
         self.may_finish = asyncio.Event()
+
+    @activity.defn
+    async def request_lease(self, call: PoolCall) -> None:
+        await tell_pool(call.plan, "request", call.request)
 
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:
@@ -87,7 +91,7 @@ class Site:
 @pytest.fixture
 async def site(client):
     site = Site(client)
-    pool = [PoolActivities(None, None).request_lease, site.boot_pod, site.delete_pod]
+    pool = [site.request_lease, site.boot_pod, site.delete_pod]
     async with (
         Worker(
             client,

@@ -3,20 +3,21 @@
 import asyncio
 import json
 import threading
-import time
 
 import pytest
 from temporalio.client import WorkflowFailureError
 
 from activities import bookkeeping
+from activities.plans import plan_of
 from benchmarks.command import logged
 from tests.support.scripted import call
 from tests.support.scripts import give_baselines, misbehaving
 from tests.support.waiting import eventually
-from trainsmith.records import Claim, RunStatus
+from trainsmith.records import RunStatus
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import open_run
+from trainsmith.runs.presence import Presence, be_present
 from trainsmith_cli.main import main
 from workers.visiting import visit
 
@@ -119,7 +120,7 @@ async def test_temporals_own_cancellation_counts_between_two_steps(scripted, cli
         held = threading.Event()
         with pytest.MonkeyPatch.context() as patch:
             # By then the run counts as running.
-            patch.setattr(bookkeeping, "open_account", lambda _: held.wait(30))
+            patch.setattr(bookkeeping, "plan_of", lambda *given: held.wait(30) and plan_of(*given))
             handle = await client.start_workflow(
                 "OuterLoop", {"steps": 2}, id="a", task_queue=WORKFLOW_QUEUE
             )
@@ -134,8 +135,9 @@ async def test_temporals_own_cancellation_counts_between_two_steps(scripted, cli
 def test_a_run_that_another_server_drives_is_left_alone(home, capsys):
     run = create_or_resume(home.store, {}, "a")
     run.status.write(RunStatus(state="running"))
-    run.claim.write(Claim(server="another", host="big-box", seen=time.time()))
-    for words in (["cancel", "a"], ["run", "--name=a", "--steps=77"]):
-        assert main(words) == 2
-        assert "is being driven from big-box" in capsys.readouterr().err
+    there = Presence(home="another", host="big-box", server="b", route="b", run=run.uid)
+    with be_present(home, there):
+        for words in (["cancel", "a"], ["delete", "a"], ["run", "--name=a", "--steps=77"]):
+            assert main(words) == 2
+            assert "is being driven from big-box" in capsys.readouterr().err
     assert (run.state, open_run("a").config) == ("running", run.config)

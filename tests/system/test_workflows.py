@@ -175,8 +175,10 @@ async def test_tied_steps_change_nothing_and_pause_the_run_once(scripted, client
 
 async def test_a_damaged_record_stops_the_run_by_name_and_costs_no_episode(scripted, client, home):
     give_baselines(home)
-    home.store.put(key := "runs/a/steps/000/s000-g00-e00/turn-000-sampled.json", b'{"format_ver')
+    key = "runs/a/steps/000/s000-g00-e00/turn-000-sampled.json"
     async with scripted([[], [], []], **{"agent.max_turns": 1}) as (handle, _, _):
+        # No worker gets a turn before this, as they share the test's event loop.
+        home.store.put(key, b'{"format_ver')
         with pytest.raises(WorkflowFailureError) as failure:
             await handle.result()
         assert f"{home.store.url(key)} is damaged" in failure.value.cause.message

@@ -8,14 +8,13 @@ import structlog
 from trainsmith.agent.briefing import answers_to, opening_files, opening_messages
 from trainsmith.agent.tools import SCHEMAS, apply_reply, calls_line
 from trainsmith.agent.workspace import Workspace
-from trainsmith.billing.budget import billed
 from trainsmith.config import FIXED_JOBS
 from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import Interrupt
 from trainsmith.exams import exam_of
 from trainsmith.jobs.task_files import task_files
 from trainsmith.policy import Policy
-from trainsmith.records import AppliedTurn, Briefing, SampledTurn, Tokens
+from trainsmith.records import AppliedTurn, Briefing, SampledTurn
 from trainsmith.references import TurnEnd
 from trainsmith.runs import Run
 from trainsmith.sequences import Prompt
@@ -105,10 +104,7 @@ class TokenVoice:
             return None
         assignment = episode.assignment
         prompt = Prompt(0, history + told, max_tokens, assignment.sampling_seed(number))
-        checkpoint, prefill = run.player(assignment), len(prompt.tokens)
-        with billed(run, Tokens(prefill=prefill, sampled=max_tokens), "the agent's turn") as used:
-            reply = self.policy.sample(checkpoint, prompt, interrupt)
-            used(Tokens(prefill=prefill, cached=reply.cached_tokens, sampled=len(reply.tokens)))
+        reply = self.policy.sample(run.player(assignment), prompt, interrupt)
         return SampledTurn(
             prompt=told,
             tokens=reply.tokens,

@@ -1,102 +1,91 @@
-"""A run's cap: each piece of paid work reserves its worst case first, and settles afterwards."""
+"""A run's cap: each request to a provider reserves its worst case first, and settles afterwards."""
 
-import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from trainsmith.billing.accounts import bring_up_to_date, own_request
 from trainsmith.billing.ledger import Books, Hold, ledger_of
-from trainsmith.billing.spend import agent_spend, cost
+from trainsmith.billing.prices import UNKNOWN_PRICES, agent_provider, cost
 from trainsmith.config import RunConfig
-from trainsmith.errors import RequestRefused, UsageError
+from trainsmith.errors import UsageError
 from trainsmith.records import Tokens
-from trainsmith.runs import Run
-
-UNKNOWN_PRICES = (
-    "set tinker.prefill_price, tinker.sample_price and tinker.train_price from Tinker's price list"
-)
+from trainsmith.runs import Run, open_ref
+from trainsmith.store import Store
 
 
-@dataclass(frozen=True)
-class Spend:
-    """In US dollars. `reserved` is what work under way may yet add. `tinker` may be unknown."""
+@dataclass
+class Bill:
+    """The tokens that a request is charged when it ends: its worst case, until it says better."""
 
-    tinker: float | None
-    runpod: float = 0.0
-    reserved: float = 0.0
-    pods: int = 0
+    tokens: Tokens
 
-    @property
-    def total(self) -> float | None:
-        return None if self.tinker is None else self.tinker + self.runpod
+    def waive(self) -> None:
+        """The provider turned the request away."""
+        self.tokens = Tokens()
 
 
 def check_budget(config: RunConfig) -> None:
+    provider = agent_provider(config)
     if config.budget.usd is None:
-        if config.preset == "cloud" or config.compute.provider == "runpod":
+        if config.preset == "cloud" or config.compute.provider == "runpod" or provider == "tinker":
             raise UsageError(
                 "this run spends money and will not start without a cap. Give one in US dollars "
                 "with --cap or budget.usd; `trainsmith plan` forecasts the cost"
             )
-    elif config.agent.policy == "tinker" and cost(config, Tokens()) is None:
-        raise UsageError(f"a cap cannot be kept with unknown prices: {UNKNOWN_PRICES}")
-
-
-def spend(run: Run) -> Spend:
-    if run.config.budget.usd is None:
-        return Spend(agent_spend(run))
-    books, now = ledger_of(run.store).read(), time.time()
-    settled = books.spent.get(run.account, {})
-    # No further than the reservation: by then an unattended pod has deleted itself.
-    running = [
-        min(hold.usd, hold.meter.cost(now))
-        for hold in books.holds.values()
-        if hold.account == run.account and hold.meter and hold.meter.pod_id
-    ]
-    return Spend(
-        tinker=settled.get("tinker", 0.0),
-        runpod=settled.get("runpod", 0.0) + sum(running),
-        reserved=books.reserved(run.account) - sum(running),
-        pods=len(running),
-    )
-
-
-def open_account(run: Run) -> None:
-    """Called between steps, when no request is in flight."""
-    if run.config.budget.usd is None:
-        return
-    ledger = ledger_of(run.store)
-    known = "tinker" in ledger.read().spent.get(run.account, {})
-    # A run may be given its cap halfway.
-    earlier = 0.0 if known else agent_spend(run) or 0.0
-
-    def open_(books: Books) -> None:
-        if "tinker" not in books.spent.get(run.account, {}):
-            books.charge(run.account, "tinker", earlier)
-        for name, hold in list(books.holds.items()):
-            # A killed worker's request may have been served, and billed.
-            if hold.account == run.account and hold.provider == "tinker":
-                books.settle(name)
-
-    ledger.change(open_)
+    elif cost(config, Tokens()) is None:
+        raise UsageError(f"a cap cannot be kept with unknown prices: {UNKNOWN_PRICES[provider]}")
 
 
 @contextmanager
-def billed(run: Run, worst: Tokens, purpose: str) -> Iterator[Callable[[Tokens], None]]:
-    """Around a request to Tinker. Tell it the tokens used, or the worst case is charged."""
-    cap, used = run.config.budget.usd, [worst]
-    if cap is None or run.config.agent.policy != "tinker":
-        yield used.append
-        return
-    ledger, name = ledger_of(run.store), uuid.uuid4().hex[:16]
-    usd = cost(run.config, worst) or 0.0
-    hold = Hold(run=run.name, account=run.account, provider="tinker", usd=usd)
-    ledger.change(lambda books: books.reserve(name, hold, cap, purpose))
+def reserve(run: Run, worst: Tokens, purpose: str) -> Iterator[Bill]:
+    """Around each try at a request to the agent's provider, whether or not the run has a cap."""
+    # Read again, since a resume may have changed the cap or the prices.
+    run = open_ref(run.store, run.ref)
+    config, name, bill = run.config, uuid.uuid4().hex[:16], Bill(worst)
+    provider = agent_provider(config)
+    assert provider, "a local agent makes no request"
+    hold = Hold(
+        run=run.name,
+        account=run.account,
+        provider=provider,
+        usd=cost(config, worst) or 0.0,
+        request=own_request(worst, config.retry.patience_seconds),
+    )
+
+    def take(books: Books) -> None:
+        bring_up_to_date(books, run)
+        books.reserve(name, hold, config.budget.usd, purpose)
+
+    ledger_of(run.store).change(take)
     try:
-        yield used.append
-    except RequestRefused:
-        used.append(Tokens())
-        raise
+        yield bill
     finally:
-        ledger.change(lambda books: books.settle(name, cost(run.config, used[-1])))
+        settle(run, name, bill.tokens)
+
+
+def settle(run: Run, name: str, tokens: Tokens) -> None:
+    usd = cost(run.config, tokens)
+    ledger_of(run.store).change(lambda books: books.settle_request(name, tokens, usd))
+
+
+def allowance(store: Store) -> float:
+    """The dollars that workflows' input may still give out as caps."""
+    return ledger_of(store).read().allowance
+
+
+def set_allowance(store: Store, usd: float) -> None:
+    ledger_of(store).change(lambda books: setattr(books, "allowance", usd))
+
+
+def draw_on_allowance(store: Store, usd: float) -> None:
+    def draw(books: Books) -> None:
+        if not 0 < usd <= books.allowance + 1e-9:
+            raise UsageError(
+                f"budget.usd: this run spends money, and the operator has allowed workflows' input "
+                f"${books.allowance:,.2f}. Allow more with `trainsmith allow --cap USD`"
+            )
+        books.allowance = max(0.0, books.allowance - usd)
+
+    ledger_of(store).change(draw)

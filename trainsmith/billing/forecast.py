@@ -10,8 +10,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from trainsmith.billing.rentals import lease_span
-from trainsmith.billing.spend import cost
+from trainsmith.billing.prices import cost, lease_span
 from trainsmith.config import Positive, RunConfig, Section, Share
 from trainsmith.records import Tokens
 from trainsmith.references import BOOTS_WORTH_WAITING
@@ -48,12 +47,13 @@ class Estimate:
     tokens: Tokens
     runpod_usd: float | None
     tinker_usd: float | None
+    endpoint_usd: float | None
 
     @property
     def usd(self) -> float | None:
-        if self.runpod_usd is None or self.tinker_usd is None:
+        if self.runpod_usd is None or self.tinker_usd is None or self.endpoint_usd is None:
             return None
-        return self.runpod_usd + self.tinker_usd
+        return self.runpod_usd + self.tinker_usd + self.endpoint_usd
 
 
 def at_the_limits(config: RunConfig, assumed: Assumptions) -> Assumptions:
@@ -93,6 +93,7 @@ def estimate(config: RunConfig, assumed: Assumptions, pod_rate: float | None) ->
         tokens=tokens,
         runpod_usd=None if pod_rate is None else pod_rate * pod_hours,
         tinker_usd=cost(config, tokens) if config.agent.policy == "tinker" else 0.0,
+        endpoint_usd=cost(config, tokens) if config.agent.policy == "openai" else 0.0,
     )
 
 

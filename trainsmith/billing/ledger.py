@@ -8,14 +8,15 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import TypeVar
 
+from trainsmith.billing.prices import Provider
 from trainsmith.errors import OverBudget, StoreError
-from trainsmith.records import Frozen, Record
+from trainsmith.records import Frozen, Record, Tokens
+from trainsmith.runs.fence import FencedStore
 from trainsmith.store import Slot, Store
 
 T = TypeVar("T")
-Provider = Literal["runpod", "tinker"]
 Spent = dict[Provider, float]
 
 # Every so many entries one holds all of the books, so that a new reader starts near the end.
@@ -28,6 +29,7 @@ class Meter(Frozen):
     `asked` is set while a create call may have made it, and `pod_id` once one has. If it exists,
     Runpod lists it by `listed_by`. The payer pays from `since` and has reserved up to `until`.
     The pod deletes itself within `grace` seconds of `deadline`, unless it was lost at `lost`.
+    `user` is the workflow that it was last bought or leased for. A `trial` pod gets no job.
     """
 
     pool: str | None
@@ -45,6 +47,8 @@ class Meter(Frozen):
     silent_since: float | None = None
     lost: float | None = None
     closing: bool = False
+    user: str = ""
+    trial: bool = False
 
     def cost(self, end: float) -> float:
         return max(0.0, end - self.since) * self.usd_per_hour / 3600
@@ -52,6 +56,15 @@ class Meter(Frozen):
     def cost_if_gone(self, now: float) -> float:
         """The most that it can have cost, if it ended without our doing."""
         return self.cost(self.lost or min(now, self.deadline + self.grace))
+
+
+class Request(Frozen):
+    """A request to the agent's provider: its most tokens, who waits for it, and until when."""
+
+    tokens: Tokens
+    host: str
+    pid: int
+    until: float
 
 
 class Hold(Frozen):
@@ -62,12 +75,20 @@ class Hold(Frozen):
     provider: Provider
     usd: float
     meter: Meter | None = None
+    request: Request | None = None
 
 
 @dataclass
 class Books:
+    """By account. `unpriced` tokens were used while no price was known, and are not in `spent`.
+
+    `allowance` is what workflows' input may still give out as caps.
+    """
+
     spent: dict[str, Spent] = field(default_factory=dict)
     holds: dict[str, Hold] = field(default_factory=dict)
+    unpriced: dict[str, Tokens] = field(default_factory=dict)
+    allowance: float = 0.0
 
     def settled(self, account: str) -> float:
         return sum(self.spent.get(account, {}).values())
@@ -92,12 +113,17 @@ class Books:
         if hold := self.holds.pop(name, None):
             self.charge(hold.account, hold.provider, hold.usd if usd is None else usd)
 
+    def settle_request(self, name: str, tokens: Tokens, usd: float | None) -> None:
+        if usd is None and (hold := self.holds.get(name)):
+            self.unpriced[hold.account] += tokens
+        self.settle(name, usd or 0.0)
+
     def charge(self, account: str, provider: Provider, usd: float) -> None:
         before = self.spent.get(account, {})
         self.spent[account] = before | {provider: before.get(provider, 0.0) + usd}
 
     def copy(self) -> "Books":
-        return Books(dict(self.spent), dict(self.holds))
+        return Books(dict(self.spent), dict(self.holds), dict(self.unpriced), self.allowance)
 
 
 class _Entry(Record):
@@ -105,6 +131,8 @@ class _Entry(Record):
 
     spent: dict[str, Spent]
     holds: dict[str, Hold | None]
+    unpriced: dict[str, Tokens] = {}
+    allowance: float = 0.0
 
 
 class Ledger:
@@ -145,7 +173,9 @@ class Ledger:
         while entry := self._slot(self._length).find():
             books = self._books if self._length % _ENTRIES_PER_SUMMARY else Books()
             holds = {name: hold for name, hold in (books.holds | entry.holds).items() if hold}
-            self._books, self._length = Books(books.spent | entry.spent, holds), self._length + 1
+            spent, unpriced = books.spent | entry.spent, books.unpriced | entry.unpriced
+            self._books = Books(spent, holds, unpriced, entry.allowance)
+            self._length += 1
         return self._length
 
     def _last_summary(self) -> int:
@@ -171,6 +201,8 @@ _ledgers: dict[Store, Ledger] = {}
 
 def ledger_of(store: Store) -> Ledger:
     """One for each process, so that its threads take turns and do not race in the store."""
+    while isinstance(store, FencedStore):
+        store = store.store
     return _ledgers.setdefault(store, Ledger(store))
 
 
@@ -179,4 +211,6 @@ def _difference(before: Books, after: Books) -> _Entry:
     return _Entry(
         spent={key: usd for key, usd in after.spent.items() if usd != before.spent.get(key)},
         holds={n: after.holds.get(n) for n in names if after.holds.get(n) != before.holds.get(n)},
+        unpriced={key: n for key, n in after.unpriced.items() if n != before.unpriced.get(key)},
+        allowance=after.allowance,
     )

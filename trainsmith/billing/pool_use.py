@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from trainsmith.billing.budget import spend
+from trainsmith.billing.spend import spend
 from trainsmith.records import Reading, Spell
 from trainsmith.runs import Run
 from trainsmith.store import Slot

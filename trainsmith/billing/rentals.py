@@ -3,105 +3,163 @@
 The rule: a pod's deadline is never later than what is reserved for it, less a margin.
 """
 
-import hmac
-import secrets
 import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from trainsmith.billing.ledger import Books, Hold, Meter, ledger_of
-from trainsmith.config import RunConfig, RunpodConfig
-from trainsmith.errors import OverBudget, PodLost
-from trainsmith.records import Record
+from trainsmith.billing.accounts import bring_up_to_date
+from trainsmith.billing.ledger import Books, Hold, ledger_of
+from trainsmith.billing.ledger import Meter as Meter
+from trainsmith.billing.prices import lease_span, margin
+from trainsmith.errors import NoCapacity, OverBudget, PodLost, RecordDamaged, UsageError
 from trainsmith.references import Lease
 from trainsmith.runs import Run
-from trainsmith.store import Slot, Store
-
-NAME_PREFIX = "trainsmith-"
+from trainsmith.store import Store
 
 
-class Owner(Record):
-    """A store's mark on its pods' names, and the secret that their tokens come from."""
-
-    mark: str
-    secret: str
-
-    @property
-    def prefix(self) -> str:
-        return f"{NAME_PREFIX}{self.mark}-"
-
-    def token(self, pod: str) -> str:
-        return hmac.new(self.secret.encode(), pod.encode(), "sha256").hexdigest()
+class TrialUnderWay(Exception):
+    """Another of the run's pods is proving that it can end itself."""
 
 
-def owner_slot(store: Store) -> Slot[Owner]:
-    return Slot(store, "runpod-owner.json", Owner)
+@dataclass(frozen=True)
+class Rental:
+    """A pod, and the name and the account of the run that pays for it."""
+
+    run: str
+    account: str
+    meter: Meter
+
+    def payer(self, store: Store) -> Run | None:
+        """None if that run was removed, or cannot be read and so cannot go on."""
+        with suppress(UsageError, RecordDamaged):
+            run = Run(store, self.run)
+            if run.account == self.account and run.state:
+                return run
+        return None
 
 
-def owner_of(store: Store) -> Owner:
-    slot = owner_slot(store)
-    return slot.find() or slot.commit(
-        Owner(mark=secrets.token_hex(5), secret=secrets.token_hex(32))
-    )
+@dataclass(frozen=True)
+class Rentals:
+    """Each change is one entry of the ledger."""
+
+    store: Store
+
+    def read(self) -> dict[str, Rental]:
+        return _rentals(ledger_of(self.store).read())
+
+    def best_known(self) -> dict[str, Rental]:
+        """As last read, if the store is out of reach."""
+        return _rentals(ledger_of(self.store).best_known())
+
+    def meter(self, name: str) -> Meter | None:
+        return _meter(ledger_of(self.store).read(), name)
+
+    def open(self, name: str, run: Run, meter: Meter, most_pods: int) -> None:
+        """The pod's record and its reservation are one entry, which comes before the pod."""
+
+        def open_(books: Books) -> None:
+            others = _rentals(books)
+            if earlier := others.pop(name, None):
+                if earlier.meter.closing:
+                    raise PodLost(f"{name} is no longer wanted")
+                # An attempt that was taken for dead may still be at work.
+                if earlier.meter.asked:
+                    raise OSError(f"another attempt has asked for {name}")
+            pooled = [each.meter for each in others.values() if each.meter.pool == meter.pool]
+            if meter.trial and any(each.trial and not each.closing for each in pooled):
+                raise TrialUnderWay
+            if len(pooled) >= most_pods:
+                raise NoCapacity(
+                    f"{len(pooled)} pods exist or are yet to be deleted (compute.pods)"
+                )
+            _reserve(books, name, run, meter, f"a pod of {meter.gpu} with its first job")
+
+        ledger_of(self.store).change(open_)
+
+    def amend(self, name: str, **fields: Any) -> Meter | None:
+        """Change what reserves no more money. None if the pod is settled."""
+        return ledger_of(self.store).change(lambda books: _amend(books, name, fields))
+
+    def amend_all(self, changes: Mapping[str, dict[str, Any]]) -> None:
+        ledger_of(self.store).change(lambda books: [_amend(books, *c) for c in changes.items()])
+
+    def reserve_at_its_rate(self, name: str, run: Run) -> None:
+        def reserve(books: Books) -> None:
+            if meter := _meter(books, name):
+                _reserve(books, name, run, meter, f"{name}, dearer than in the catalog,")
+
+        ledger_of(self.store).change(reserve)
+
+    def fund_lease(self, run: Run, lease: Lease, user: str = "") -> None:
+        """Reserve a job's worst case before it starts, so that the cap never cuts one short.
+
+        From now on `run` pays for the pod, its idle time after the job included.
+        """
+
+        def fund(books: Books) -> None:
+            meter, now = _meter(books, lease.pod), time.time()
+            if meter is None or meter.closing or meter.lease > lease.number:
+                raise PodLost(f"{lease.pod} was deleted, or serves a later lease")
+            if meter.lease == lease.number:
+                return
+            until = max(now + lease_span(run.config), meter.deadline + margin(run.config.runpod))
+            funded = meter.model_copy(update={"until": until, "lease": lease.number, "user": user})
+            own = books.holds[lease.pod].account == run.account
+            if not own:
+                books.settle(lease.pod, meter.cost(now))
+                funded = funded.model_copy(update={"since": now})
+            try:
+                _reserve(books, lease.pod, run, funded, "a job")
+            except OverBudget as error:
+                # Giving the pod up frees its reservation, so the run goes on with fewer.
+                raise PodLost(f"{lease.pod} is given up: {error}") if own else error from None
+
+        ledger_of(self.store).change(fund)
+
+    def extend(self, payers: Mapping[str, Run]) -> dict[str, float]:
+        """Reserve for each pod's next deadline, as far as its payer can. Returns the deadlines."""
+
+        def afford(books: Books, name: str, run: Run) -> float:
+            terms, meter = run.config.runpod, _meter(books, name)
+            wanted = time.time() + terms.watchdog_seconds
+            if meter is None:
+                return wanted
+            until = wanted + margin(terms)
+            if meter.until < until and books.holds[name].account == run.account:
+                with suppress(OverBudget):
+                    longer = meter.model_copy(update={"until": until})
+                    _reserve(books, name, run, longer, "a pod's time")
+                    return wanted
+            return min(wanted, meter.until - margin(terms))
+
+        return ledger_of(self.store).change(
+            lambda books: {name: afford(books, name, run) for name, run in payers.items()}
+        )
+
+    def settle(self, name: str, usd: float) -> None:
+        ledger_of(self.store).change(lambda books: books.settle(name, usd))
 
 
-def margin(terms: RunpodConfig) -> float:
-    """Time for a watchdog to act, and for a new pod to show in Runpod's list."""
-    return 3 * terms.poll_seconds
+def _rentals(books: Books) -> dict[str, Rental]:
+    return {name: Rental(h.run, h.account, h.meter) for name, h in books.holds.items() if h.meter}
 
 
-def lease_span(config: RunConfig) -> float:
-    """The longest that one job and its eval may keep a pod, and then its watchdog's wait."""
-    waits, terms = config.prime_rl, config.runpod
-    host = waits.start_seconds + waits.stall_seconds if config.compute.engine == "prime-rl" else 0
-    work = host + (config.job.max_seconds or 0) + terms.eval_seconds
-    return work + terms.watchdog_seconds + margin(terms)
-
-
-def rentals(books: Books) -> dict[str, tuple[Hold, Meter]]:
-    return {name: (hold, hold.meter) for name, hold in books.holds.items() if hold.meter}
-
-
-def meter_of(books: Books, name: str) -> Meter | None:
+def _meter(books: Books, name: str) -> Meter | None:
     return books.holds[name].meter if name in books.holds else None
 
 
-def reserve_pod(books: Books, name: str, run: Run, meter: Meter, purpose: str) -> None:
+def _reserve(books: Books, name: str, run: Run, meter: Meter, purpose: str) -> None:
+    bring_up_to_date(books, run)
     usd = meter.cost(meter.until)
     hold = Hold(run=run.name, account=run.account, provider="runpod", usd=usd, meter=meter)
     books.reserve(name, hold, run.config.budget.usd, purpose)
 
 
-def amend(books: Books, name: str, **fields: Any) -> Meter | None:
-    """Change what costs nothing. None if the pod's hold is settled."""
-    meter = meter_of(books, name)
+def _amend(books: Books, name: str, fields: dict[str, Any]) -> Meter | None:
+    meter = _meter(books, name)
     if meter:
         meter = meter.model_copy(update=fields)
         books.holds[name] = books.holds[name].model_copy(update={"meter": meter})
     return meter
-
-
-def fund_lease(run: Run, lease: Lease) -> None:
-    """Reserve a job's worst case before it starts, so that the cap never cuts one short.
-
-    From now on `run` pays for the pod, its idle time after the job included.
-    """
-
-    def fund(books: Books) -> None:
-        meter, now = meter_of(books, lease.pod), time.time()
-        if meter is None or meter.closing or meter.lease > lease.number:
-            raise PodLost(f"{lease.pod} was deleted, or serves a later lease")
-        if meter.lease == lease.number:
-            return
-        until = max(now + lease_span(run.config), meter.deadline + margin(run.config.runpod))
-        funded = meter.model_copy(update={"until": until, "lease": lease.number})
-        own = books.holds[lease.pod].account == run.account
-        if not own:
-            books.settle(lease.pod, meter.cost(now))
-            funded = funded.model_copy(update={"since": now})
-        try:
-            reserve_pod(books, lease.pod, run, funded, "a job")
-        except OverBudget as error:
-            # Giving the pod up frees its reservation, so the run goes on with fewer.
-            raise PodLost(f"{lease.pod} is given up: {error}") if own else error from None
-
-    ledger_of(run.store).change(fund)

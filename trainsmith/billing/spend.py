@@ -1,46 +1,49 @@
-"""What a run has spent on its agent, from token counts and the configured prices."""
+"""What a run has spent, for its status, its report and its trackers."""
 
-import uuid
+import time
+from dataclasses import dataclass
 
-from trainsmith.config import RunConfig
-from trainsmith.records import Tokens, TrainingPass
+from trainsmith.billing.accounts import bring_up_to_date
+from trainsmith.billing.ledger import ledger_of
+from trainsmith.billing.prices import agent_provider, cost, is_paid
+from trainsmith.records import Tokens
 from trainsmith.runs import Run
-from trainsmith.store import Slot, Store
 
 
-def cost(config: RunConfig, tokens: Tokens) -> float | None:
-    """In US dollars. None if a price is unknown."""
-    if config.agent.policy != "tinker":
-        return 0.0 if config.agent.policy == "local" else None
-    prices = config.tinker
-    prefill, cached = prices.prefill_price, prices.cached_prefill_price
-    if prefill is None or prices.sample_price is None or prices.train_price is None:
-        return None
-    return (
-        (tokens.prefill - tokens.cached) * prefill
-        + tokens.cached * (prefill if cached is None else cached)
-        + tokens.sampled * prices.sample_price
-        + tokens.trained * prices.train_price
-    ) / 1e6
+@dataclass(frozen=True)
+class Spend:
+    """In US dollars, and None where a price is unknown. Work under way may yet add `reserved`."""
+
+    tinker: float | None = 0.0
+    endpoint: float | None = 0.0
+    runpod: float = 0.0
+    reserved: float = 0.0
+    pods: int = 0
+
+    @property
+    def total(self) -> float | None:
+        if self.tinker is None or self.endpoint is None:
+            return None
+        return self.tinker + self.endpoint + self.runpod
 
 
-def record_pass(store: Store, run_folder: str, tokens: int) -> None:
-    key = f"{run_folder}/passes/{uuid.uuid4().hex}.json"
-    Slot(store, key, TrainingPass).write(TrainingPass(tokens=tokens))
-
-
-def agent_spend(run: Run) -> float | None:
-    """With the steps under way, and with updates that were computed and not adopted."""
-    if run.config.agent.policy != "tinker":
-        return cost(run.config, Tokens())
-    steps_done, tokens = run.steps_done, Tokens()
-    for step in range(steps_done):
-        if diagnostics := run.update(step).read().diagnostics:
-            tokens += diagnostics.tokens
-    begun = range(run.steps_begun)
-    held_out = (episode for step in begun for episode in run.held_out(step))
-    for episode in (*(each for step in begun[steps_done:] for each in run.step(step)), *held_out):
-        tokens += episode.usage().tokens
-    passes = (Slot(run.store, key, TrainingPass) for key in run.store.keys(f"{run.folder}/passes"))
-    trained = sum(slot.read().tokens for slot in passes)
-    return cost(run.config, tokens.model_copy(update={"trained": trained}))
+def spend(run: Run) -> Spend:
+    if not is_paid(run.config) and run.account == run.uid:
+        return Spend()
+    books, now = ledger_of(run.store).read(), time.time()
+    bring_up_to_date(books, run)
+    settled = books.spent.get(run.account, {})
+    # No further than the reservation: by then an unattended pod has deleted itself.
+    running = [
+        min(hold.usd, hold.meter.cost(now))
+        for hold in books.holds.values()
+        if hold.account == run.account and hold.meter and hold.meter.pod_id
+    ]
+    unpriced = agent_provider(run.config) if cost(run.config, Tokens()) is None else None
+    return Spend(
+        tinker=None if unpriced == "tinker" else settled.get("tinker", 0.0),
+        endpoint=None if unpriced == "endpoint" else settled.get("endpoint", 0.0),
+        runpod=settled.get("runpod", 0.0) + sum(running),
+        reserved=books.reserved(run.account) - sum(running),
+        pods=len(running),
+    )

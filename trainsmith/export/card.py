@@ -41,6 +41,7 @@ def model_card(run: Run, steps: int) -> str:
     loss, player = "Importance-sampling loss", "N"
     if agent.overlap:
         loss, player = f"Importance-sampling loss clipped at {agent.clip:g}", "N - 1, or 0"
+    warning = f"\n\n**{run.sandbox_warning}**" if run.sandbox_warning else ""
     return f"""\
 ---
 {header.to_yaml()}
@@ -50,7 +51,7 @@ def model_card(run: Run, steps: int) -> str:
 
 A LoRA adapter for `{base}`, trained by trainsmith to write RL jobs that teach small models. It
 expects trainsmith's system prompt and six tools. The code that it writes was shaped by a reward:
-run it only in a sandbox.
+run it only in a sandbox.{warning}
 
 ```python
 from peft import PeftModel

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Protocol
 
 from trainsmith.chat import Chat
-from trainsmith.config import UNTRAINABLE, RunConfig
+from trainsmith.config import UNTRAINABLE
 from trainsmith.errors import Interrupt, UsageError, never_interrupt
 from trainsmith.records import Checkpoint
 from trainsmith.runs import Run
 from trainsmith.sequences import Completion, Prompt, Trajectory
-from trainsmith.store import Store
 
 # Tinker's defaults for RL, so that both policies take the same kind of step.
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.95), 1e-8
@@ -66,16 +65,13 @@ class Policy(Protocol):
 
 
 def open_policy(run: Run) -> Policy:
-    return make_policy(run.store, run.folder, run.config)
-
-
-def make_policy(store: Store, folder: str, config: RunConfig) -> Policy:
+    config = run.config
     if config.agent.policy == "openai":
         raise UsageError(UNTRAINABLE)
     if config.agent.policy == "tinker":
         from trainsmith.policy.tinker import TinkerPolicy
 
-        return TinkerPolicy(store, folder, config)
+        return TinkerPolicy(run)
     from trainsmith.policy.local import LocalPolicy
 
-    return LocalPolicy(store, f"{folder}/adapters", config.agent, config.chosen_seed)
+    return LocalPolicy(run.store, f"{run.folder}/adapters", config.agent, config.chosen_seed)

@@ -1,5 +1,6 @@
 """A sample-only policy: any model behind an OpenAI-compatible chat completions endpoint."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -8,19 +9,21 @@ from typing import Any
 
 import openai
 
+from trainsmith.billing.budget import reserve
 from trainsmith.chat import ToolSchema, as_functions
-from trainsmith.config import RunConfig
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, RequestRefused
 from trainsmith.keys import quote
 from trainsmith.policy.patience import Busy, Patience
 from trainsmith.records import Tokens
+from trainsmith.runs import Run
 from trainsmith.seeds import provider_seed
-from trainsmith.waits import Waits
 
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|prompt is too long|maximum model length", re.I
 )
 _SHORTEST_REPLY = 128
+# For what a server's chat template adds to a request.
+_TEMPLATE_TOKENS = 1000
 
 
 class ContextFull(RequestRefused):
@@ -37,8 +40,9 @@ class Answer:
 
 
 class EndpointPolicy:
-    def __init__(self, config: RunConfig, waits: Waits) -> None:
-        self._config, self._waits = config, waits
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._config = config = run.config
         self._client = openai.OpenAI(
             base_url=config.endpoint.url,
             # A server of one's own often takes no key, but the SDK insists on one.
@@ -64,18 +68,28 @@ class EndpointPolicy:
             "seed": provider_seed(seed),
         }
         seconds = self._config.retry.patience_seconds
-        with Patience(self._config.endpoint.url, seconds, self._waits, interrupt) as patience:
-            return patience.persist(lambda: patience.call(lambda: self._send(request)))
+        with Patience(self._config.endpoint.url, seconds, self._run.waits, interrupt) as patience:
+            return patience.persist(lambda: self._send(patience, request))
 
-    def _send(self, request: dict[str, Any]) -> Answer:
-        try:
-            return _answer(self._client.chat.completions.create(**request))
-        except openai.APIConnectionError as error:
-            failure: Exception = Busy(f"it cannot be reached ({quote(error)})")
-        except openai.APIStatusError as error:
-            failure = self._translate(error.status_code, quote(error))
+    def _send(self, patience: Patience, request: dict[str, Any]) -> Answer:
+        create = self._client.chat.completions.create
+        with reserve(self._run, _worst_case(request), "the agent's turn") as bill:
+            try:
+                answer = _answer(patience.call(lambda: create(**request)))
+                bill.tokens = answer.usage or bill.tokens
+                return answer
+            except openai.APIConnectionError as error:
+                failure: Exception = Busy(f"it cannot be reached ({quote(error)})")
+                # One that broke off later may have been served.
+                if type(error.__cause__).__name__ in {"ConnectError", "ConnectTimeout"}:
+                    bill.waive()
+            except openai.APIStatusError as error:
+                failure = self._translate(error.status_code, quote(error))
+                # A gateway may time out while the model behind it works on.
+                if error.status_code not in {504, 524}:
+                    bill.waive()
         if isinstance(failure, RequestRefused) and _adapt(request, failure):
-            return self._send(request)
+            return self._send(patience, request)
         # Raised out here, the SDK's error is not attached. It holds the request, with its key.
         raise failure
 
@@ -91,6 +105,15 @@ class EndpointPolicy:
             return Busy(detail)
         kind = ContextFull if _TOO_LONG.search(detail) else RequestRefused
         return kind(f"{endpoint.url} refused the request: {detail}")
+
+
+def _worst_case(request: dict[str, Any]) -> Tokens:
+    """We have no tokenizer, but no token is shorter than a byte."""
+    prompt = json.dumps([request["messages"], request["tools"]], ensure_ascii=False)
+    return Tokens(
+        prefill=len(prompt.encode(errors="replace")) + _TEMPLATE_TOKENS,
+        sampled=request.get("max_tokens") or request["max_completion_tokens"],
+    )
 
 
 def _adapt(request: dict[str, Any], refusal: RequestRefused) -> bool:
@@ -110,11 +133,18 @@ def _answer(response: Any) -> Answer:
     choices = getattr(response, "choices", None)
     if not choices or not choices[0].message or choices[0].finish_reason == "error":
         raise ProviderFailed(f"the endpoint's answer is a failure: {quote(response):.300}")
-    usage = response.usage
     return Answer(
         choices[0].message.model_dump(mode="json", exclude_none=True, warnings=False),
         choices[0].finish_reason == "length",
-        Tokens(prefill=usage.prompt_tokens or 0, sampled=usage.completion_tokens or 0)
-        if usage
-        else None,
+        _tokens(response.usage),
     )
+
+
+def _tokens(usage: Any) -> Tokens | None:
+    if not (usage and usage.prompt_tokens):
+        return None
+    prefill, details = usage.prompt_tokens, usage.prompt_tokens_details
+    # Some servers count thinking in the total alone.
+    sampled = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prefill)
+    cached = min(prefill, (details and details.cached_tokens) or 0)
+    return Tokens(prefill=prefill, cached=cached, sampled=sampled)

@@ -68,7 +68,7 @@ function chartList() {
   const causes = namesIn(steps, (step) => step.train.failures).sort((a, b) => total(b) - total(a));
   const rare = causes.slice(MOST_CAUSES);
   const others = (step) => rare.reduce((sum, name) => sum + (step.train.failures[name] ?? 0), 0);
-  const paid = [["Tinker", (step) => step.tinker_usd], ["Runpod", (step) => step.pool?.runpod_usd]]
+  const paid = [["The agent", (step) => step.tinker_usd], ["Runpod", (step) => step.pool?.runpod_usd]]
     .filter(([, pick]) => steps.some(pick));
 
   return [
@@ -99,7 +99,7 @@ function chartList() {
         line("minutes (right)", pooled, (step) => step.pool.seconds / 60, colour(1), "solid", { yaxis: "y2" })],
       { ...share, yaxis2: { overlaying: "y", side: "right", rangemode: "tozero", showgrid: false, tickmode: "auto" } },
       "It was not recorded."],
-    ["Cost", "Each step's adopted work on Tinker, and its pods. The total above also has all other work.",
+    ["Cost", "Each step's adopted work of a hosted agent, and its pods. The total above also has all other work.",
       paid.map(([name, pick], index) => bars(name, steps, pick, colour(index))),
       { yaxis: { tickprefix: "$" } }, own.spent_usd === 0 ? "Nothing was paid." : "No price is known."],
   ];

@@ -36,6 +36,7 @@ function drawHead() {
   byId("state").append(visible(
     `${state}, ${own.steps_done} of ${own.steps} steps done${going}. Agent ${own.agent}, ` +
     `preset ${own.preset}. As of ${new Date(1000 * data.built).toLocaleString()}.`));
+  for (const run of data.runs) if (run.warning) byId("state").append(" ", element("strong", run.warning));
 
   const first = data.runs.find((run) => run.first != null), last = data.runs.findLast((run) => run.last != null);
   const latest = data.steps.findLast((step) => step.train)?.train.means;

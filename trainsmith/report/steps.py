@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
 from trainsmith.billing.pool_use import pool_use
-from trainsmith.billing.spend import cost
+from trainsmith.billing.prices import cost
 from trainsmith.episodes import StoredEpisode
 from trainsmith.records import EpisodeResult
 from trainsmith.report.figures import Json, figures

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from trainsmith.billing.budget import spend
+from trainsmith.billing.spend import spend
 from trainsmith.records import EpisodeResult
 from trainsmith.report.figures import Json, failure
 from trainsmith.report.steps import StepPart
@@ -25,6 +25,7 @@ def sum_up(run: Run, parts: Sequence[StepPart]) -> Json:
     config = run.config
     return {
         "state": run.state,
+        "warning": run.sandbox_warning,
         "kind": config.study.kind,
         "agent": config.agent.model,
         "preset": config.preset,
@@ -56,7 +57,9 @@ def _causes(results: Sequence[EpisodeResult]) -> list[Json]:
 def _troubles(
     run: Run, closed: Sequence[StepPart], results: Sequence[EpisodeResult]
 ) -> Iterator[str]:
-    if (status := run.status.find()) and status.error:
+    if warning := run.sandbox_warning:
+        yield warning
+    if (status := run.current_status()).error:
         yield f"It is {status.state}: {status.error}"
     if boot := run.boot_failure.find():
         yield f"The last pod that did not start: {boot.cause}"

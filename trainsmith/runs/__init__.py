@@ -3,28 +3,32 @@
 import re
 import shlex
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
 from trainsmith.config import ADAPTER_KEYS, RUN_NAME_PATTERN
 from trainsmith.episodes import StoredEpisode
-from trainsmith.errors import UsageError
+from trainsmith.errors import Superseded, UsageError
 from trainsmith.home import Home
 from trainsmith.planning import Assignment, assignments, held_out_assignments
 from trainsmith.records import (
     BootFailure,
     Calibration,
     Checkpoint,
-    Claim,
     Demand,
+    Driver,
     EpisodeResult,
+    Marker,
     RunRecord,
     RunState,
     RunStatus,
     Trip,
     UpdateRecord,
 )
+from trainsmith.runs.fence import FencedStore
 from trainsmith.store import Slot, Store
 from trainsmith.tasks.copies import look_in
 from trainsmith.tasks.loading import data_task
@@ -45,21 +49,60 @@ class Run:
         self.store, self.name, self.config, self.uid = store, name, record.config, record.uid
         self.lineage, self.account = record.lineage, record.account or record.uid
         self.entrants, self.folder = record.entrants, f"runs/{name}"
+        self.created = record.created
         self._references, self._format = record.references, record.format_version
         look_in(store)
         self.waits = Waits(store, self.folder)
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
         self.trip = Slot(store, f"{self.folder}/trip.json", Trip)
-        self.claim = Slot(store, f"{self.folder}/claim.json", Claim)
         self.demand = Slot(store, f"{self.folder}/demand.json", Demand)
         self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
         self.calibration = Slot(store, f"{self.folder}/calibration.json", Calibration)
         self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)
 
     @property
+    def ref(self) -> str:
+        """How workflows name it. A later run of the same name has another."""
+        return f"{self.name}@{self.uid}"
+
+    @property
     def state(self) -> RunState:
+        return self.current_status().state
+
+    @property
+    def driver(self) -> Driver | None:
         status = self.status.find()
-        return status.state if status else "running"
+        return status.driver if status else None
+
+    def current_status(self) -> RunStatus:
+        status = self.status.find() or RunStatus(state="running")
+        if status.state == "running" and status.driver:
+            return self.ending(status.driver).find() or status
+        return status
+
+    def ending(self, driver: Driver) -> Slot[RunStatus]:
+        """For a workflow that ended without saying so. Apart, or it could undo a resume."""
+        return Slot(self.store, f"{self.folder}/endings/{driver.execution}.json", RunStatus)
+
+    @property
+    def weakened(self) -> list[str]:
+        """The sandbox's layers that any of its jobs may have run without."""
+        noted = (name.removesuffix(".json") for name in self.store.children(self._weakenings))
+        return sorted({*noted, *self.config.sandbox.without})
+
+    def note_weakening(self, layers: Iterable[str]) -> None:
+        for layer in layers:
+            Slot(self.store, f"{self._weakenings}/{layer}.json", Marker).claim(Marker())
+
+    @property
+    def sandbox_warning(self) -> str | None:
+        if layers := ", ".join(self.weakened):
+            return f"WEAKENED SANDBOX: jobs of {self.name} ran without {layers}, and could cheat."
+        return None
+
+    @property
+    def _weakenings(self) -> str:
+        return f"{self.folder}/weakened"
 
     @property
     def may_rent(self) -> bool:
@@ -181,5 +224,17 @@ def open_run(name: str, home: str | Path | None = None) -> Run:
     return Run(place.store, name)
 
 
+def open_ref(store: Store, ref: str) -> Run:
+    """The very run that `ref` names. Once that is removed, nothing can be written through it."""
+    name, _, uid = ref.partition("@")
+    if not isinstance(store, FencedStore):
+        store = FencedStore(store, f"runs/{name}", uid)
+    with suppress(UsageError):
+        if (run := Run(store, name)).uid == uid:
+            return run
+    why = "was removed" if uid else "has a workflow of an earlier release; resume it"
+    raise Superseded(f"the run {name[:100]!r} {why}")
+
+
 def run_names(store: Store) -> list[str]:
-    return [name for name in store.children("runs") if record_slot(store, name).find()]
+    return [name for name in store.children("runs") if store.get(record_slot(store, name).key)]

@@ -6,7 +6,7 @@ import zlib
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from trainsmith.errors import StoreError
+from trainsmith.errors import RecordDamaged, StoreError
 from trainsmith.records import FORMAT_VERSION, Record
 
 R = TypeVar("R", bound=Record)
@@ -31,6 +31,9 @@ class Store(Protocol):
 
     def children(self, folder: str) -> list[str]:
         """The names directly in `folder`, of keys and of folders, sorted."""
+
+    def size(self, folder: str) -> int:
+        """The bytes of every value below `folder`."""
 
     def url(self, key: str) -> str:
         """Where a person finds it."""
@@ -73,7 +76,7 @@ class Slot(Generic[R]):
                 raise ValueError("it does not match its checksum")
             return self.kind.model_validate(document)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise StoreError(f"{self._url} is damaged: {error}") from error
+            raise RecordDamaged(f"{self._url} is damaged: {error}") from error
 
     def read(self) -> R:
         record = self.find()

@@ -49,6 +49,13 @@ class FolderStore:
         _, folders, names = next(self._walk(folder), ("", [], []))
         return sorted(name for name in (*folders, *names) if not name.startswith("."))
 
+    def size(self, folder: str) -> int:
+        total = 0
+        for key in self.keys(folder):
+            with suppress(FileNotFoundError):
+                total += self._path(key).stat().st_size
+        return total
+
     def url(self, key: str) -> str:
         return str(self._path(key))
 

@@ -52,6 +52,9 @@ class PatientStore:
     def children(self, folder: str) -> list[str]:
         return self._until_it_works(lambda: self.store.children(folder))
 
+    def size(self, folder: str) -> int:
+        return self._until_it_works(lambda: self.store.size(folder))
+
     def url(self, key: str) -> str:
         return self.store.url(key)
 

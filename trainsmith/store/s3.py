@@ -12,7 +12,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from trainsmith.errors import StoreError, UsageError
+from trainsmith.errors import RecordDamaged, StoreError, UsageError
 from trainsmith.keys import quote
 from trainsmith.store import check_key
 
@@ -51,7 +51,7 @@ class S3Store:
             value = found["Body"].read()
         # A file that was copied in by hand has no checksum of ours.
         if _metadata(found).get("sha256") not in {None, hashlib.sha256(value).hexdigest()}:
-            raise StoreError(f"{self.url(key)} is damaged: it does not match its SHA-256")
+            raise RecordDamaged(f"{self.url(key)} is damaged: it does not match its SHA-256")
         return value
 
     def put(self, key: str, value: bytes) -> None:
@@ -81,11 +81,14 @@ class S3Store:
             self._client.delete_object(Bucket=self._bucket, Key=self._name(key))
 
     def keys(self, folder: str) -> list[str]:
-        return sorted(name.removeprefix(self._prefix) for name in self._list(folder))
+        return sorted(name.removeprefix(self._prefix) for name, _ in self._list(folder))
 
     def children(self, folder: str) -> list[str]:
         names = self._list(folder, Delimiter="/")
-        return sorted({name.rstrip("/").rpartition("/")[2] for name in names})
+        return sorted({name.rstrip("/").rpartition("/")[2] for name, _ in names})
+
+    def size(self, folder: str) -> int:
+        return sum(size for _, size in self._list(folder))
 
     def url(self, key: str) -> str:
         return f"s3://{self._bucket}/{self._name(key)}"
@@ -104,14 +107,16 @@ class S3Store:
             "Metadata": {"sha256": hashlib.sha256(value).hexdigest(), "writer": uuid.uuid4().hex},
         }
 
-    def _list(self, folder: str, **options: Any) -> Iterator[str]:
+    def _list(self, folder: str, **options: Any) -> Iterator[tuple[str, int]]:
+        """Each name with its size."""
         pages = self._client.get_paginator("list_objects_v2")
         prefix = f"{self._name(folder)}/"
         with self._explained(folder):
             for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, **options):
                 # A web console makes an empty object for each folder.
-                yield from (e["Key"] for e in page.get("Contents", ()) if e["Key"][-1] != "/")
-                yield from (entry["Prefix"] for entry in page.get("CommonPrefixes", ()))
+                objects = (each for each in page.get("Contents", ()) if each["Key"][-1] != "/")
+                yield from ((each["Key"], each["Size"]) for each in objects)
+                yield from ((entry["Prefix"], 0) for entry in page.get("CommonPrefixes", ()))
 
     @contextmanager
     def _explained(self, key: str) -> Iterator[None]:

@@ -34,9 +34,9 @@ def deliver_pupil(run: Run, folder: str | Path) -> Path:
             job=files,
             task=best.assignment.task,
             sampling=pupil.sampling or run.config.eval,
-            origin=_origin(run, found),
+            origin=" ".join(filter(None, (_origin(run, found), run.sandbox_warning))),
             rows=_rows(found["best"]),
-            scores={"seed": run.config.seed, **found},
+            scores={"seed": run.config.seed, "sandbox_without": run.weakened, **found},
         )
         write_folder(model, target)
     drop_other_weights(run, pupil)

@@ -7,14 +7,18 @@ from dataclasses import dataclass
 
 import structlog
 
-from trainsmith.billing.ledger import Meter, ledger_of
-from trainsmith.billing.rentals import amend, meter_of, owner_of, rentals
+from trainsmith.billing.rentals import Meter, Rentals
 from trainsmith.compute import address
 from trainsmith.compute.runpod.api import Listed, runpod_api
-from trainsmith.errors import Interrupt, StoreError, TrainsmithError, never_interrupt
+from trainsmith.compute.runpod.owner import owner_of
+from trainsmith.errors import Interrupt, RecordDamaged, StoreError, TrainsmithError, never_interrupt
 from trainsmith.store import Store
 
 log = structlog.get_logger()
+
+
+class Unsettled(OSError):
+    """The pod is gone, but the ledger cannot be told yet."""
 
 
 @dataclass(frozen=True)
@@ -45,27 +49,31 @@ class Fleet:
 
     def delete(self, name: str) -> None:
         """Returns once the pod is gone and its cost is settled."""
-        ledger = ledger_of(self.store)
+        rentals = Rentals(self.store)
         try:
             # From here on no create call is begun for it, and its deadline is not moved.
-            meter = ledger.change(lambda books: amend(books, name, closing=True))
+            meter = rentals.amend(name, closing=True)
         except (OSError, StoreError):
             # A full disk must not keep a pod billing. A later try settles it.
-            if (meter := meter_of(ledger.best_known(), name)) and meter.pod_id:
-                runpod_api().delete(meter.pod_id)
-            raise
+            if (rental := rentals.best_known().get(name)) is None:
+                raise
+            meter = rental.meter
+        usd = self._end(name, meter) if meter else 0.0
+        try:
+            rentals.settle(name, usd)
+            address(self.store, name).delete()
+        except (OSError, StoreError) as error:
+            raise Unsettled(str(error)) from None
         if meter:
-            usd = self._end(name, meter)
-            ledger.change(lambda books: books.settle(name, usd))
             log.info("pod_deleted", pod=name, usd=usd)
-        address(self.store, name).delete()
 
     def delete_all(self, names: list[str]) -> dict[str, str]:
-        """Side by side. Returns those that are left, each with the cause."""
+        """Side by side. Returns those that may still be billing, each with the cause."""
 
         def delete(name: str) -> str | None:
             try:
-                self.delete(name)
+                with suppress(Unsettled):
+                    self.delete(name)
             except (OSError, TrainsmithError) as error:
                 return str(error)
             return None
@@ -74,25 +82,36 @@ class Fleet:
             causes = dict(zip(names, threads.map(delete, names), strict=True))
         return {name: cause for name, cause in causes.items() if cause}
 
+    def delete_or_raise(self, names: list[str], patience_seconds: float = 0) -> None:
+        give_up = time.monotonic() + patience_seconds
+        while (left := self.delete_all(names)) and time.monotonic() < give_up:
+            names = list(left)
+            time.sleep(3)
+        for cause in left.values():
+            raise TrainsmithError(
+                f"THESE PODS MAY STILL BE BILLING: {', '.join(left)} ({cause}). Each should "
+                "delete itself at its deadline. Make sure with `trainsmith pods --reap`."
+            )
+
     def paid_by(self, run: str, outside: str | None = "") -> list[str]:
         """But for those of the pool `outside`."""
-        pods = rentals(ledger_of(self.store).best_known()).items()
-        return [name for name, (hold, meter) in pods if hold.run == run and meter.pool != outside]
-
-    def pooled(self, suffix: str) -> list[str]:
-        pods = rentals(ledger_of(self.store).best_known()).items()
-        return [name for name, (_, m) in pods if m.pool and m.pool.endswith(suffix)]
+        pods = Rentals(self.store).best_known().items()
+        return [name for name, each in pods if each.run == run and each.meter.pool != outside]
 
     def strays(self) -> list[Listed]:
         """Pods with our mark that the ledger does not know, as from a create answered too late."""
         listed = self.listed(time.time())
-        # Read second, since a pod is in the ledger before it exists.
-        books = ledger_of(self.store).read()
+        try:
+            # Read second, since a pod is in the ledger before it exists.
+            known = Rentals(self.store).read()
+        except RecordDamaged:
+            # No run can go on, and so none needs its pods.
+            known = {}
         return [
             pod
             for name, pods in listed.items()
             for pod in pods
-            if (meter := meter_of(books, name)) is None or meter.pod_id not in {None, pod.id}
+            if name not in known or known[name].meter.pod_id not in {None, pod.id}
         ]
 
     def _end(self, name: str, meter: Meter) -> float:

@@ -3,25 +3,19 @@
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 
-from trainsmith.billing.ledger import Books, Meter, ledger_of
-from trainsmith.billing.rentals import (
-    amend,
-    lease_span,
-    margin,
-    meter_of,
-    owner_of,
-    rentals,
-    reserve_pod,
-)
+from trainsmith.billing.prices import lease_span, margin
+from trainsmith.billing.rentals import Meter, Rentals, TrialUnderWay
 from trainsmith.compute import boot_pod
 from trainsmith.compute.runpod.api import Listed, NotPlaced, RateLimited, runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.offers import Offer, disk_rate, offers
 from trainsmith.compute.runpod.order import bundle, create_body, pod_url
+from trainsmith.compute.runpod.owner import owner_of
+from trainsmith.compute.runpod.proof import is_proven, prove
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import (
     Interrupt,
@@ -44,17 +38,21 @@ _NO_STOCK = re.compile(r"instances|capacity|availab|resources", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class RunpodCompute:
-    """`pool` is the workflow that will look after the pods, if one does."""
+    """`pool` is the workflow that will look after the pods, if one does. They are for `user`."""
 
     run: Run
     pool: str | None = None
     interrupt: Interrupt = never_interrupt
+    user: str = ""
+    trial: bool = False
 
     def boot(self, name: str) -> None:
         """`boot_pod`, with what went wrong kept where `status` shows it."""
         run, wait = self.run, self.run.waits.slot("runpod")
         try:
-            boot_pod(self, run.store, name, run.config.compute, lambda: self._check_wanted(name))
+            if self.pool:
+                self._see_it_proven(name)
+            self._boot(name)
         except NoCapacity as error:
             now, known = time.time(), wait.find()
             since = known.since if known and run.waits.is_fresh(known) else now
@@ -64,15 +62,14 @@ class RunpodCompute:
             self._check_wanted(name)
             run.boot_failure.write(BootFailure(cause=str(error), time=time.time()))
             raise
-        ledger_of(run.store).change(lambda books: amend(books, name, admitted=True))
 
     def create(self, name: str, config: ComputeConfig) -> Pod:
-        meter = self._meter(name)
+        meter = self._rentals.meter(name)
         if meter and meter.asked and time.time() > meter.deadline:
             raise PodLost(f"{name} passed its deadline while nobody attended to its boot")
         pod_id = meter and (meter.pod_id or self._recover(name, meter))
         pod_id = pod_id or self._place(name, config.pods)
-        ledger_of(self.run.store).change(lambda books: self._reserve_at_its_rate(books, name))
+        self._rentals.reserve_at_its_rate(name, self.run)
         self.run.waits.slot("runpod").delete()
         token, terms = owner_of(self.run.store).token(name), self.run.config.runpod
         return Pod(name=name, url=pod_url(pod_id), token=token, rented_for=terms.watchdog_seconds)
@@ -86,9 +83,10 @@ class RunpodCompute:
         with suppress(OSError):
             listed = Fleet(self.run.store).listed(since).values()
             alive = {p.id for pods in listed for p in pods if not p.stopped and p.status != "ERROR"}
+        meters = {name: rental.meter for name, rental in self._rentals.best_known().items()}
         return sorted(
             name
-            for name, (_, meter) in rentals(ledger_of(self.run.store).best_known()).items()
+            for name, meter in meters.items()
             if meter.pod_id and (alive is None or meter.pod_id in alive or since < meter.listed_by)
         )
 
@@ -96,8 +94,36 @@ class RunpodCompute:
         Fleet(self.run.store).delete(name)
 
     def log_tail(self, name: str) -> str:
-        meter = self._meter(name)
+        meter = self._rentals.meter(name)
         return runpod_api().log_tail(meter.pod_id) if meter and meter.pod_id else ""
+
+    def _boot(self, name: str) -> None:
+        run = self.run
+        boot_pod(self, run.store, name, run.config.compute, lambda: self._check_wanted(name))
+        self._rentals.amend(name, admitted=True)
+
+    def _see_it_proven(self, name: str) -> None:
+        """The pool's first pod is a trial, which must end itself. The others wait for that."""
+        if not is_proven(self.run):
+            try:
+                replace(self, trial=True)._boot(name)
+            except TrialUnderWay:
+                self._await_trial()
+            else:
+                prove(self.run, name, self.interrupt)
+        if (meter := self._rentals.meter(name)) and meter.trial:
+            self.delete(name)
+
+    def _await_trial(self) -> None:
+        def under_way() -> bool:
+            meters = (rental.meter for rental in self._rentals.read().values())
+            return any(m.trial and m.pool == self.pool and not m.closing for m in meters)
+
+        while under_way():
+            self.interrupt()
+            time.sleep(self.run.config.runpod.poll_seconds / 2)
+        if not is_proven(self.run):
+            raise PodLost("the pool's trial pod has failed")
 
     def _place(self, name: str, most_pods: int) -> str:
         # After a change of settings the run has another pool, and its old pods would idle on.
@@ -126,7 +152,7 @@ class RunpodCompute:
         raise UsageError(f"Runpod refused every GPU type ({said})")
 
     def _buy(self, name: str, offer: Offer, most_pods: int) -> str:
-        run, api, ledger = self.run, runpod_api(), ledger_of(self.run.store)
+        run, api, rentals = self.run, runpod_api(), self._rentals
         owner = owner_of(run.store)
         # Built before the clock starts.
         self.code()
@@ -134,14 +160,14 @@ class RunpodCompute:
             api.await_turn(self.interrupt)
         except RateLimited as error:
             raise NoCapacity(str(error)) from None
-        meter = ledger.change(lambda books: self._record(books, name, offer, most_pods))
+        rentals.open(name, run, meter := self._new_meter(offer), most_pods)
         # In this order, whoever stops the run either sees the record or is seen here.
         try:
             self.interrupt()
             if not run.may_rent:
                 raise PodLost(f"{name} is no longer wanted")
         except TrainsmithError:
-            ledger.change(lambda books: books.settle(name, 0))
+            rentals.settle(name, 0)
             raise
         body = create_body(
             run.config, owner.prefix + name, offer.gpu, owner.token(name), meter.deadline
@@ -149,7 +175,7 @@ class RunpodCompute:
         try:
             pod = api.create(body)
         except (NotPlaced, RateLimited, TrainsmithError) as refusal:
-            ledger.change(lambda books: amend(books, name, asked=None))
+            rentals.amend(name, asked=None)
             if isinstance(refusal, RateLimited):
                 raise NoCapacity(str(refusal)) from None
             raise
@@ -160,22 +186,10 @@ class RunpodCompute:
             raise NoCapacity(str(error)) from None
         return self._adopt(name, pod)
 
-    def _record(self, books: Books, name: str, offer: Offer, most_pods: int) -> Meter:
-        """The pod's record and its reservation are one entry, which comes before the pod."""
-        config, now, meters = self.run.config, time.time(), rentals(books)
-        if earlier := meter_of(books, name):
-            if earlier.closing:
-                raise PodLost(f"{name} is no longer wanted")
-            # An attempt that was taken for dead may still be at work.
-            if earlier.asked:
-                raise OSError(f"another attempt has asked for {name}")
-        others = [
-            other for other, (_, m) in meters.items() if m.pool == self.pool and other != name
-        ]
-        if len(others) >= most_pods:
-            raise NoCapacity(f"{len(others)} pods exist or are yet to be deleted (compute.pods)")
+    def _new_meter(self, offer: Offer) -> Meter:
+        config, now = self.run.config, time.time()
         booted = now + config.compute.boot_seconds
-        meter = Meter(
+        return Meter(
             pool=self.pool,
             gpu=offer.gpu,
             usd_per_hour=offer.usd_per_hour,
@@ -186,13 +200,9 @@ class RunpodCompute:
             asked=now,
             grace=margin(config.runpod),
             listed_by=now + margin(config.runpod),
+            user=self.user,
+            trial=self.trial,
         )
-        reserve_pod(books, name, self.run, meter, f"a pod of {offer.gpu} with its first job")
-        return meter
-
-    def _reserve_at_its_rate(self, books: Books, name: str) -> None:
-        if meter := meter_of(books, name):
-            reserve_pod(books, name, self.run, meter, f"{name}, dearer than in the catalog,")
 
     def _recover(self, name: str, meter: Meter) -> str | None:
         """The pod that an unanswered create call made, if it made one."""
@@ -201,21 +211,16 @@ class RunpodCompute:
         found = Fleet(self.run.store).look_for(name, meter, self.interrupt)
         if found:
             return self._adopt(name, found[0])
-        ledger_of(self.run.store).change(lambda books: amend(books, name, asked=None))
+        self._rentals.amend(name, asked=None)
         return None
 
     def _adopt(self, name: str, pod: Listed) -> str:
-        ledger, config = ledger_of(self.run.store), self.run.config
-
-        def adopt(books: Books) -> Meter | None:
-            if (meter := meter_of(books, name)) is None:
-                return None
+        if meter := self._rentals.meter(name):
             # Runpod's own figures count, as far as ours bear them out.
             since = min(max(meter.since, pod.created.timestamp()), time.time())
-            rate = pod.cost + disk_rate(config) if pod.cost else meter.usd_per_hour
-            return amend(books, name, pod_id=pod.id, since=since, usd_per_hour=rate)
-
-        if ledger.change(adopt) is None:
+            rate = pod.cost + disk_rate(self.run.config) if pod.cost else meter.usd_per_hour
+            meter = self._rentals.amend(name, pod_id=pod.id, since=since, usd_per_hour=rate)
+        if meter is None:
             runpod_api().delete(pod.id)
             raise PodLost(f"{name} is no longer wanted")
         log.info("pod_created", id=pod.id, usd_per_hour=pod.cost)
@@ -223,9 +228,10 @@ class RunpodCompute:
 
     def _check_wanted(self, name: str) -> None:
         self.interrupt()
-        meter = meter_of(ledger_of(self.run.store).best_known(), name)
-        if meter is None or meter.closing:
+        rental = self._rentals.best_known().get(name)
+        if rental is None or rental.meter.closing:
             raise PodLost(f"{name} is no longer wanted")
 
-    def _meter(self, name: str) -> Meter | None:
-        return meter_of(ledger_of(self.run.store).read(), name)
+    @property
+    def _rentals(self) -> Rentals:
+        return Rentals(self.run.store)

@@ -4,92 +4,94 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
-from trainsmith.billing.ledger import Books, Hold, Meter, ledger_of
-from trainsmith.billing.rentals import amend, margin, meter_of, rentals, reserve_pod
+import structlog
+
+from trainsmith.billing.rentals import Meter, Rental, Rentals
 from trainsmith.compute import address
 from trainsmith.compute.runpod.api import Unreachable, runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.config import RunpodConfig
-from trainsmith.errors import OverBudget, TrainsmithError
+from trainsmith.errors import RecordDamaged, TrainsmithError
 from trainsmith.references import Survey
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs import Run
 from trainsmith.store import Store
 
+log = structlog.get_logger()
 
-def tend(store: Store, pool: str | None, terms: RunpodConfig, names: list[str]) -> Survey:
-    """Move the deadline of each of `names`, as far as its payer can afford."""
-    ledger = ledger_of(store)
-    known = rentals(ledger.read())
-    living = {name: known[name] for name in names if name in known and not known[name][1].closing}
-    payers = {run: Run(store, run) for run in {hold.run for hold, _ in living.values()}}
-    wanted = time.time() + terms.watchdog_seconds
-    allowed = ledger.change(
-        lambda books: {name: _afford(books, name, payers, wanted, terms) for name in living}
-    )
+# Asked about a pod, with the run that pays for it.
+PodTest = Callable[[Run, Meter], bool]
+
+
+def tend(store: Store, pool: str | None, names: list[str], attended: PodTest) -> Survey:
+    """Move the deadline of each of `names` that is `attended`, as far as its payer can afford."""
+    rentals = Rentals(store)
+    known, useful, payers = rentals.read(), set[str](), dict[str, Run]()
+    for name in known.keys() & names:
+        meter = known[name].meter
+        if not meter.closing and (run := known[name].payer(store)):
+            if attended(run, meter):
+                payers[name] = run
+            elif time.time() < meter.deadline:
+                # A resume may still come for its job.
+                useful.add(name)
+    allowed = rentals.extend(payers)
 
     def tell(name: str) -> bool:
-        if (pod := address(store, name).find()) is None:
-            return False
-        with RunnerClient(pod) as runner:
-            return runner.set_deadline(allowed[name] - time.time())
+        with suppress(RecordDamaged):
+            if pod := address(store, name).find():
+                with RunnerClient(pod) as runner:
+                    return runner.set_deadline(allowed[name] - time.time())
+        return False
 
-    with ThreadPoolExecutor(max(1, len(living))) as threads:
-        heard = dict(zip(living, threads.map(tell, living), strict=True))
+    with ThreadPoolExecutor(max(1, len(payers))) as threads:
+        heard = dict(zip(payers, threads.map(tell, payers), strict=True))
     asked, online, listed = time.time(), True, None
     if not all(heard.values()):
         try:
             listed = {pod.id for pod in runpod_api().pods(asked) if not pod.stopped}
         except (OSError, TrainsmithError) as error:
             online = not isinstance(error, Unreachable)
+    notes: dict[str, dict[str, Any]] = {}
 
-    def note(books: Books, name: str) -> bool:
-        """Whether the pod is of any more use."""
-        meter, now = meter_of(books, name), time.time()
-        if meter is None:
-            return False
+    def is_useful(name: str, meter: Meter, terms: RunpodConfig) -> bool:
+        now = time.time()
         if heard[name]:
-            amend(books, name, deadline=allowed[name], silent_since=None, lost=None)
+            notes[name] = {"deadline": allowed[name], "silent_since": None, "lost": None}
             return allowed[name] > now + 2 * terms.poll_seconds
         silent_since = meter.silent_since or asked
-        amend(books, name, silent_since=silent_since if online else None)
+        notes[name] = {"silent_since": silent_since if online else None}
         if listed is None or now > meter.deadline:
             return now < meter.deadline
         if meter.pod_id not in listed:
-            amend(books, name, lost=silent_since)
+            notes[name]["lost"] = silent_since
         return meter.pod_id in listed and now - silent_since < terms.watchdog_seconds / 3
 
-    useful = ledger.change(lambda books: {name for name in living if note(books, name)})
+    useful |= {n for n, run in payers.items() if is_useful(n, known[n].meter, run.config.runpod)}
+    rentals.amend_all(notes)
     return Survey(
         gone=[name for name in names if name not in useful],
-        recorded=[name for name, (_, meter) in known.items() if meter.pool == pool],
+        recorded=[name for name, rental in known.items() if rental.meter.pool == pool],
     )
 
 
-def _afford(
-    books: Books, name: str, payers: dict[str, Run], deadline: float, terms: RunpodConfig
-) -> float:
-    """The latest deadline, up to the one wanted, that is reserved for."""
-    hold, meter = rentals(books).get(name, (None, None))
-    if hold is None or meter is None:
-        return deadline
-    until = deadline + margin(terms)
-    if meter.until < until and hold.run in payers:
-        with suppress(OverBudget):
-            longer = meter.model_copy(update={"until": until})
-            reserve_pod(books, name, payers[hold.run], longer, "a pod's time")
-            return deadline
-    return min(deadline, meter.until - margin(terms))
+def abandoned(store: Store, is_gone: PodTest, spared: PodTest = lambda *_: False) -> list[str]:
+    """Pods that nobody will come back for. One that cannot be judged holds up no other."""
 
+    def is_abandoned(name: str, rental: Rental) -> bool:
+        meter = rental.meter
+        overdue = meter.closing or time.time() > meter.deadline
+        try:
+            if (run := rental.payer(store)) is None:
+                return True
+            return not spared(run, meter) and (overdue or is_gone(run, meter) or not run.may_rent)
+        except (OSError, TrainsmithError) as error:
+            log.warning("pod_not_judged", pod=name, cause=str(error))
+            return overdue
 
-def abandoned(store: Store, is_gone: Callable[[Hold, Meter], bool]) -> list[str]:
-    """Pods that nobody will come back for. `is_gone` tells whether their workflows have ended."""
-    return [
-        name
-        for name, (hold, meter) in rentals(ledger_of(store).read()).items()
-        if meter.closing or time.time() > meter.deadline or is_gone(hold, meter)
-    ]
+    return [name for name, each in Rentals(store).best_known().items() if is_abandoned(name, each)]
 
 
 def reap(store: Store, names: list[str]) -> tuple[list[str], dict[str, str]]:

@@ -8,7 +8,7 @@ put back, under the new state's path, only if all of the update succeeded.
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -19,9 +19,8 @@ import tinker
 from tinker.lib.retry_handler import RetryConfig
 
 from trainsmith.agent.formats import agent_chat, hub_name
-from trainsmith.billing.spend import record_pass
+from trainsmith.billing.budget import Bill, reserve
 from trainsmith.chat import Chat
-from trainsmith.config import RunConfig
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, UsageError, never_interrupt
 from trainsmith.export import TINKER_FOLDER
 from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
@@ -38,12 +37,11 @@ from trainsmith.policy.tinker.data import (
 from trainsmith.policy.tinker.download import download
 from trainsmith.policy.tinker.faults import NotOnTinker, complaints
 from trainsmith.policy.tinker.session import Session, Sessions, answer, ask, rest_client
-from trainsmith.records import Checkpoint
+from trainsmith.records import Checkpoint, Tokens
+from trainsmith.runs import Run
 from trainsmith.seeds import derive_seed, provider_seed
 from trainsmith.sequences import Completion, Prompt, Trajectory
-from trainsmith.store import Store
 from trainsmith.toml_text import suggestion
-from trainsmith.waits import Waits
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -61,11 +59,11 @@ _RETENTION_SECONDS = 120
 class TinkerPolicy:
     """A checkpoint is two `tinker://` paths: the state with its optimizer, and sampler weights."""
 
-    def __init__(self, store: Store, run_folder: str, config: RunConfig) -> None:
-        self._store, self._folder, self._config = store, run_folder, config
-        self._agent, self._loss = config.agent, loss_of(config.agent)
+    def __init__(self, run: Run) -> None:
+        self._run, self._config = run, run.config
+        self._agent, self._loss = run.config.agent, loss_of(run.config.agent)
         # Apart, so that one refused sample does not cost the live training client.
-        self._sampling, self._training = Sessions(run_folder), Sessions(run_folder)
+        self._sampling, self._training = Sessions(run.folder), Sessions(run.folder)
 
     @property
     def chat(self) -> Chat:
@@ -105,11 +103,16 @@ class TinkerPolicy:
 
         def sample(patience: Patience, session: Session) -> Completion:
             sampler = _sampler(patience, session, checkpoint.sampler)
-            response = ask(patience, lambda: sampler.sample(tokens, 1, settings))
-            (drawn,) = response.sequences
-            if not drawn.tokens or len(drawn.logprobs or ()) != len(drawn.tokens):
-                raise ProviderFailed("Tinker returned a sample without its tokens or logprobs")
-            cut_off, cached = drawn.stop_reason == "length", response.prompt_cache_hit_tokens
+            worst = Tokens(prefill=len(prompt.tokens), sampled=prompt.max_tokens)
+            with reserve(self._run, worst, "the agent's turn") as bill:
+                response = ask(patience, lambda: sampler.sample(tokens, 1, settings), bill.waive)
+                (drawn,) = response.sequences
+                if not drawn.tokens or len(drawn.logprobs or ()) != len(drawn.tokens):
+                    raise ProviderFailed("Tinker returned a sample without its tokens or logprobs")
+                cut_off, cached = drawn.stop_reason == "length", response.prompt_cache_hit_tokens
+                bill.tokens = Tokens(
+                    prefill=worst.prefill, cached=cached, sampled=len(drawn.tokens)
+                )
             return Completion(drawn.tokens, drawn.logprobs or [], cut_off, cached)
 
         try:
@@ -120,11 +123,12 @@ class TinkerPolicy:
     def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
         def score(patience: Patience, session: Session) -> list[list[float]]:
             client = ask(patience, lambda: _load(session.service, checkpoint, optimizer=False))
-            return [
-                row.tolist()
-                for part, output in _passes(patience, client.forward, batch, self._loss)
-                for row in trainer_logprobs(part, output)
-            ]
+            with self._reserve_passes(batch, "a forward pass") as bill:
+                return [
+                    row.tolist()
+                    for part, output in _passes(patience, client.forward, batch, self._loss, bill)
+                    for row in trainer_logprobs(part, output)
+                ]
 
         return self._do(self._training, never_interrupt, score)
 
@@ -136,6 +140,10 @@ class TinkerPolicy:
         )
 
         def update(patience: Patience, session: Session) -> Update:
+            with self._reserve_passes(batch, "the agent's update") as bill:
+                return train(patience, session, bill)
+
+        def train(patience: Patience, session: Session, bill: Bill) -> Update:
             live = session.trainers.pop(parent.state, None)
             if live is None:
                 session.trainers.clear()
@@ -143,8 +151,8 @@ class TinkerPolicy:
             client = live or ask(patience, lambda: _load(session.service, parent, optimizer=True))
             agreement = Agreement()
             try:
-                for part, output in _passes(patience, client.forward_backward, batch, self._loss):
-                    record_pass(self._store, self._folder, token_count(part))
+                passes = _passes(patience, client.forward_backward, batch, self._loss, bill)
+                for part, output in passes:
                     for each, logprobs in zip(part, trainer_logprobs(part, output), strict=True):
                         agreement.add(each.sampler_logprobs, logprobs)
                 ask(patience, lambda: client.optim_step(adam))
@@ -180,6 +188,14 @@ class TinkerPolicy:
         download(links.urls, arriving)
         convert_to_peft(arriving.rename(folder / TINKER_FOLDER), folder, hub_name(self._agent))
 
+    @contextmanager
+    def _reserve_passes(self, batch: Sequence[Trajectory], purpose: str) -> Iterator[Bill]:
+        """For all of the batch. Only the parts that are sent are charged."""
+        worst = Tokens(trained=sum(len(trajectory.tokens) - 1 for trajectory in batch))
+        with reserve(self._run, worst, purpose) as bill:
+            bill.waive()
+            yield bill
+
     def _begin(
         self,
         interrupt: Interrupt,
@@ -210,8 +226,7 @@ class TinkerPolicy:
 
     def _patience(self, interrupt: Interrupt, at_most: float = inf) -> Patience:
         seconds = min(at_most, self._config.retry.patience_seconds)
-        waits = Waits(self._store, self._folder)
-        return Patience("Tinker", seconds, waits, interrupt, complaints.since)
+        return Patience("Tinker", seconds, self._run.waits, interrupt, complaints.since)
 
 
 def _load(
@@ -242,16 +257,21 @@ def _passes(
     submit: Callable[[list[tinker.Datum], *Loss], Output],
     batch: Sequence[Trajectory],
     loss: Loss,
+    bill: Bill,
 ) -> Iterator[tuple[list[Example], tinker.ForwardBackwardOutput]]:
     """The next part is already queued while one is awaited, so that Tinker does not idle."""
     queued: deque[tuple[list[Example], Output]] = deque()
 
+    def charge(tokens: int) -> None:
+        bill.tokens += Tokens(trained=tokens)
+
     def oldest() -> tuple[list[Example], tinker.ForwardBackwardOutput]:
         part, future = queued.popleft()
-        return part, answer(patience, lambda: future)
+        return part, answer(patience, lambda: future, lambda: charge(-token_count(part)))
 
     try:
         for part in parts(batch):
+            charge(token_count(part))
             queued.append((part, submit([each.datum for each in part], *loss)))
             if len(queued) > 1:
                 yield oldest()

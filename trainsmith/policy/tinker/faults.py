@@ -40,6 +40,14 @@ def translate(error: Exception) -> Exception:
     return ProviderFailed(f"Tinker failed: {type(error).__name__}: {detail}")
 
 
+def was_turned_away(error: Exception) -> bool:
+    """Whether Tinker did no work for it. Once a request is taken, only a refusal says that."""
+    if getattr(error, "category", None) is RequestErrorCategory.User:
+        return True
+    at_the_door = isinstance(error, tinker.APIStatusError | tinker.APIConnectionError)
+    return at_the_door or _status(error) in {400, 422}
+
+
 def _status(error: Exception) -> int | None:
     """One met while polling is the cause of a plain ValueError, or only words in a TinkerError."""
     for each in (error, error.__cause__):

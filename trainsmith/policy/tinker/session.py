@@ -11,7 +11,7 @@ import tinker
 
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, TrainsmithError
 from trainsmith.policy.patience import Patience
-from trainsmith.policy.tinker.faults import complaints, translate
+from trainsmith.policy.tinker.faults import complaints, translate, was_turned_away
 from trainsmith.recent import Recent
 
 T = TypeVar("T")
@@ -19,18 +19,27 @@ T = TypeVar("T")
 _SAMPLERS_KEPT = 4
 
 
-def ask(patience: Patience, submit: Callable[[], tinker.APIFuture[T]]) -> T:
+def ask(
+    patience: Patience,
+    submit: Callable[[], tinker.APIFuture[T]],
+    unbilled: Callable[[], None] = lambda: None,
+) -> T:
     """Submitting can block too: a client's first use is a handshake."""
-    return answer(patience, lambda: patience.call(submit))
+    return answer(patience, lambda: patience.call(submit), unbilled)
 
 
-def answer(patience: Patience, submitted: Callable[[], tinker.APIFuture[T]]) -> T:
+def answer(
+    patience: Patience, submitted: Callable[[], tinker.APIFuture[T]], unbilled: Callable[[], None]
+) -> T:
+    """`unbilled` is called if the request fails in a way that costs nothing."""
     try:
         return patience.result(submitted().future())
     except TrainsmithError:
         raise
     except Exception as error:
         failure = translate(error)
+        if was_turned_away(error):
+            unbilled()
     # Raised out here, the SDK's error is not attached. It holds the request, with its key.
     raise failure
 

@@ -1,0 +1,91 @@
+"""Whether this worker may do an activity's work, and with what.
+
+Whoever reaches Temporal can have any activity called with any argument. So an argument only names
+work: settings come from the store, and the right to spend from who is present.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from temporalio import activity
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+
+from activities.running import Work, in_thread
+from trainsmith.billing.prices import is_paid
+from trainsmith.errors import Declined, Superseded, Unattended
+from trainsmith.home import Home
+from trainsmith.runs import Run, open_ref
+from trainsmith.runs.authority import allowed_weakening
+from trainsmith.runs.presence import Attendance, attendance
+from trainsmith.store import Store
+
+T = TypeVar("T")
+
+
+async def server_id(client: Client) -> str:
+    """Tells apart the servers that share a store, by whatever address each is reached."""
+    asked = DescribeNamespaceRequest(namespace=client.namespace)
+    return (await client.workflow_service.describe_namespace(asked)).namespace_info.id[:8]
+
+
+@dataclass(frozen=True)
+class Access:
+    """A `standing` worker serves every run. Any other works for the commands of its `home`."""
+
+    home: Home
+    store: Store
+    server: str
+    standing: bool = False
+
+    async def work_on(
+        self,
+        ref: str,
+        function: Callable[[Run, Work], T],
+        *,
+        rerun: bool = False,
+        stopping: bool = False,
+    ) -> T:
+        return await in_thread(
+            lambda work: function(self.admit(ref, rerun=rerun, stopping=stopping), work)
+        )
+
+    def admit(
+        self, ref: str, *, rerun: bool = False, stopping: bool = False, user: str = ""
+    ) -> Run:
+        """The run, with the sandbox that holds for it now.
+
+        A `rerun` needs no running run. Work that is only `stopping` it needs nobody to pay.
+        `user` is the workflow that the work is for, if not the one that asks.
+        """
+        run, user = open_ref(self.store, ref), user or activity.info().workflow_id or ""
+        present = self.present()
+        self._refuse_if_superseded(run, rerun, stopping)
+        self.refuse_unless_serving(run, user, stopping, present)
+        without = tuple(sorted(present.without(run, user) | allowed_weakening(run)))
+        sandbox = run.config.sandbox.model_copy(update={"without": without})
+        run.config = run.config.model_copy(update={"sandbox": sandbox})
+        return run
+
+    def present(self) -> Attendance:
+        return attendance(self.home, self.store).on(self.server)
+
+    def refuse_unless_serving(
+        self, run: Run, user: str, stopping: bool = False, present: Attendance | None = None
+    ) -> None:
+        present = present or self.present()
+        if self.standing or present.at(self.home).attends(run, user):
+            return
+        if present.attends(run, user):
+            raise Declined(f"another process serves {run.name}")
+        if is_paid(run.config) and not stopping:
+            raise Unattended(f"{run.name} costs money, and waits for a command that names it")
+
+    def _refuse_if_superseded(self, run: Run, rerun: bool, stopping: bool) -> None:
+        status = run.current_status()
+        running, driver = status.state == "running", status.driver
+        if driver and driver.server != self.server and (running or not rerun):
+            raise Superseded(f"{run.name} is now driven through another Temporal server")
+        if not rerun and not (driver and (running or stopping)):
+            raise Superseded(f"{run.name} is not running; go on with `trainsmith resume`")

@@ -1,0 +1,61 @@
+"""Records the end of a run whose workflow could not: it was terminated, or failed on its way."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.client import WorkflowExecutionStatus as Status
+from temporalio.exceptions import FailureError
+from temporalio.service import RPCError, RPCStatusCode
+
+from trainsmith.errors import TrainsmithError
+from trainsmith.records import RunStatus
+from trainsmith.runs import Run, run_names
+from trainsmith.store import Store
+
+_CALL_TIMEOUT = timedelta(seconds=5)
+
+
+async def is_open(client: Client, workflow_id: str) -> bool:
+    try:
+        described = await client.get_workflow_handle(workflow_id).describe(
+            rpc_timeout=_CALL_TIMEOUT
+        )
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return False
+    return described.status in {Status.RUNNING, Status.CONTINUED_AS_NEW}
+
+
+async def note_endings(client: Client, server: str, store: Store, *names: str) -> None:
+    """Of the runs `names`, or else of all. One that cannot be read holds up no other."""
+    with suppress(OSError, TrainsmithError):
+        for name in list(names) or await asyncio.to_thread(run_names, store):
+            with suppress(OSError, TrainsmithError, RPCError):
+                await _note_ending(client, server, await asyncio.to_thread(Run, store, name))
+
+
+async def _note_ending(client: Client, server: str, run: Run) -> None:
+    status = await asyncio.to_thread(run.current_status)
+    if status.state != "running" or (driver := status.driver) is None or driver.server != server:
+        return
+    if not await is_open(client, driver.workflow):
+        ending = await _ending(client, driver.workflow)
+        await asyncio.to_thread(run.ending(driver).write, ending)
+
+
+async def _ending(client: Client, workflow_id: str) -> RunStatus:
+    handle = client.get_workflow_handle(workflow_id)
+    with suppress(RPCError):
+        status = (await handle.describe(rpc_timeout=_CALL_TIMEOUT)).status
+        if status in {Status.TERMINATED, Status.CANCELED}:
+            return RunStatus(state="cancelled", error="its workflow was ended in Temporal")
+        try:
+            await asyncio.wait_for(handle.result(), _CALL_TIMEOUT.seconds)
+        except WorkflowFailureError as error:
+            cause = error.cause
+            words = cause.message if isinstance(cause, FailureError) else str(cause)
+            return RunStatus(state="failed", error=words)
+    return RunStatus(state="failed", error="Temporal no longer has its workflow")

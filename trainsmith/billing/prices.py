@@ -1,0 +1,56 @@
+"""What a run pays for, and what its work costs at the worst: in tokens, or in a pod's time."""
+
+from typing import Literal
+
+from trainsmith.config import RunConfig, RunpodConfig
+from trainsmith.records import Tokens
+
+Provider = Literal["runpod", "tinker", "endpoint"]
+
+UNKNOWN_PRICES: dict[Provider | None, str] = {
+    "tinker": "set tinker.prefill_price, tinker.sample_price and tinker.train_price from Tinker's "
+    "price list",
+    "endpoint": "set endpoint.prefill_price and endpoint.sample_price, to 0 for a server of your "
+    "own",
+}
+
+
+def agent_provider(config: RunConfig) -> Provider | None:
+    """Who bills the agent's tokens. None for a local agent."""
+    policy = config.agent.policy
+    return "tinker" if policy == "tinker" else "endpoint" if policy == "openai" else None
+
+
+def is_paid(config: RunConfig) -> bool:
+    """Whether the run rents pods, or uses a hosted agent and so a key."""
+    return config.compute.provider == "runpod" or agent_provider(config) is not None
+
+
+def cost(config: RunConfig, tokens: Tokens) -> float | None:
+    """In US dollars. None if a price is unknown."""
+    if (provider := agent_provider(config)) is None:
+        return 0.0
+    prices = config.tinker if provider == "tinker" else config.endpoint
+    prefill, cached = prices.prefill_price, prices.cached_prefill_price
+    train = config.tinker.train_price if provider == "tinker" else 0.0
+    if prefill is None or prices.sample_price is None or train is None:
+        return None
+    return (
+        (tokens.prefill - tokens.cached) * prefill
+        + tokens.cached * (prefill if cached is None else cached)
+        + tokens.sampled * prices.sample_price
+        + tokens.trained * train
+    ) / 1e6
+
+
+def margin(terms: RunpodConfig) -> float:
+    """Time for a watchdog to act, and for a new pod to show in Runpod's list."""
+    return 3 * terms.poll_seconds
+
+
+def lease_span(config: RunConfig) -> float:
+    """The longest that one job and its eval may keep a pod, and then its watchdog's wait."""
+    waits, terms = config.prime_rl, config.runpod
+    host = waits.start_seconds + waits.stall_seconds if config.compute.engine == "prime-rl" else 0
+    work = host + (config.job.max_seconds or 0) + terms.eval_seconds
+    return work + terms.watchdog_seconds + margin(terms)

@@ -1,0 +1,64 @@
+"""Proof that a pod can end itself. Nothing else stops its bill if the controller dies."""
+
+import time
+
+from trainsmith.billing.prices import margin
+from trainsmith.billing.rentals import Rentals
+from trainsmith.compute import address
+from trainsmith.compute.runpod.account import api_key
+from trainsmith.compute.runpod.api import runpod_api
+from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.compute.runpod.owner import owner_of
+from trainsmith.errors import Interrupt, PodDidNotStart, PodLost, ProviderDown
+from trainsmith.records import Record
+from trainsmith.runner.client import RunnerClient
+from trainsmith.runs import Run
+from trainsmith.store import Slot
+
+# Runpod may change what a pod's key can do.
+_VALID_SECONDS = 30 * 86_400
+
+
+class Proof(Record):
+    """When a pod last ended itself."""
+
+    time: float
+
+
+def proof_slot(run: Run) -> Slot[Proof]:
+    """One for each key, cloud and image. The key is hashed with the store's secret."""
+    terms = run.config.runpod
+    name = owner_of(run.store).token(f"{api_key()} {terms.cloud} {terms.image}")[:32]
+    return Slot(run.store, f"runpod-proofs/{name}.json", Proof)
+
+
+def is_proven(run: Run) -> bool:
+    proof = proof_slot(run).find()
+    return bool(proof and time.time() - proof.time < _VALID_SECONDS)
+
+
+def prove(run: Run, name: str, interrupt: Interrupt) -> bool:
+    """Has a booted pod end itself. True if it was deleted, and False if it only stopped."""
+    terms, meter = run.config.runpod, Rentals(run.store).meter(name)
+    if meter is None or meter.pod_id is None:
+        raise PodLost(f"{name} is no longer wanted")
+    # A pod that is too new to be listed would look as if it had gone.
+    time.sleep(max(0, meter.listed_by - time.time()))
+    with RunnerClient(address(run.store, name).read()) as runner:
+        if not any(runner.set_deadline(0) for _ in range(3)):
+            raise PodDidNotStart(f"{name} did not take its new deadline")
+    give_up = time.monotonic() + 2 * margin(terms) + terms.poll_seconds
+    while (listed := Fleet(run.store).listed(time.time()).get(name)) and not listed[0].stopped:
+        interrupt()
+        if time.monotonic() > give_up:
+            raise ProviderDown(
+                "a pod could NOT end itself on this Runpod account, so no pool is bought: if this "
+                "machine died, its pods would bill past the cap. Try another runpod.cloud or "
+                f"runpod.image. Its log:\n{runpod_api().log_tail(meter.pod_id)}"
+            )
+        time.sleep(terms.poll_seconds / 4)
+    # One that we deleted ourselves meanwhile proves nothing.
+    if (meter := Rentals(run.store).meter(name)) is None or meter.closing:
+        raise PodLost(f"{name} is no longer wanted")
+    proof_slot(run).write(Proof(time=time.time()))
+    return not listed

@@ -1,0 +1,105 @@
+"""Removes a run that has stopped. Checkpoints that other runs still need are kept for them."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainsmith.checkpoints import all_checkpoints
+from trainsmith.errors import RecordDamaged, TrainsmithError, UsageError, never_interrupt
+from trainsmith.home import Home
+from trainsmith.policy import open_policy
+from trainsmith.records import Checkpoint, Marker, Origin
+from trainsmith.runner import JOB_ID
+from trainsmith.runs import Run, record_slot, run_names
+from trainsmith.store import Slot, Store
+
+
+@dataclass(frozen=True)
+class Removal:
+    """`kept_for` are the runs that some of its checkpoints stay for."""
+
+    freed_bytes: int
+    kept_for: list[str]
+
+
+def remove_run(home: Home, name: str, run: Run | None) -> Removal:
+    """`run` is None if its record is gone or damaged. Safe to repeat after an interruption."""
+    store, folder = home.store, f"runs/{name}"
+    others = list(_others(store, name))
+    needs = [(other, origin) for other in others for origin in _needed_by(other)]
+    needed = {origin.checkpoint for _, origin in needs}
+    orphans = {each.checkpoint for each in _orphans(run, others)} - needed if run else set()
+    if run and run.config.agent.policy == "tinker":
+        _discard_on_tinker(run, orphans, needed)
+        orphans = set()
+    folders = [folder, *(each.state for each in orphans)]
+    before = sum(map(store.size, folders))
+    freed = _remove_job_weights(home, folder)
+    # First, so that work which is still under way can write nothing more.
+    record_slot(store, name).delete()
+    kept = tuple(f"{each.state}/" for each in needed)
+    for key in [key for each in folders for key in store.keys(each) if not key.startswith(kept)]:
+        store.delete(key)
+    (home.path / "reports" / f"{name}.html").unlink(missing_ok=True)
+    if not home.shares_its_store:
+        _remove_empty_folders(Path(store.url("runs")), folders)
+    kept_for = sorted({other.name for other, origin in needs if origin.run == name})
+    return Removal(freed + before - sum(map(store.size, folders)), kept_for)
+
+
+def _others(store: Store, name: str) -> Iterator[Run]:
+    for other in run_names(store):
+        with suppress(UsageError, RecordDamaged):
+            if other != name:
+                yield Run(store, other)
+
+
+def _needed_by(run: Run) -> list[Origin]:
+    """A warm start has its own copy once it has begun. A study plays the original."""
+    begun = run.store.get(run.first_checkpoint.key) is not None
+    return [*run.entrants.values(), *([] if begun else run.lineage[-1:])]
+
+
+def _orphans(run: Run, others: list[Run]) -> list[Origin]:
+    """What was kept for this run when the runs that it borrowed from were removed."""
+    uids = {other.uid for other in others}
+    # A later run of the same name may have made the very same checkpoint.
+    names = {other.name for other in others if other.config.agent.policy == "local"}
+    borrowed = (*run.entrants.values(), *run.lineage[-1:])
+    return [each for each in borrowed if each.uid not in uids and each.run not in names]
+
+
+def _discard_on_tinker(run: Run, orphans: set[Checkpoint], needed: set[Checkpoint]) -> None:
+    """Before the record goes, since nothing else knows their paths and their storage is billed."""
+    own = {each.checkpoint for each in all_checkpoints(run) if each.kept is not False}
+    try:
+        for checkpoint in (own | orphans) - needed:
+            open_policy(run).discard(checkpoint, never_interrupt)
+    except TrainsmithError as error:
+        raise TrainsmithError(
+            f"{run.name} is stopped but not deleted, as Tinker still has its checkpoints: {error}"
+        ) from None
+
+
+def _remove_job_weights(home: Home, folder: str) -> int:
+    """Those that local pods trained and never scored. Returns their bytes."""
+    freed = 0
+    for key in home.store.keys(folder):
+        with suppress(RecordDamaged):
+            began = key.endswith("/training-began.json") and Slot(home.store, key, Marker).find()
+            if began and began.job and re.fullmatch(JOB_ID, began.job):
+                job = home.path / "jobs" / began.job
+                freed += sum(file.stat().st_size for file in job.glob("*"))
+                shutil.rmtree(job, ignore_errors=True)
+    return freed
+
+
+def _remove_empty_folders(runs: Path, folders: list[str]) -> None:
+    for top in {runs / folder.split("/")[1] for folder in folders}:
+        for path in [*sorted(top.rglob("*"), reverse=True), top]:
+            with suppress(OSError):
+                # A hidden file is a write that was cut short.
+                path.unlink() if path.name.startswith(".") else path.rmdir()

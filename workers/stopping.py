@@ -1,0 +1,119 @@
+"""Stops a run, through its workflow if a worker answers for it, and otherwise by our own hand."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, Literal
+
+from temporalio.client import Client, WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.access import server_id
+from activities.endings import is_open
+from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.home import Home
+from trainsmith.records import RunStatus
+from trainsmith.runs import Run
+from trainsmith.runs.presence import attendance
+from workers.claims import refuse_if_claimed
+from workers.visiting import visit
+
+Goal = Literal["paused", "cancelled"]
+
+_ANSWER_SECONDS, _CANCEL_SECONDS, _DELETE_SECONDS = 15, 45, 15
+_CALL_TIMEOUT = timedelta(seconds=5)
+
+
+async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
+    """Whether it has stopped and has no pod. If not, a worker has confirmed that it will."""
+    async with visit(home) as server:
+        client, own = server.client, await server_id(server.client)
+        refuse_if_claimed(run, home, own)
+        if (loop := await running_loop(client, run.name, run)) and not server.alone:
+            match await _ask_workers(home, own, loop, run, goal, wait):
+                case "under way":
+                    return False
+                case "done":
+                    await _see_pods_go(home, run.name)
+                    return True
+        # No worker would act on a signal, and the next to start would first go on with the run.
+        await end_workflows(client, run.name, run, f"{goal} by a command")
+    if run.state in {"running", "paused"}:
+        run.status.write(RunStatus(state=goal, by_user=goal == "paused"))
+    run.demand.delete()
+    delete_pods(home, run.name)
+    return True
+
+
+async def stop_remains(home: Home, name: str) -> None:
+    """Whatever still goes on under that name. It needs no record."""
+    async with visit(home) as server:
+        await end_workflows(server.client, name, None, "its run was removed")
+    delete_pods(home, name)
+
+
+def delete_pods(home: Home, name: str) -> None:
+    fleet = Fleet(home.store)
+    fleet.delete_or_raise(fleet.paid_by(name), _DELETE_SECONDS)
+
+
+async def running_loop(
+    client: Client, name: str, run: Run | None
+) -> WorkflowHandle[Any, Any] | None:
+    """A run that was started with Temporal's CLI may have another workflow id than its name."""
+    driver = run.driver if run else None
+    for workflow_id in dict.fromkeys([name, driver.workflow if driver else name]):
+        if await is_open(client, workflow_id):
+            return client.get_workflow_handle(workflow_id)
+    return None
+
+
+async def end_workflows(client: Client, name: str, run: Run | None, reason: str) -> None:
+    """The run's own, and those of its steps, episodes and revisions."""
+    if loop := await running_loop(client, name, run):
+        await _terminate(loop, reason)
+    query = f"ExecutionStatus = 'Running' AND WorkflowId STARTS_WITH '{name}/'"
+    async for each in client.list_workflows(query):
+        if each.workflow_type in {"OuterStep", "Episode"}:
+            await _terminate(client.get_workflow_handle(each.id, run_id=each.run_id), reason)
+
+
+async def _see_pods_go(home: Home, name: str) -> None:
+    """The workers get the first try, since this process may have no key."""
+    give_up = time.monotonic() + _DELETE_SECONDS
+    while Fleet(home.store).paid_by(name) and time.monotonic() < give_up:
+        await asyncio.sleep(0.2)
+    delete_pods(home, name)
+
+
+async def _terminate(handle: WorkflowHandle[Any, Any], reason: str) -> None:
+    try:
+        await handle.terminate(reason=reason)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+
+
+async def _ask_workers(
+    home: Home, server: str, loop: WorkflowHandle[Any, Any], run: Run, goal: Goal, wait: bool
+) -> Literal["under way", "done", "unserved"]:
+    began = heard = time.monotonic()
+    asked = False
+    while True:
+        if run.state in {goal, "finished", "failed"}:
+            return "done"
+        served = attendance(home).on(server).serves(run)
+        late = goal == "cancelled" and time.monotonic() > began + _CANCEL_SECONDS
+        if not served or late or time.monotonic() > heard + _ANSWER_SECONDS:
+            return "unserved"
+        with suppress(RPCError):
+            if not asked:
+                await loop.signal("pause" if goal == "paused" else "cancel")
+                asked = True
+            # False again once a resume has taken the pause back.
+            asked = await loop.query("stopping", rpc_timeout=_CALL_TIMEOUT)
+            heard = time.monotonic()
+            if asked and not wait:
+                return "under way"
+        await asyncio.sleep(0.5)
