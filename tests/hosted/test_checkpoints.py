@@ -32,7 +32,8 @@ def policy(request):
 def begin(policy, home, request):
     if policy == "tinker":
         request.getfixturevalue("tinker_fake")
-    return lambda name="a", **settings: Stepper(home, name, {"agent.policy": policy, **settings})
+    agent = ON_TINKER if policy == "tinker" else {}
+    return lambda name="a", **settings: Stepper(home, name, agent | settings)
 
 
 def test_a_group_trains_on_what_is_left_of_it_down_to_the_floor(home):
