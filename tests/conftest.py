@@ -36,6 +36,8 @@ def pytest_collection_modifyitems(items):
         folder, file = item.path.parent.name, item.path.stem
         if folder == "acceptance":
             item.add_marker(pytest.mark.slow)
+        elif file == "test_owners":
+            item.add_marker(pytest.mark.xdist_group(file))
         elif folder == "rented" or file == "test_store":
             item.add_marker(pytest.mark.xdist_group("rented"))
         elif folder == "system":

@@ -5,14 +5,28 @@ import re
 import shlex
 import signal
 import subprocess
+from datetime import timedelta
 
 import pytest
+from temporalio import workflow
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.common import RetryPolicy
+from temporalio.worker import Worker
 
 from benchmarks.command import environment, started, trainsmith
+from benchmarks.loopback import serving
+from tests.support.fake_endpoint import KEY, FakeEndpoint, calling
 from trainsmith import RunConfig, open_run
 from workers.binary import temporal_binary
 
 TINY = {"steps": 1, "seed": 1, "tasks": {"per_step": 1, "group_size": 2}, "eval": {"items": 10}}
+ENDPOINT = {
+    "agent": {"policy": "openai", "train": False, "max_turns": 1},
+    "endpoint": {"url": "http://127.0.0.1:9/v1", "key_variable": "WANDB_API_KEY"},
+    "retry": {"patience_seconds": 1},
+}
+RENTING = {"compute": {"provider": "runpod"}, "job": {"max_seconds": 9}, "budget": {"usd": 900}}
+RENTING |= {"retry": {"patience_seconds": 1}}
 
 
 class Up:
@@ -38,7 +52,7 @@ class Up:
 @pytest.fixture(scope="module")
 def up(tmp_path_factory):
     home = tmp_path_factory.mktemp("a home with spaces")
-    with started(home, "up") as command:
+    with started(home, "up", OPENAI_API_KEY=KEY) as command:
         command.wait_until(lambda: "Ctrl-C stops" in command.output)
         yield Up(home, command)
         command.process.send_signal(signal.SIGTERM)
@@ -54,6 +68,10 @@ def up(tmp_path_factory):
         ('{"tasks": {"families": ["chess"]}}', "tasks.families: no task family named 'chess'"),
         ('{"name": "../up"}', "name: use up to 100 letters"),
         ('"nano"', "must be a JSON object"),
+        (json.dumps(ENDPOINT), "endpoint.url: a workflow's input cannot choose this"),
+        ('{"sandbox": {"without": ["uid"]}}', "sandbox.without: a workflow's input cannot"),
+        ('{"agent": {"model": "/private"}}', "agent.model: a workflow's input cannot"),
+        (json.dumps(RENTING), "the operator has allowed workflows' input $0.00"),
     ],
 )
 def test_bad_input_fails_the_workflow_and_names_the_field(up, given, named):
@@ -82,6 +100,75 @@ def test_partial_input_runs_to_the_end(up):
         "state": "finished",
     }
     assert (run.state, len(run.episodes()), run.config.agent) == ("finished", 2, RunConfig().agent)
+
+
+def test_a_paid_run_starts_once_it_is_allowed_and_a_failed_first_turn_is_retried(up):
+    def said(*words):
+        done = trainsmith(up.home, *words)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    answers = [(400, "not now")]
+    fake = FakeEndpoint(lambda _: answers.pop() if answers else calling(("list_files", {})))
+    with serving(fake.app) as url:
+        settings = ("agent.policy=openai", "agent.train=false", f"endpoint.url={url}/v1")
+        settings += ("endpoint.prefill_price=100", "endpoint.sample_price=100", "agent.max_turns=1")
+        said("allow", "--cap=8", *(f"--set={each}" for each in settings))
+        up.start("--workflow-id=paid", "--input", json.dumps(TINY | {"budget": {"usd": 5}}))
+        assert up.temporal("result", "paid")["result"]["state"] == "finished"
+        assert "caps of $3.00 in all" in said("allow")
+        said("allow", "--revoke")
+        (failed,) = [r.id for r in open_run("paid", up.home).episodes() if r.reward is None]
+        assert "no_submission" in said("retry", "paid", failed, "--no-workers")
+    status = json.loads(said("status", "paid", "--json"))
+    assert status["spent_usd"] == pytest.approx(2 * 230 * 100 / 1e6)
+
+
+@workflow.defn(sandboxed=False)
+class Caller:
+    """Has the product's own workers run one activity, as any local user can."""
+
+    @workflow.run
+    async def run(self, name: str, queue: str, argument: dict) -> None:
+        await workflow.execute_activity(
+            name,
+            argument,
+            task_queue=queue,
+            start_to_close_timeout=timedelta(seconds=60),
+            retry_policy=RetryPolicy(maximum_attempts=1),
+        )
+
+
+async def test_an_activitys_argument_names_no_file_and_no_extra_work(up, tmp_path):
+    (family := tmp_path / "family.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (kept := up.home / "kept").mkdir()
+    up.start("--workflow-id=held", "--input", json.dumps(TINY | {"steps": 99}))
+    up.command.wait_until(lambda: list(up.home.glob("store/runs/held/steps/*/*/briefing.json")))
+    run, lease = open_run("held", up.home), {"pod": "pod-a", "number": 1}
+    baseline = {"run": run.ref, "model": "nano-small", "family": "ledger", "variant": 0}
+    calls = [
+        ("score_baseline", "eval", {"baseline": baseline | change, "lease": lease}, "no such base")
+        for change in ({"family": str(family)}, {"model": str(tmp_path)})
+    ]
+    calls += [
+        ("delete_pod", "pool", {"name": "../kept", "compute": {}}, "Failed decoding"),
+        (
+            "agent_turn",
+            "agent",
+            {"run": run.ref, "episode": "s000-g00-e09", "turn": 0},
+            "no episode",
+        ),
+        ("agent_turn", "agent", {"run": run.ref, "episode": "s000-g00-e00", "turn": 99}, "no turn"),
+    ]
+    client = await Client.connect(up.start_line[-1])
+    async with Worker(client, task_queue="mine", workflows=[Caller]):
+        for *arguments, refusal in calls:
+            with pytest.raises(WorkflowFailureError) as failure:
+                await client.execute_workflow(Caller.run, args=arguments, id="c", task_queue="mine")
+            assert (kept.exists(), (tmp_path / "ran").exists()) == (True, False)
+            assert refusal in failure.value.cause.cause.message
+    assert trainsmith(up.home, "delete", "held").returncode == 0
+    assert not list(up.home.glob("store/runs/held/**/*.json"))
 
 
 def test_the_bare_command_runs_the_default_preset_under_the_workflows_id(up, tmp_path):
