@@ -11,7 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from trainsmith.errors import TrainsmithError
 from trainsmith.records import RunStatus
-from trainsmith.runs import Run, run_names
+from trainsmith.runs import Run, open_ref, run_names
 from trainsmith.store import Store
 
 _CALL_TIMEOUT = timedelta(seconds=5)
@@ -43,7 +43,8 @@ async def _note_ending(client: Client, server: str, run: Run) -> None:
         return
     if not await is_open(client, driver.workflow):
         ending = await _ending(client, driver.workflow)
-        await asyncio.to_thread(run.ending(driver).write, ending)
+        # Through the fence, since `delete` ends the workflow just before it removes the run.
+        await asyncio.to_thread(lambda: open_ref(run.store, run.ref).ending(driver).write(ending))
 
 
 async def _ending(client: Client, workflow_id: str) -> RunStatus:

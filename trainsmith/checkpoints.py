@@ -11,7 +11,7 @@ from trainsmith.config import CheckpointName, CheckpointsConfig
 from trainsmith.errors import Interrupt, ProviderDown, RequestRefused, UsageError
 from trainsmith.policy import Policy
 from trainsmith.records import Checkpoint, CheckpointFate, UpdateRecord
-from trainsmith.runs import Run
+from trainsmith.runs import Run, other_runs
 from trainsmith.scores import mean
 from trainsmith.seeds import digest
 from trainsmith.store import Slot
@@ -80,6 +80,8 @@ def retain(run: Run, policy: Policy, interrupt: Interrupt) -> None:
     if run.config.agent.overlap:
         # The one before the head plays the next step.
         wanted |= {each.checkpoint for each in checkpoints[-2:]}
+    for other in other_runs(run.store, run.name) if run.config.checkpoints.keep_last else ():
+        wanted |= {origin.checkpoint for origin in other.borrowed()}
     # Newest first, so that the head is safe before anything is deleted.
     for each in {each.checkpoint: each for each in reversed(checkpoints)}.values():
         keep = each.checkpoint in wanted

@@ -17,6 +17,7 @@ from trainsmith.records import RunStatus
 from trainsmith.runs import Run
 from trainsmith.runs.presence import attendance
 from workers.claims import refuse_if_claimed
+from workers.identity import refuse_another_stores_server
 from workers.visiting import visit
 
 Goal = Literal["paused", "cancelled"]
@@ -30,16 +31,19 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
     async with visit(home) as server:
         client, own = server.client, await server_id(server.client)
         refuse_if_claimed(run, home, own)
+        await refuse_another_stores_server(client, home)
         if (loop := await running_loop(client, run.name, run)) and not server.alone:
             match await _ask_workers(home, own, loop, run, goal, wait):
                 case "under way":
                     return False
                 case "done":
-                    await _see_pods_go(home, run.name)
+                    await _see_pods_go(home, run)
                     return True
         # No worker would act on a signal, and the next to start would first go on with the run.
         await end_workflows(client, run.name, run, f"{goal} by a command")
-    if run.state in {"running", "paused"}:
+    # As recorded, since another process may have noted the termination already.
+    recorded = run.status.find()
+    if recorded is None or recorded.state in {"running", "paused"} - {goal}:
         run.status.write(RunStatus(state=goal, by_user=goal == "paused"))
     run.demand.delete()
     delete_pods(home, run.name)
@@ -49,6 +53,7 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
 async def stop_remains(home: Home, name: str) -> None:
     """Whatever still goes on under that name. It needs no record."""
     async with visit(home) as server:
+        await refuse_another_stores_server(server.client, home)
         await end_workflows(server.client, name, None, "its run was removed")
     delete_pods(home, name)
 
@@ -79,12 +84,14 @@ async def end_workflows(client: Client, name: str, run: Run | None, reason: str)
             await _terminate(client.get_workflow_handle(each.id, run_id=each.run_id), reason)
 
 
-async def _see_pods_go(home: Home, name: str) -> None:
+async def _see_pods_go(home: Home, run: Run) -> None:
     """The workers get the first try, since this process may have no key."""
     give_up = time.monotonic() + _DELETE_SECONDS
-    while Fleet(home.store).paid_by(name) and time.monotonic() < give_up:
+    while Fleet(home.store).paid_by(run.name) and time.monotonic() < give_up:
         await asyncio.sleep(0.2)
-    delete_pods(home, name)
+    # It may have been resumed meanwhile.
+    if run.state != "running":
+        delete_pods(home, run.name)
 
 
 async def _terminate(handle: WorkflowHandle[Any, Any], reason: str) -> None:

@@ -15,6 +15,7 @@ from trainsmith.home import Home
 from workers.binary import temporal_binary
 from workers.claims import Errand, claim
 from workers.connection import connect, external_address
+from workers.identity import refuse_another_stores_server
 from workers.server import EmbeddedServer
 from workers.whereabouts import Whereabouts, lock_path, served_at
 
@@ -72,6 +73,7 @@ class Guest:
 
     async def __aenter__(self) -> Self:
         self.client = await connect(self.where.address)
+        await refuse_another_stores_server(self.client, self._home)
         self.server = await server_id(self.client)
         self._claim.enter_context(claim(self._home, self.server, self._errand, queues=()))
         return self

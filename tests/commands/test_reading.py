@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shlex
+import shutil
 
 import pytest
 
@@ -97,3 +98,16 @@ def test_rescore_gives_other_rewards_and_stores_nothing(nano, said):
 )
 def test_a_mistake_exits_2_and_names_its_cause(said, line, named):
     assert named in said(line, status=2)
+
+
+def test_reading_a_run_writes_nothing_so_that_its_home_may_be_read_only(nano, home, tmp_path):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in home.path.rglob("*")}
+
+    (home.folder("temporal") / "embedded.lock").write_text("left by a server")
+    for _ in range(2):
+        before = files()
+        for words in (["status"], ["status", "nano"], ["report", "nano", f"--out={tmp_path}/a"]):
+            assert main(words) == 0
+        assert files() == before
+        shutil.rmtree(home.path / "temporal", ignore_errors=True)

@@ -13,6 +13,7 @@ from trainsmith import RewardConfig, RunConfig, check_job, episode_reward, load_
 from trainsmith.config_loading import resolve
 from trainsmith.job import INSTRUCTIONS, template_files
 from trainsmith.run_setup import CHANGEABLE
+from trainsmith.runs.authority import OPERATOR_KEYS
 from trainsmith.toml_text import flatten
 from trainsmith_cli.parser import build_parser
 from workers.queues import SLOTS
@@ -22,11 +23,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_settings_page_has_every_key_with_its_default():
-    row = r"^\| `([\w.]+)`( †)? \|(?: `(.+?)`)? \|"
+    row = r"^\| `([\w.]+)`([ †‡]*) \|(?: `(.+?)`)? \|"
     rows = re.findall(row, (ROOT / "docs/config.md").read_text(), re.MULTILINE)
     listed = {key: tomllib.loads(f"v = {text}")["v"] if text else None for key, _, text in rows}
     assert listed == flatten(RunConfig().model_dump(mode="json"))
-    assert {key for key, mark, _ in rows if mark} == set(CHANGEABLE)
+    assert {key for key, mark, _ in rows if "†" in mark} == set(CHANGEABLE)
+    assert {key for key, mark, _ in rows if "‡" in mark} == OPERATOR_KEYS
 
 
 def options_by_command(parser, name=""):

@@ -1,11 +1,13 @@
 """The Runpod provider by itself, and what it starts on a pod."""
 
 import io
+import json
 import os
 import subprocess
 import sys
 import time
 import zipfile
+from email.utils import formatdate
 
 import pytest
 
@@ -213,6 +215,15 @@ def test_no_pod_is_bought_for_a_run_that_has_ended(rent, runpod, home):
     assert (runpod.pods, ledger_total(home.store)) == ({}, (0, {}))
 
 
+def test_a_pods_first_deadline_is_on_runpods_clock(rent, runpod, home, monkeypatch):
+    monkeypatch.setattr("aiohttp.web_response.rfc822_formatted_time", lambda: ahead)
+    ahead = formatdate(time.time() + 7200, usegmt=True)
+    boot(rent())
+    orders = json.loads(runpod.existing[0].body["env"]["TRAINSMITH_ORDERS"])
+    ours = Rentals(home.store).meter("pod-a").deadline
+    assert orders["deadline"] - ours == pytest.approx(7200, abs=60)
+
+
 def test_a_deadline_never_passes_what_is_reserved(rent, runpod, home):
     brief = {"compute.boot_seconds": 1, "job.max_seconds": 0.1, "runpod.eval_seconds": 0.1}
     compute = rent(**brief, **{"runpod.watchdog_seconds": 3, "budget.usd": 0.75})
@@ -230,6 +241,8 @@ def test_a_run_without_money_leaves_another_runs_pod_alone(rent, home):
     boot(rent())
     with pytest.raises(OverBudget):
         Rentals(home.store).fund_lease(rent("b", **{"budget.usd": 1}).run, LEASE)
+    with pytest.raises(UsageError, match="free rents no pods"):
+        Rentals(home.store).fund_lease(create_or_resume(home.store, {}, "free"), LEASE)
     assert ledger_of(home.store).read().holds["pod-a"].run == "a"
 
 

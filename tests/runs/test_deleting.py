@@ -8,6 +8,7 @@ import pytest
 from tests.support.policies import ON_TINKER, fake_tinker
 from tests.support.steps import SHORT, Stepper
 from trainsmith import UsageError, open_run
+from trainsmith.checkpoints import all_checkpoints
 from trainsmith.errors import Superseded, never_interrupt
 from trainsmith.policy import open_policy
 from trainsmith.records import Marker
@@ -64,6 +65,16 @@ def test_what_other_runs_need_stays_until_they_go(home, delete):
     for name in ("study", "heir"):
         delete(name)
     assert list(home.path.glob("store/runs/*")) == []
+
+
+def test_retention_spares_a_checkpoint_that_a_study_plays(home):
+    source = Stepper(home, settings={"checkpoints.keep_last": 1})
+    source.step([0.5, 1])
+    played = create_or_resume(home.store, STUDY, "study").entrants["a@1"].checkpoint
+    for _ in range(3):
+        source.step([0, 0.5])
+    assert [each.kept for each in all_checkpoints(source.run)] == [True, True, False, False, True]
+    assert source.policy.logprobs(played, []) == []
 
 
 def test_its_checkpoints_on_tinker_go_too_or_it_stays(home, delete, tmp_path, monkeypatch, capsys):

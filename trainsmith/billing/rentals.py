@@ -116,6 +116,9 @@ class Rentals:
                 # Giving the pod up frees its reservation, so the run goes on with fewer.
                 raise PodLost(f"{lease.pod} is given up: {error}") if own else error from None
 
+        # Such a run may have no cap, or one that nobody allowed.
+        if run.config.compute.provider != "runpod":
+            raise UsageError(f"{run.name} rents no pods")
         ledger_of(self.store).change(fund)
 
     def extend(self, payers: Mapping[str, Run]) -> dict[str, float]:

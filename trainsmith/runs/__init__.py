@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trainsmith.config import ADAPTER_KEYS, RUN_NAME_PATTERN
 from trainsmith.episodes import StoredEpisode
-from trainsmith.errors import Superseded, UsageError
+from trainsmith.errors import RecordDamaged, Superseded, UsageError
 from trainsmith.home import Home
 from trainsmith.planning import Assignment, assignments, held_out_assignments
 from trainsmith.records import (
@@ -22,6 +22,7 @@ from trainsmith.records import (
     Driver,
     EpisodeResult,
     Marker,
+    Origin,
     RunRecord,
     RunState,
     RunStatus,
@@ -141,6 +142,11 @@ class Run:
             return self.store.url(checkpoint.sampler)
         return checkpoint.sampler if policy == "tinker" else None
 
+    def borrowed(self) -> list[Origin]:
+        """Other runs' checkpoints that it needs: a study's, or a warm start's until copied."""
+        begun = self.store.get(self.first_checkpoint.key) is not None
+        return [*self.entrants.values(), *([] if begun else self.lineage[-1:])]
+
     def episodes(self) -> list[EpisodeResult]:
         """Every finished episode, in the order of their ids."""
         return [result for step in range(self.steps_begun) for result in self.results(step)]
@@ -238,3 +244,12 @@ def open_ref(store: Store, ref: str) -> Run:
 
 def run_names(store: Store) -> list[str]:
     return [name for name in store.children("runs") if store.get(record_slot(store, name).key)]
+
+
+def other_runs(store: Store, name: str) -> list[Run]:
+    """All that can be read, but for that one."""
+    runs = []
+    for other in run_names(store):
+        with suppress(UsageError, RecordDamaged):
+            runs += [Run(store, other)] if other != name else []
+    return runs

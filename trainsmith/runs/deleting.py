@@ -2,19 +2,18 @@
 
 import re
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainsmith.checkpoints import all_checkpoints
-from trainsmith.errors import RecordDamaged, TrainsmithError, UsageError, never_interrupt
+from trainsmith.errors import RecordDamaged, TrainsmithError, never_interrupt
 from trainsmith.home import Home
 from trainsmith.policy import open_policy
 from trainsmith.records import Checkpoint, Marker, Origin
 from trainsmith.runner import JOB_ID
-from trainsmith.runs import Run, record_slot, run_names
-from trainsmith.store import Slot, Store
+from trainsmith.runs import Run, other_runs, record_slot
+from trainsmith.store import Slot
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,8 @@ class Removal:
 def remove_run(home: Home, name: str, run: Run | None) -> Removal:
     """`run` is None if its record is gone or damaged. Safe to repeat after an interruption."""
     store, folder = home.store, f"runs/{name}"
-    others = list(_others(store, name))
-    needs = [(other, origin) for other in others for origin in _needed_by(other)]
+    others = other_runs(store, name)
+    needs = [(other, origin) for other in others for origin in other.borrowed()]
     needed = {origin.checkpoint for _, origin in needs}
     orphans = {each.checkpoint for each in _orphans(run, others)} - needed if run else set()
     if run and run.config.agent.policy == "tinker":
@@ -48,19 +47,6 @@ def remove_run(home: Home, name: str, run: Run | None) -> Removal:
         _remove_empty_folders(Path(store.url("runs")), folders)
     kept_for = sorted({other.name for other, origin in needs if origin.run == name})
     return Removal(freed + before - sum(map(store.size, folders)), kept_for)
-
-
-def _others(store: Store, name: str) -> Iterator[Run]:
-    for other in run_names(store):
-        with suppress(UsageError, RecordDamaged):
-            if other != name:
-                yield Run(store, other)
-
-
-def _needed_by(run: Run) -> list[Origin]:
-    """A warm start has its own copy once it has begun. A study plays the original."""
-    begun = run.store.get(run.first_checkpoint.key) is not None
-    return [*run.entrants.values(), *([] if begun else run.lineage[-1:])]
 
 
 def _orphans(run: Run, others: list[Run]) -> list[Origin]:

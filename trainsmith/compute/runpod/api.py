@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import suppress
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ _TRIES_WHEN_LIMITED = 3
 # A longer wait is better spent in a retry, where it can be cancelled.
 _LONGEST_WAIT_SECONDS = 60
 _LOG_LINES, _LOG_SECONDS = 15, 3
+# A `Date` header has whole seconds, and takes time to arrive.
+_CLOCK_NOISE_SECONDS = 10
 
 
 class RateLimited(OSError):
@@ -92,6 +95,8 @@ class Api:
             trust_env=url.startswith("https:"),
         )
         self._not_before = 0.0
+        # How far Runpod's clock is ahead of ours, as of its last answer.
+        self.clock_lead = 0.0
         self._lock = threading.Lock()
         self._recent: dict[object, tuple[float, Any]] = {}
 
@@ -166,6 +171,9 @@ class Api:
         except httpx.HTTPError as error:
             why = quote(error) or type(error).__name__
             raise Unreachable(f"cannot reach Runpod: {why}") from None
+        with suppress(ValueError):
+            lead = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() - time.time()
+            self.clock_lead = lead if abs(lead) > _CLOCK_NOISE_SECONDS else 0.0
         if reply.status_code == 429:
             asked = reply.headers.get("Retry-After", "")
             self._not_before = time.monotonic() + (int(asked) if asked.isdecimal() else 5)

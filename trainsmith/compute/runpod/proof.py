@@ -1,6 +1,8 @@
 """Proof that a pod can end itself. Nothing else stops its bill if the controller dies."""
 
 import time
+from contextlib import suppress
+from typing import Literal
 
 from trainsmith.billing.prices import margin
 from trainsmith.billing.rentals import Rentals
@@ -48,7 +50,7 @@ def prove(run: Run, name: str, interrupt: Interrupt) -> bool:
         if not any(runner.set_deadline(0) for _ in range(3)):
             raise PodDidNotStart(f"{name} did not take its new deadline")
     give_up = time.monotonic() + 2 * margin(terms) + terms.poll_seconds
-    while (listed := Fleet(run.store).listed(time.time()).get(name)) and not listed[0].stopped:
+    while (fate := _fate(run, name)) is None:
         interrupt()
         if time.monotonic() > give_up:
             raise ProviderDown(
@@ -61,4 +63,12 @@ def prove(run: Run, name: str, interrupt: Interrupt) -> bool:
     if (meter := Rentals(run.store).meter(name)) is None or meter.closing:
         raise PodLost(f"{name} is no longer wanted")
     proof_slot(run).write(Proof(time=time.time()))
-    return not listed
+    return fate == "deleted"
+
+
+def _fate(run: Run, name: str) -> Literal["deleted", "stopped"] | None:
+    """None while it runs, or Runpod does not say."""
+    with suppress(OSError):
+        listed = Fleet(run.store).listed(time.time()).get(name)
+        return "deleted" if not listed else "stopped" if listed[0].stopped else None
+    return None

@@ -169,9 +169,9 @@ class RunpodCompute:
         except TrainsmithError:
             rentals.settle(name, 0)
             raise
-        body = create_body(
-            run.config, owner.prefix + name, offer.gpu, owner.token(name), meter.deadline
-        )
+        # The pod reads its first deadline on Runpod's clock, and ours may be wrong.
+        deadline = meter.deadline + api.clock_lead
+        body = create_body(run.config, owner.prefix + name, offer.gpu, owner.token(name), deadline)
         try:
             pod = api.create(body)
         except (NotPlaced, RateLimited, TrainsmithError) as refusal:
@@ -217,7 +217,8 @@ class RunpodCompute:
     def _adopt(self, name: str, pod: Listed) -> str:
         if meter := self._rentals.meter(name):
             # Runpod's own figures count, as far as ours bear them out.
-            since = min(max(meter.since, pod.created.timestamp()), time.time())
+            created = pod.created.timestamp() - runpod_api().clock_lead
+            since = min(max(meter.since, created), time.time())
             rate = pod.cost + disk_rate(self.run.config) if pod.cost else meter.usd_per_hour
             meter = self._rentals.amend(name, pod_id=pod.id, since=since, usd_per_hour=rate)
         if meter is None:
