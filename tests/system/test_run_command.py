@@ -75,7 +75,7 @@ def test_a_run_can_be_read_without_a_server(undisturbed):
     status = json.loads(trainsmith(home, "status", "nano", "--json").stdout)
     assert (status["state"], status["steps_done"], status["spent_usd"]) == ("finished", 2, 0)
     assert (home / status["adapter"] / "adapter_model.safetensors").is_file()
-    assert re.search(r"nano +finished +2/2", trainsmith(home, "status").stdout)
+    assert re.search(r"nano +train +finished +2/2", trainsmith(home, "status").stdout)
 
     rows = list(map(json.loads, trainsmith(home, "episodes", "nano", "--json").stdout.splitlines()))
     assert (len(rows), rows[0]["id"], rows[-1]["step"]) == (EPISODES, "s000-g00-e00", 1)

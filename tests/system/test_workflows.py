@@ -96,10 +96,12 @@ async def assert_histories_are_small_and_replay(client):
         await replayer.replay_workflow(history)
         for event in history.events:
             raw = event.SerializeToString()
-            assert len(raw) < 5000
+            # A stack trace is as long as the paths of the checkout.
+            trace = event.activity_task_failed_event_attributes.failure.stack_trace
+            trace += event.activity_task_started_event_attributes.last_failure.stack_trace
+            assert len(raw) - len(trace) < 5000
             assert b"load_environment" not in raw
-            # The seed is in the input that the user gave, and nowhere else.
-            assert history.workflow_id == "a" or b"%d" % SEED not in raw
+            assert b"%d" % SEED not in raw
             queues.add(event.activity_task_scheduled_event_attributes.task_queue.name)
     assert queues == {"", "trainsmith", "agent", "probe", "train", "eval", "update", "pool"}
 
