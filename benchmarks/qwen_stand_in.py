@@ -7,6 +7,7 @@ from string import ascii_lowercase
 
 from tokenizers import (
     AddedToken,
+    Regex,
     Tokenizer,
     decoders,
     models,
@@ -35,7 +36,10 @@ def save_tokenizer(folder: Path, padding: int = 0) -> str:
     """`padding` adds that many made-up tokens, so that it takes as much memory as a real one."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC()
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    # Qwen keeps line breaks together, whatever follows them.
+    lines = pre_tokenizers.Split(Regex(r"\n+"), "isolated")
+    letters = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([lines, letters])
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=900, initial_alphabet=alphabet, show_progress=False)

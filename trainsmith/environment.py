@@ -1,5 +1,6 @@
 """A job's environment as seen from outside the sandbox. Every reply from inside is validated."""
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from trainsmith.job import ENVIRONMENT
 from trainsmith.records import Frozen, JobFiles, Problem
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.sandbox.session import Session
+from trainsmith.tool_calls import Reply
 
 _MOST_CHARACTERS_PER_TOKEN = 64
 _MOST_PROMPT_CHARACTERS = 4_000_000
@@ -65,7 +67,6 @@ class Outline(Frozen):
     answer_type: ShortText
     grouped: bool
     place: tuple[ShortText, int | None]
-    defaulted_parameters: list[tuple[ShortText, ShortText, ShortText, int | None]]
 
 
 class PlainMessage(Frozen):
@@ -101,6 +102,12 @@ class ModelReply:
     cut_off: bool = False
     overlong: bool = False
     failed: bool = False
+
+    @classmethod
+    def of(cls, rollout: int, reply: Reply, cut_off: bool) -> "ModelReply":
+        """As in the eval, a malformed call counts as no call."""
+        calls = [(call.name, json.dumps(call.arguments)) for call in reply.calls]
+        return cls(rollout, reply.content, calls, cut_off)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """One task's hidden eval within a run, and the cache of untrained scores on it."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from heapq import nlargest
 
+from trainsmith.chat import VERSION as CHAT_VERSION
 from trainsmith.config import EvalConfig, RunConfig
 from trainsmith.engine import GenerateRequest
 from trainsmith.evaluation import evaluate
@@ -78,7 +80,8 @@ class Exam:
         return evaluate(self.task, self.items, load_chat(base_model), generate, config, draws)
 
     def baseline(self, store: Store, model: str) -> Slot[Score]:
-        return Slot(store, f"baselines/{digest(fingerprint(model), self._content)}.json", Score)
+        key = digest(fingerprint(model), CHAT_VERSION, self._content)
+        return Slot(store, f"baselines/{key}.json", Score)
 
     def baselines(self, store: Store) -> dict[str, float]:
         models = self._config.job.base_models
@@ -91,7 +94,8 @@ class Exam:
             scorers.VERSION,
             self._seed,
             self._config.eval.model_dump(),
-            [tool.schema() for tool in self.task.tools],
+            # As text, since a prompt shows the keys in their order and `digest` sorts them.
+            json.dumps([tool.schema() for tool in self.task.tools]),
             [(item.question, item.answer) for item in self.items],
         )
 
@@ -146,7 +150,7 @@ class DataExam(Exam):
             repr(self.task.scorer),
             self._config.eval.max_turn_tokens,
             self._long_replies,
-            [(item.messages, item.tools, item.answers) for item in self.items],
+            [(item.messages, json.dumps(item.tools), item.answers) for item in self.items],
         )
 
 

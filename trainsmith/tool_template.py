@@ -1,11 +1,46 @@
-"""Gives tools to a chat template that has none, by rewriting the messages before it sees them.
+"""Additions to a model's chat template: tools if it has none, and one form for every prompt.
 
-It is a template itself, so a model that `teach` hands back can carry it. It must therefore render
+They are templates too, so a model that `teach` hands back can carry them. They must thus render
 alike in Jinja and in llama.cpp's copy of Jinja. In both, `x.items` and `x.values` can be methods,
 and so can `x["items"]` when the key is missing: hence `get`, and loops over keys.
 """
 
-from trainsmith.tool_calls import CLOSE, OPEN, SHAPE
+import json
+
+from trainsmith.tool_calls import CLOSE, OPEN, SHAPE, THINK
+
+NO_PARAMETERS = {"type": "object", "properties": {}}
+
+# The escapes that both Jinja and llama.cpp's copy of it read. The latter has no `\u`.
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
+
+# Qwen's template prints a tool as it is given, so its wrapping and its order of keys would show.
+_STANDARD_TOOLS = """
+{%- if tools and tools[0] -%}
+  {%- set standard = namespace(tools=[]) -%}
+  {%- for entry in tools -%}
+    {%- set given = entry.get("function") or entry -%}
+    {%- set standard.tools = standard.tools + [{"type": "function", "function": {
+      "name": given.name,
+      "description": given.get("description") or "",
+      "parameters": given.get("parameters") or <NO_PARAMETERS>
+    } }] -%}
+  {%- endfor -%}
+  {%- set tools = standard.tools -%}
+{%- endif -%}
+""".replace("<NO_PARAMETERS>", json.dumps(NO_PARAMETERS).replace("}}", "} }"))
+
+# OpenAI's clients send a call with no content, on which Qwen3's template fails.
+_STANDARD_CALLS = """
+{%- set standard = namespace(messages=[]) -%}
+{%- for message in messages -%}
+  {%- set standard.messages = standard.messages + [
+    {"role": message.role, "content": "", "tool_calls": message.tool_calls}
+    if message.tool_calls and not message.content else message
+  ] -%}
+{%- endfor -%}
+{%- set messages = standard.messages -%}
+"""
 
 # llama-server learns how to parse a call by rendering one with this.
 _CALLS = """
@@ -187,10 +222,31 @@ def with_tools(template: str) -> str:
     return preceded(template, _with_markers(_CALLS + _SCHEMAS + _EXAMPLES + _TOOLS))
 
 
+def with_standard_tools(template: str) -> str:
+    """A template that shows a tool's name, description and parameters, however it is wrapped."""
+    return preceded(template, _STANDARD_TOOLS)
+
+
+def with_prefill(template: str, header: str, prefill: str) -> str:
+    """A template in which every assistant's turn has `prefill` after its `header`.
+
+    With thinking off, Qwen3's template asks for a reply after an empty thought, and leaves that out
+    of earlier turns. Training only appends, so there the model always sees it.
+    """
+    bare, filled = quoted(header), quoted(header + prefill)
+    # A turn that has a thought of its own is left as it was.
+    doubled, thought = quoted(header + prefill + THINK), quoted(header + THINK)
+    changes = f"replace({filled}, {bare}) | replace({bare}, {filled})"
+    # Jinja drops a template's last line break.
+    body = preceded(template.removesuffix("\n"), "{%- set rendered -%}")
+    ending = f"rendered | {changes} | replace({doubled}, {thought})"
+    return body + '{{ "" }}{%- endset -%}{{ ' + ending + " }}"
+
+
 def with_calls(template: str) -> str:
     """A template that shows a message's `tool_calls` as the text that the model wrote."""
     if "tool_calls" in template:
-        return template
+        return preceded(template, _STANDARD_CALLS)
     return preceded(template, _with_markers(_CALLS + _CALLS_AS_TEXT))
 
 
@@ -198,6 +254,11 @@ def preceded(template: str, statements: str) -> str:
     """`template`, run after `statements`, which print nothing."""
     # The empty string keeps the last tag from eating white space that the template begins with.
     return statements.strip() + '{{ "" }}' + template
+
+
+def quoted(text: str) -> str:
+    """As a string in a template."""
+    return f'"{text.translate(_ESCAPES)}"'
 
 
 def _with_markers(text: str) -> str:

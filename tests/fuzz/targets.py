@@ -219,7 +219,7 @@ def guest_lines(size, *before):
     parameters = {"properties": {"a": {"type": "array", "items": {"$ref": "#/$defs/b"}}}}
     tools = [{"name": "add", "description": "", "parameters": parameters | {"$defs": {"b": {}}}}]
     outline = {"rows": 1, "tools": tools, "max_turns": 3, "answer_type": "str", "grouped": False}
-    outline |= {"place": ["a.py", 1], "defaulted_parameters": [["add", "a", "a.py", 1]]}
+    outline |= {"place": ["a.py", 1]}
     asks = {"rollout": 0, "continues": False, "messages": [{"role": "user", "content": "Hi"}]}
     finding = {"cause": "reward_error", "message": "m", "file": "a.py", "line": 2, "rollout": 0}
     lines = [{"outline": outline}, *before, {"requests": [asks | {"tools": tools}]}]

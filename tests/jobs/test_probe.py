@@ -210,9 +210,9 @@ def test_the_template_is_only_a_skeleton(sandbox):
 
 def test_surprises_that_are_legal_get_a_note(sandbox):
     task = load_family("calc_chain").task(0, "small")
-    verdict = check_job(job({"b: int": "b: int = 0"}), task=task, sandbox=sandbox)
+    verdict = check_job(job({}), task=task, sandbox=sandbox)
     assert verdict.valid
-    assert [note.cause for note in verdict.notes] == ["tool_default", "few_turns", "other_tools"]
+    assert [note.cause for note in verdict.notes] == ["few_turns", "other_tools"]
 
 
 def test_likely_bugs_that_may_be_meant_get_a_note(sandbox):

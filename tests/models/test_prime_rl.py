@@ -10,7 +10,6 @@ import safetensors.torch
 import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
 
-from benchmarks.qwen_stand_in import save_tokenizer
 from tests.support.jobs import quick_job
 from tests.support.prime_rl import (
     base_tensors,
@@ -19,6 +18,7 @@ from tests.support.prime_rl import (
     save_as_prime_rl,
     script_rl,
 )
+from tests.support.tiny_qwen import save_qwen
 from trainsmith.config import ComputeConfig, JobLimits, PrimeRlConfig, SandboxConfig
 from trainsmith.engine import GenerateRequest, TrainRequest, make_engine
 from trainsmith.errors import Cancelled, UsageError, never_interrupt
@@ -125,7 +125,7 @@ def test_one_gpu_is_shared_by_both_roles(bench):
     assert launch["config"]["inference"]["gpu_memory_utilization"] == 0.3
 
 
-CALL = {"calls": [["add", '{"a": 1, "b": 2}']], "tokens": 1}
+CALL = {"says": '<tool_call>{"name": "add", "arguments": {"a": 1, "b": 2}}</tool_call>'}
 # No rollout ends within the time that counts as a stall, but each keeps sampling.
 SLOW_TOOL = {
     "return (a + b) % 100": "return __import__('time').sleep(0.1 * (a == 1)) or (a + b) % 100"
@@ -233,11 +233,13 @@ def test_under_the_real_bridge_the_shim_gives_the_rewards_of_the_job_itself(benc
     changes = changes | {"= 24": "= 80", "group_size = 8": "group_size = 2", "= 16": "= 32"}
     # At the example's own depth, for rollouts of many turns.
     changes |= {"seq_len = 192": "seq_len = 1024", "randint(3, 4)": "randint(3, 4)"}
+    changes["nano-small"] = qwen = save_qwen(bench.folder / "qwen")
     write_job(quick_job(changes), bench.folder / "job")
     training = bench.train(
         changes,
-        {"max_seq_len": 1024},
-        tokenizer=save_tokenizer(bench.folder / "tokenizer"),
+        {"max_seq_len": 1024, "base_models": (qwen,)},
+        tokenizer=qwen,
+        weights=qwen,
         renderers=pod_renderers(),
         job=bench.folder / "job",
         seed=SEED,

@@ -15,6 +15,8 @@ import time
 import tomllib
 from pathlib import Path
 
+from tokenizers import Tokenizer
+
 REWARD = "train/agg/all/agent/reward/mean"
 # It leaves its session and its parent, as prime-rl's workers do.
 STRAGGLER = """
@@ -28,8 +30,12 @@ if os.fork() == 0:
 
 
 class Mouthpiece:
-    def __init__(self, script, size):
-        self._script, self._size, self._first = script, size, 0
+    def __init__(self, script, size, model):
+        self._reply, self._size, self._first = script.get("reply", {"says": "7"}), size, 0
+        if "says" in self._reply:
+            tokenizer = Tokenizer.from_file(f"{model}/tokenizer.json")
+            tokens = tokenizer.encode(self._reply["says"] + "<|end|>").ids
+            self._reply = {"tokens": tokens, "cut_off": False}
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(json.loads(os.environ["TRAINSMITH_SHIM"])["socket"])
         self._lines, self._send_bytes = connection.makefile(), connection.sendall
@@ -41,8 +47,7 @@ class Mouthpiece:
         self._send({"group": {"first": self._first, "size": self._size, "row": row}})
         self._first += self._size
         while request := (message := json.loads(self._lines.readline())).get("request"):
-            reply = self._script.get("reply", {"content": "7", "tokens": 2})
-            self._send({"reply": {"rollout": request["rollout"], **reply}})
+            self._send({"reply": {"rollout": request["rollout"], **self._reply}})
         return [result["reward"] for result in message["results"] if not result["failed"]]
 
     def _send(self, message):
@@ -96,7 +101,7 @@ def main():
 
         player = Bridge(script, config)
     else:
-        player = Mouthpiece(script, size)
+        player = Mouthpiece(script, size, config["model"]["name"])
     for step in range(1, config["max_steps"] + 1):
         # Rollouts that end in an error never fill a batch.
         while not (rewards := player.rewards(range((step - 1) * groups, step * groups))):

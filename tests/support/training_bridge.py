@@ -1,6 +1,7 @@
 """Rollouts as prime-rl runs them: verifiers' env server and its renderer, over a scripted model.
 
-Each is played twice, through the shim and with the job loaded directly, and both are written down.
+Each is played through the shim and, given `script["job"]`, with that job loaded directly too. With
+`script["replies"]` the model says those in turn, and what it is asked is written down.
 It runs in the `rl` stand-in's process, and imports nothing of trainsmith.
 """
 
@@ -80,10 +81,13 @@ class Bridge:
         )
         self._sampling = vf.SamplingConfig(**orchestrator["train"]["sampling"], **SAMPLING)
         (source,) = orchestrator["train"]["source"]
-        sys.path.append(self._script["job"])
+        modules = {"shim": source["legacy"]["id"]}
+        if "job" in self._script:
+            sys.path.append(self._script["job"])
+            modules["direct"] = "environment"
         added_by_prime_rl = {"max_seq_len": self._config["seq_len"]}
         self._clients, self._servers = {}, []
-        for name, module in {"shim": source["legacy"]["id"], "direct": "environment"}.items():
+        for name, module in modules.items():
             random.seed(self._script["seed"])
             server = LegacyEnvServer(module, None, "tcp://127.0.0.1:0", added_by_prime_rl)
             self._servers.append(asyncio.create_task(server.run()))
@@ -115,10 +119,18 @@ class Bridge:
         length = self._config["inference"]["model"]["max_model_len"]
         return web.json_response({"data": [{"id": "policy", "max_model_len": length}]})
 
+    def _next_tokens(self, body):
+        prompt = self._tokenizer.decode(body["token_ids"])
+        if "replies" not in self._script:
+            return [*self._tokenizer.encode(next_words(prompt)), self._tokenizer.eos_token_id]
+        with Path(self._script["notes"], "asked.jsonl").open("a") as file:
+            print(json.dumps(body), file=file)
+        replies = self._script["replies"]
+        return self._tokenizer.encode(replies[sum(reply in prompt for reply in replies)])
+
     async def _generate(self, request):
         body = await request.json()
-        words = next_words(self._tokenizer.decode(body["token_ids"]))
-        whole = [*self._tokenizer.encode(words), self._tokenizer.eos_token_id]
+        whole = self._next_tokens(body)
         tokens = whole[: body["sampling_params"]["max_tokens"]]
         choice = {
             "token_ids": tokens,

@@ -3,7 +3,6 @@
 Tokens and logprobs stay on this side of the sandbox, where the job's code cannot alter them.
 """
 
-import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from trainsmith.environment import JobEnvironment, ModelReply, ModelRequest
 from trainsmith.errors import JobFault
 from trainsmith.job import ENVIRONMENT
 from trainsmith.jobs.stages import RlConfig
-from trainsmith.sequences import Completion, Generate, Prompt, Trajectory
+from trainsmith.sequences import Generate, Prompt, Trajectory
 
 
 @dataclass
@@ -63,7 +62,8 @@ class Player:
                 completion.tokens, completion.logprobs
             )
             self.tally.add_tokens(len(completion.tokens))
-            replies.append(self._reply(prompt.key, completion))
+            said = self.chat.parse(completion.tokens)
+            replies.append(ModelReply.of(prompt.key, said, completion.cut_off))
         return replies
 
     def _extend(self, rollout: Rollout, request: ModelRequest) -> Prompt | None:
@@ -94,9 +94,3 @@ class Player:
         return Prompt(
             request.rollout, list(trajectory.tokens), max_tokens, self.rng.getrandbits(53)
         )
-
-    def _reply(self, rollout: int, completion: Completion) -> ModelReply:
-        # As in prime-rl, a malformed call counts as no call.
-        reply = self.chat.parse(completion.tokens)
-        calls = [(call.name, json.dumps(call.arguments)) for call in reply.calls]
-        return ModelReply(rollout, reply.content, calls, completion.cut_off)

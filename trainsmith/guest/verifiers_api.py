@@ -12,15 +12,19 @@ from typing import Any
 import verifiers as vf
 from datasets import Dataset
 from verifiers.types import CustomBaseModel, Response, ResponseMessage, ToolCall
+from verifiers.utils import tool_utils
 
 from trainsmith.errors import JobFault
 from trainsmith.guest.batch import Batch, Json
 from trainsmith.guest.faults import Locator, Place
 from trainsmith.guest.rows import dataset_complaint, rows_complaint, size_complaint
+from trainsmith.guest.schemas import plain_schema
 from trainsmith.guest.watchers import Watchers, current_rollout
 from trainsmith.toml_text import suggestion
+from trainsmith.tool_template import NO_PARAMETERS
 
 _MODEL = "policy"
+_strict_schema = tool_utils.function_schema
 
 
 class Environment:
@@ -31,6 +35,7 @@ class Environment:
     ) -> None:
         # Swallowed errors reach the host as findings, and must not count as the job's printing.
         logging.getLogger("verifiers").handlers = [logging.NullHandler()]
+        tool_utils.function_schema = _function_schema
         self._locator, self._watchers, self._max_rows = locator, watchers, max_rows
         self._place: Place = locator.definition(build)
         try:
@@ -58,14 +63,6 @@ class Environment:
             self._watchers.note(JobFault("bad_dataset", complaint, *self._place))
 
     def outline(self) -> Json:
-        defaults = [
-            (name, parameter.name, *self._locator.definition(tool))
-            for member in self._members
-            for name, tool in getattr(member, "tool_map", {}).items()
-            for parameter in inspect.signature(tool).parameters.values()
-            if parameter.default is not parameter.empty
-            and parameter.name not in getattr(member, "skipped_args", {}).get(name, ())
-        ]
         tools = {tool.name: tool for member in self._members for tool in member.tool_defs or ()}
         return {
             "rows": len(self._rows),
@@ -74,7 +71,6 @@ class Environment:
             "max_turns": getattr(self._env, "max_turns", None),
             "grouped": self._grouped,
             "place": self._place,
-            "defaulted_parameters": defaults,
         }
 
     def answer(self, row: int) -> str:
@@ -105,7 +101,8 @@ class Environment:
             if isinstance(member, vf.MultiTurnEnv):
                 member.env_response = self._watchers.responder(member.env_response)
             if isinstance(member, vf.ToolEnv):
-                member.call_tool = self._watchers.tool_caller(member.call_tool, member.tool_map)
+                watched = self._watchers.tool_caller(member.call_tool, member.tool_map)
+                member.call_tool = _with_nulls(watched, member)
         rubrics = [rubric for member in self._members for rubric in _leaf_rubrics(member.rubric)]
         for rubric in rubrics:
             rubric.funcs = [
@@ -218,9 +215,42 @@ def _plain(message: Any) -> Json:
 
 def _schemas(tools: Any) -> list[Json]:
     return [
-        {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters or NO_PARAMETERS,
+        }
         for tool in tools or ()
     ]
+
+
+def _function_schema(function: Callable[..., Any]) -> Any:
+    """In place of verifiers' strict schema, which has titles and makes every parameter required."""
+    found = _strict_schema(function)
+    found.params_json_schema = plain_schema(found.params_pydantic_model.model_json_schema())
+    return found
+
+
+def _with_nulls(call_tool: Callable[..., Any], env: Any) -> Callable[..., Any]:
+    """A model may leave out a `| None` parameter, as in the eval, even one with no default."""
+    nulls = {
+        tool.name: dict.fromkeys(
+            name
+            for name, parameter in inspect.signature(env.tool_map[tool.name]).parameters.items()
+            if parameter.default is parameter.empty
+            and name in tool.parameters.get("properties", ())
+            and name not in tool.parameters.get("required", ())
+        )
+        for tool in env.tool_defs or ()
+        if tool.name in env.tool_map
+    }
+
+    def call(tool_name: str, tool_args: Any, *rest: Any, **options: Any) -> Any:
+        if isinstance(tool_args, dict):
+            tool_args = nulls.get(tool_name, {}) | tool_args
+        return call_tool(tool_name, tool_args, *rest, **options)
+
+    return call
 
 
 def _tracked(rollout: Callable[..., Any]) -> Callable[..., Any]:

@@ -76,17 +76,18 @@ def as_trajectory(row: ChatRow, chat: ChatFormat, seq_len: float = float("inf"))
 
     It stops once they are over `seq_len`.
     """
-    tools = [tool.model_dump(exclude_unset=True) for tool in row.tools or ()]
+    tools = [tool.model_dump() for tool in row.tools or ()]
     trajectory, told = Trajectory(), list[Message]()
     opening = row.opening
     for number, message in enumerate(row.messages):
+        calls = [ToolCall(call.name, call.arguments) for call in message.tool_calls or ()]
+        said = {"role": message.role, "content": message.content}
         if message.role != "assistant" or number < opening:
-            told.append({"role": message.role, "content": message.content})
+            told.append(said | {"content": message.content + "".join(map(str, calls))})
             continue
         so_far = trajectory.tokens
         so_far += chat.continuation(so_far, told) if so_far else chat.prompt(told, tools)
-        calls = [ToolCall(call.name, call.arguments) for call in message.tool_calls or ()]
-        reply, told = chat.reply(message.content, calls), []
+        reply, told = chat.reply(chat.restated(said)["content"], calls), []
         trajectory.add_sampled(reply, [0.0] * len(reply))
         if len(trajectory.tokens) > seq_len:
             break

@@ -50,7 +50,12 @@ def dataset(*names):
         for row in map(json.loads, filter(None, lines)):
             tools = [dict(description="") | tool["function"] for tool in row.get("tools", ())]
             info = json.dumps(dict(answers=row["answers"], tool_defs=tools))
-            rows.append(dict(prompt=row["messages"][:-1], answer=row["answers"][0], info=info))
+            # verifiers refuses a tool's result that has no id.
+            prompt = [
+                dict(tool_call_id="") | message if message["role"] == "tool" else message
+                for message in row["messages"][:-1]
+            ]
+            rows.append(dict(prompt=prompt, answer=row["answers"][0], info=info))
     return Dataset.from_list(rows)
 '''
 

@@ -128,9 +128,6 @@ def _turn_problems(outline: Outline, limits: JobLimits) -> Iterator[Problem]:
 
 
 def _notes(outline: Outline, task: Task | None) -> Iterator[Problem]:
-    for tool, parameter, file, line in outline.defaulted_parameters:
-        message = f"{tool} has a default for {parameter}, but the model is told it is required."
-        yield Problem(cause="tool_default", message=message, file=file, line=line)
     if outline.answer_type in {"int", "float", "bool"}:
         message = f"the answer column holds {outline.answer_type}s, which never equal a reply."
         yield _at(outline, "answer_type", message)

@@ -28,6 +28,7 @@ _MOST_ROW_FILES, _GENERATED_SFT_ROWS = 8, 500
 _SOUND = '''\
 """Teaches the reference solver's way. Each row has the solver's calls, with their results."""
 
+import inspect
 import json
 import re
 from pathlib import Path
@@ -37,8 +38,10 @@ import verifiers as vf
 from datasets import Dataset
 
 
-def given(arguments):
-    return {{name: value for name, value in arguments.items() if value is not None}}
+def given(value):
+    if isinstance(value, dict):
+        return {{name: given(part) for name, part in value.items() if part is not None}}
+    return list(map(given, value)) if isinstance(value, list) else value
 
 
 def replay(recording, name, arguments):
@@ -76,7 +79,9 @@ def load_environment():
 _WITH_TOOLS = """\
     environment = Replay(dataset=dataset, rubric=rubric, max_turns={turns})
     for tool in [{names}]:
-        environment.add_tool(tool, args_to_skip=["recording_"])
+        environment.add_tool(tool, args_to_skip=list(inspect.signature(tool).parameters))
+    # The model is shown the eval's own schemas, in place of those made from the functions.
+    environment.tool_defs = [vf.Tool(**tool) for tool in {schemas!r}]
     return environment
 """
 
@@ -84,7 +89,6 @@ _WITHOUT_TOOLS = "    return vf.SingleTurnEnv(dataset=dataset, rubric=rubric)\n"
 
 _TOOL = """
 def tool_{number}(*, {parameters}recording_):
-    {description!r}
     return replay(recording_, {name!r}, dict({arguments}))
 
 
@@ -193,7 +197,8 @@ def _row_files(config: RunConfig, lines: list[str]) -> JobFiles:
 def _environment(task: Task, max_turns: int) -> str:
     tools = "".join(_tool(number, tool) for number, tool in enumerate(task.tools))
     names = ", ".join(f"tool_{number}" for number in range(len(task.tools)))
-    ending = _WITH_TOOLS.format(turns=min(task.max_calls + 1, max_turns), names=names)
+    turns, schemas = min(task.max_calls + 1, max_turns), [tool.schema() for tool in task.tools]
+    ending = _WITH_TOOLS.format(turns=turns, names=names, schemas=schemas)
     return _SOUND.format(tools=tools, ending=ending if tools else _WITHOUT_TOOLS)
 
 
@@ -204,7 +209,6 @@ def _tool(number: int, tool: ToolSpec) -> str:
     return _TOOL.format(
         number=number,
         name=tool.name,
-        description=tool.description,
         parameters="".join(f"{_parameter(*each)}, " for each in tool.fields.items()),
         arguments=", ".join(f"{name}={name}" for name in tool.parameters),
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from trainsmith.tasks.rows import BadRow, cell_text, json_text, parsed
 from trainsmith.tool_calls import OPEN, ToolCall
+from trainsmith.tool_template import NO_PARAMETERS
 
 Message = dict[str, Any]
 
@@ -37,7 +38,9 @@ def read_chat(cell: Any) -> list[Message] | None:
         return None
     if len(turns) > 1:
         raise BadRow("has several turns to answer, and a row can have only one")
-    return [_message(message) for message in turns[0]]
+    roles = [_ROLES[_speaker(message)] for message in turns[0]]
+    asked = max((at for at, role in enumerate(roles) if role == "user"), default=0)
+    return [_message(message, is_history=at < asked) for at, message in enumerate(turns[0])]
 
 
 def split_reply(chat: Sequence[Message]) -> tuple[Sequence[Message], str]:
@@ -80,20 +83,26 @@ def read_calls(cell: Any, tools: Sequence[dict[str, Any]]) -> tuple[str, tuple[s
     return "".join(map(str, calls)), (json.dumps(entries),)
 
 
-def _message(message: Any) -> Message:
+def _speaker(message: Any) -> str:
     if not isinstance(message, dict):
         raise BadRow("has a message that is not an object")
     speaker = str(message.get("role", message.get("from"))).strip().lower()
     if speaker not in _ROLES:
         raise BadRow(f"has a message with the unknown role {speaker[:30]!r}")
-    content = message.get("content", message.get("value"))
+    return speaker
+
+
+def _message(message: Any, is_history: bool) -> Message:
+    speaker, content = _speaker(message), message.get("content", message.get("value"))
     calls = message.get("tool_calls") or message.get("function_call")
     if speaker == "function_call":
-        calls = content
+        calls, content = content, None
     if calls:
         calls = parsed(calls)
         text = "".join(str(_call(call)) for call in (calls if isinstance(calls, list) else [calls]))
-        return {"role": _ROLES[speaker], "content": cell_text(text, "calls")}
+        # The words beside a call are part of the prompt, but no part of an answer.
+        words = content if is_history and isinstance(content, str) else ""
+        return {"role": _ROLES[speaker], "content": cell_text(words + text, "calls")}
     if isinstance(content, list) and _ROLES[speaker] != "tool":
         if not all(isinstance(part, dict) and "text" in part for part in content):
             raise BadRow("has a message with a part that is not text")
@@ -127,10 +136,12 @@ def _tool(entry: Any) -> dict[str, Any]:
         raise BadRow("has a tool whose parameters are not an object")
     if "properties" not in parameters and all(isinstance(p, dict) for p in parameters.values()):
         parameters = {"properties": parameters}
+    # The keys keep their order, since the served model is sent the tool as it was written.
+    schema = _schema(parameters)
     return {
         "name": tool["name"],
         "description": str(tool.get("description") or ""),
-        "parameters": {"type": "object", "properties": {}} | _schema(parameters),
+        "parameters": schema if "type" in schema else NO_PARAMETERS | schema,
     }
 
 

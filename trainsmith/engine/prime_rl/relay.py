@@ -12,7 +12,10 @@ from typing import Any, Literal
 
 from trainsmith.engine.tally import Tally
 from trainsmith.environment import Group, JobEnvironment, ModelReply, ModelRequest, RolloutResult
+from trainsmith.errors import JobFault
+from trainsmith.job import ENVIRONMENT
 from trainsmith.jobs.stages import RlConfig
+from trainsmith.models import load_chat
 
 Blame = Literal["job", "host", "nobody"]
 Json = dict[str, Any]
@@ -43,7 +46,7 @@ class Relay:
         # The second counts from the first: the time that the job's own code has taken.
         self.last_sampled = self.job_seconds = 0.0
         self._environment, self._job, self._tally = environment, job, tally
-        self._path = path
+        self._path, self._chat = path, load_chat(job.base_model)
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(path))
         self._listener.listen(1)
@@ -85,16 +88,17 @@ class Relay:
                 self._finish(first, results)
 
     def _counted(self, reply: Json) -> ModelReply:
-        tokens, blame = reply.pop("tokens", 0), reply.pop("blame", "job")
+        tokens, blame = reply.pop("tokens", []), reply.pop("blame", "job")
         self.health.host_error = reply.pop("why", self.health.host_error)
         # The environment's own timeout may have ended the rollout.
         if rollout := self._rollouts.get(reply["rollout"]):
-            rollout.tokens, rollout.blame = rollout.tokens + tokens, blame
+            rollout.tokens, rollout.blame = rollout.tokens + len(tokens), blame
         self._tally.overlong_prompts += reply.get("overlong", False)
-        if tokens:
-            self.last_sampled, self.job_seconds = time.monotonic(), 0.0
-            self._tally.add_tokens(tokens)
-        return ModelReply(**reply)
+        if not tokens:
+            return ModelReply(**reply)
+        self.last_sampled, self.job_seconds = time.monotonic(), 0.0
+        self._tally.add_tokens(len(tokens))
+        return ModelReply.of(reply["rollout"], self._chat.parse(tokens), reply["cut_off"])
 
     def _pass_on(self, request: ModelRequest) -> ModelReply | None:
         """Returns a reply only if it is not worth asking the model."""
@@ -104,7 +108,11 @@ class Relay:
         if request.cannot_fit(self._job.seq_len):
             self._tally.overlong_prompts += 1
             return ModelReply(request.rollout, overlong=True)
-        self._send({"request": request.model_dump()})
+        try:
+            messages = [self._chat.restated(each.model_dump()) for each in request.messages]
+        except ValueError as error:
+            raise JobFault("bad_messages", str(error)[:400], ENVIRONMENT) from None
+        self._send({"request": request.model_dump() | {"messages": messages}})
         return None
 
     def _finish(self, first: int, results: list[RolloutResult]) -> None:

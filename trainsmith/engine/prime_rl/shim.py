@@ -128,12 +128,8 @@ class Shim(vf.MultiTurnEnv):  # type: ignore[misc]
         response = await self.get_model_response(state, prompt)
         await self.add_model_response(state, prompt, response)
         said = response.message
-        return {
-            "content": said.content or "",
-            "calls": [(call.name, call.arguments) for call in said.tool_calls or ()],
-            "cut_off": bool(said.is_truncated),
-            "tokens": len(said.tokens.completion_ids),
-        }
+        # The runner parses them as the eval does. The renderer accepts calls that the eval refuses.
+        return {"tokens": list(said.tokens.completion_ids), "cut_off": bool(said.is_truncated)}
 
     def _send(self, message: Json) -> None:
         if self._writer:

@@ -61,7 +61,10 @@ def _how_to_ask(task: Task) -> str:
     if task.tools:
         return f"Send the tools that `{SCORES_FILE}` lists with it, as `tools`."
     if isinstance(task, DataTask) and task.splits.train[0].tools:
-        return "Send the tools that it may call with it, as `tools`."
+        return (
+            "Send the tools that it may call with it, as `tools`. Write them as in the training "
+            "file, with JSON Schema's names for their types."
+        )
     return (
         "Word it as in training: a question that was made of several columns has a line for each, "
         "as `column: value`."

@@ -8,13 +8,11 @@ from typing import Any
 
 from trainsmith.errors import TrainsmithError
 from trainsmith.models import load_chat, load_tokenizer, locate
-from trainsmith.tool_template import preceded, with_calls
+from trainsmith.tool_template import preceded, quoted, with_calls
 
-# The escapes that both Jinja and llama.cpp's copy of it read. The latter has no `\u`.
-_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 _DEFAULT_SYSTEM = """
 {%- if not messages or messages[0]["role"] != "system" -%}
-  {%- set messages = [{"role": "system", "content": "<TEXT>"}] + messages -%}
+  {%- set messages = [{"role": "system", "content": <TEXT>}] + messages -%}
 {%- endif -%}
 """
 
@@ -119,7 +117,7 @@ def _chat_template(base_model: str, system: str | None) -> str:
         # As in training. It is not a mere default, since llama-server always sends a value.
         template = preceded(template, "{%- set enable_thinking = false -%}")
     if system is not None:
-        template = preceded(template, _DEFAULT_SYSTEM.replace("<TEXT>", system.translate(_ESCAPES)))
+        template = preceded(template, _DEFAULT_SYSTEM.replace("<TEXT>", quoted(system)))
     return template
 
 
