@@ -46,9 +46,7 @@ prompts = [
     for messages, tools in requests
 ]
 inputs = tokenizer(tokenizer.decode(prompts[0]), return_tensors="pt")
-# This release's pipeline has a limit of its own, whatever the folder says.
-limit = model.generation_config.max_new_tokens
-(piped,) = pipeline(requests[0][0], return_tensors=True, max_new_tokens=limit)
+(piped,) = pipeline(requests[0][0], return_tensors=True)
 found = {
     "version": transformers.__version__,
     "rope_theta": model.config.rope_theta,
@@ -163,7 +161,6 @@ def test_llama_server_builds_the_prompts_of_training(ask):
         assert ask.prompt(messages, tools) == tokens
 
 
-@pytest.mark.xfail(strict=True, reason="transformers 5 drops SmolLM2's rule that sets digits apart")
 def test_llama_server_splits_white_space_before_a_digit_as_training_does(ask):
     messages = [SYSTEM, {"role": "user", "content": "Steps:\n\n1. Pay  2."}]
     assert ask.prompt(messages) == load_chat(MODEL).prompt(messages, [])

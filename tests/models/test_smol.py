@@ -1,11 +1,14 @@
 """The real SmolLM2-135M-Instruct. `python -m benchmarks.smol` is the whole job."""
 
 import pytest
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
+from transformers.utils import cached_file
 
 from benchmarks.smol import MODEL, train_on_the_scaffold
 from trainsmith import load_family
 from trainsmith.chat import ChatFormat, as_functions
+from trainsmith.models import load_tokenizer
 from trainsmith.tool_calls import ToolCall
 
 TOOLS = [tool.schema() for tool in load_family("ledger").task(0, "small").tools]
@@ -42,6 +45,11 @@ def test_the_template_that_teach_saves_gives_the_tokens_of_training(tokenizer):
         add_generation_prompt=True,
     )
     assert whole["input_ids"] == appended
+
+
+def test_text_is_split_by_the_models_own_rules():
+    published, text = Tokenizer.from_file(cached_file(MODEL, "tokenizer.json")), "Do:\n\n1. Pay  2."
+    assert load_tokenizer(MODEL).encode(text) == published.encode(text).ids
 
 
 def test_a_short_job_teaches_it_to_use_a_tool(tokenizer, tmp_path):

@@ -10,7 +10,7 @@ from trainsmith.config import CheckpointName
 from trainsmith.errors import TrainsmithError, UsageError
 from trainsmith.export import ADAPTER_CONFIG, BASE_FOLDER, TINKER_FOLDER
 from trainsmith.export.card import base_name, model_card
-from trainsmith.models import adapter_base, is_bundled, load_model, load_tokenizer, locate
+from trainsmith.models import adapter_base, is_bundled, load_model, load_tokenizer, locate, untie
 from trainsmith.policy import open_policy
 from trainsmith.runs import Run
 
@@ -34,7 +34,8 @@ def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "h
         settings["base_model_name_or_path"] = base_name(agent)
         (draft / ADAPTER_CONFIG).write_text(json.dumps(settings, indent=2))
         if adapter_base(agent.model):
-            load_model(agent.model).save_pretrained(draft / BASE_FOLDER)
+            untie(base := load_model(agent.model))
+            base.save_pretrained(draft / BASE_FOLDER)
             load_tokenizer(agent.model).save_pretrained(draft / BASE_FOLDER)
         elif is_bundled(agent.model):
             shutil.copytree(locate(agent.model), draft / BASE_FOLDER)

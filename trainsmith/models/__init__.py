@@ -51,9 +51,26 @@ def load_tokenizer(name: str) -> Any:
     from transformers import AutoTokenizer
 
     try:
-        return AutoTokenizer.from_pretrained(locate(adapter_base(name) or name))
+        tokenizer = AutoTokenizer.from_pretrained(place := locate(adapter_base(name) or name))
+        _split_as_published(tokenizer, place)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot load the tokenizer of {name!r}: {error}") from error
+    return tokenizer
+
+
+def _split_as_published(tokenizer: Any, place: str) -> None:
+    """transformers 5 gives this class GPT-2's rules, so SmolLM2 loses its rule for digits.
+
+    The model learned with the rules in its own file, and llama.cpp follows those too.
+    """
+    from tokenizers import Tokenizer
+    from transformers import GPT2Tokenizer
+    from transformers.utils import cached_file
+
+    if isinstance(tokenizer, GPT2Tokenizer) and (
+        path := cached_file(place, "tokenizer.json", _raise_exceptions_for_missing_entries=False)
+    ):
+        tokenizer.backend_tokenizer.pre_tokenizer = Tokenizer.from_file(path).pre_tokenizer
 
 
 @cache
@@ -82,6 +99,16 @@ def load_model(name: str) -> Any:
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot load the model {name!r}: {error}") from error
     return model.eval()
+
+
+def untie(model: Any) -> None:
+    """Or merging an adapter of the output layer would change the input embeddings too."""
+    import torch
+
+    output = model.get_output_embeddings()
+    if output.weight is model.get_input_embeddings().weight:
+        output.weight = torch.nn.Parameter(output.weight.detach().clone())
+        model.config.tie_word_embeddings = False
 
 
 def pick_device(device: str) -> str:

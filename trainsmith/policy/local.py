@@ -20,7 +20,7 @@ from trainsmith.config import AgentConfig
 from trainsmith.decoding import Decoder
 from trainsmith.errors import Interrupt, StoreError, UsageError, never_interrupt
 from trainsmith.export import ADAPTER, ADAPTER_CONFIG
-from trainsmith.models import context_length, load_model, pick_device
+from trainsmith.models import context_length, load_model, pick_device, untie
 from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
 from trainsmith.policy.agreement import Agreement
 from trainsmith.records import FORMAT_VERSION, Checkpoint
@@ -180,11 +180,7 @@ def _with_adapter(model: Any, config: AgentConfig) -> Any:
     """On every linear layer, and on the output layer, without which a tiny agent does not learn."""
     if config.max_context_tokens > (positions := context_length(model)):
         raise UsageError(f"agent.max_context_tokens: {config.model} holds only {positions} tokens")
-    output = model.get_output_embeddings()
-    if output.weight is model.get_input_embeddings().weight:
-        # Or merging the output layer's adapter would change the input embeddings too.
-        output.weight = torch.nn.Parameter(output.weight.detach().clone())
-        model.config.tie_word_embeddings = False
+    untie(model)
     linear = {
         name.rpartition(".")[2]
         for name, module in model.named_modules()

@@ -32,7 +32,7 @@ def write_model(
     of 0 is greedy decoding.
     """
     _write_weights(folder, base_model, weights)
-    _write_config(folder, base_model)
+    _write_config(folder, base_model, temperature, max_new_tokens)
     _write_tokenizer(folder, base_model)
     template = _chat_template(base_model, system)
     (folder / "chat_template.jinja").write_bytes(template.encode(errors="replace"))
@@ -73,7 +73,7 @@ def _write_weights(folder: Path, base_model: str, weights: Path) -> None:
         shutil.copymode(folder / "config.json", path)
 
 
-def _write_config(folder: Path, base_model: str) -> None:
+def _write_config(folder: Path, base_model: str, temperature: float, max_new_tokens: int) -> None:
     """Starts from the base's own file, since transformers 5 drops keys that 4 needs."""
     from transformers import PreTrainedConfig
 
@@ -81,6 +81,9 @@ def _write_config(folder: Path, base_model: str) -> None:
     config = {key: value for key, value in config.items() if not key.startswith("_")}
     config["architectures"] = json.loads((folder / "config.json").read_bytes())["architectures"]
     config |= {"dtype": "float32", "torch_dtype": "float32"}
+    # The pipeline of transformers 4 puts its own defaults above those of the generation config.
+    piped = {"max_new_tokens": max_new_tokens, "temperature": temperature or 1.0}
+    config["task_specific_params"] = {"text-generation": piped}
     # transformers 4 ignores `rope_parameters`, and would silently use its default theta.
     rope = dict(config.get("rope_parameters") or {})
     if "rope_theta" in rope:
