@@ -90,6 +90,7 @@ SAME = {
     "quoted.csv": as_csv(quoting=csv.QUOTE_ALL),
     "other order.csv": as_csv([("x", a, q, "") for q, a in PAIRS], ("id", *HEADER[::-1], "")),
     "pandas.csv": as_csv([(at, *pair) for at, pair in enumerate(PAIRS)], ("", "text", "label")),
+    "one note.csv": as_csv([(*PAIRS[0], "so, easy"), *PAIRS[1:]], (*HEADER, "note")),
     "joined.csv": CLEAN + "\ufeff" + CLEAN,
     "no last newline.csv": CLEAN.rstrip(),
     "decomposed.csv": CLEAN.replace("é", "e\u0301"),
@@ -118,6 +119,14 @@ REFUSED = {
     "no header.csv": (CLEAN.partition("\n")[2], "no header names the columns.*What is 2"),
     "two answers.csv": (as_csv(header=(*HEADER, "Answer")), "two columns are named"),
     "bare comma.csv": (CLEAN + "One, two?,3\n", "line 8 has more cells than the header"),
+    "spare column.csv": (
+        as_csv([(*pair, "") for pair in PAIRS], (*HEADER, "note")) + "Half of 1,200?,600,\n",
+        "line 8 has more cells than other rows",
+    ),
+    "column left off.csv": (
+        as_csv(header=(*HEADER, "note")) + "One, two?,3\n",
+        "line 8 has more cells than other rows",
+    ),
     "no answer.csv": (CLEAN + "Total: 5 rows\n", "line 8 has no answer"),
     "open quote.csv": (CLEAN + 'A?,"1\nB?,2\n', "line 8 opens a double quote"),
     "quote for inches.csv": (CLEAN + '"A?,1\nB?,2\nSay "C"?,3\n', "line 8"),

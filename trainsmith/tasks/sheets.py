@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from decimal import ROUND_HALF_UP, localcontext
 from itertools import chain, islice
+from statistics import mode
 from typing import Any
 
 from trainsmith.tasks.columns import BOTH_FLAGS, Columns, fold, is_header, is_known
@@ -50,9 +51,9 @@ def csv_table(text: str, columns: Columns) -> Table:
     at, delimiter, header = splits[found]
     check_width(top[at].count(delimiter) + 1)
     spaced = f"{delimiter} " in top[at]
-    body = _csv_lines(chain(top[at + 1 :], lines), at + 1, delimiter, spaced)
-    advice = f"; put a cell that holds {delimiter!r} in double quotes"
-    return Table(_names(header), _rows(header, body, advice), delimiter)
+    usual = _Usual([cells for n, mark, cells in splits if n > at and mark == delimiter], header)
+    body = _csv_lines(chain(top[at + 1 :], lines), at + 1, delimiter, spaced, usual)
+    return Table(_names(header), _rows(header, body, _advice(delimiter)), delimiter)
 
 
 def xlsx_table(data: bytes, columns: Columns) -> Table:
@@ -72,6 +73,10 @@ def xlsx_table(data: bytes, columns: Columns) -> Table:
             return Table(_names(texts[at]), rows, left_out=others)
         begins = begins or next((",".join(cells) for cells in texts if any(cells)), "")
     raise _no_header(begins[:100], columns)
+
+
+def _advice(delimiter: str) -> str:
+    return f"; put a cell that holds {delimiter!r} in double quotes"
 
 
 def _dialect(delimiter: str) -> dict[str, Any]:
@@ -128,8 +133,30 @@ def _rows(header: Sequence[str], lines: Iterable[Line], advice: str) -> Iterator
             yield Row(place, {k: cell for k, cell in zip(keys, cells, strict=False) if cell != ""})
 
 
-def _csv_lines(lines: Iterable[str], above: int, delimiter: str, spaced: bool) -> Iterator[Line]:
-    reader = csv.reader(lines, strict=True, **_dialect(delimiter))
+class _Usual:
+    """How wide the first rows are. A stray delimiter can hide in a column that they leave empty."""
+
+    def __init__(self, rows: Sequence[Sequence[str]], header: Sequence[str]) -> None:
+        shapes = [(len(cells), _filled(cells)) for cells in rows if any(cells)]
+        self._cells, self._filled = mode(shapes or [(0, 0)])
+        self._columns = _filled(header)
+
+    def is_shifted(self, cells: Sequence[str], splits_prose: bool) -> bool:
+        """A row may fill a column that others leave off, so being longer is not enough."""
+        if not 1 < self._filled < _filled(cells) <= self._columns or len(cells) <= self._cells:
+            return False
+        return splits_prose or len(cells) > self._columns
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+
+
+def _csv_lines(
+    lines: Iterable[str], above: int, delimiter: str, spaced: bool, usual: _Usual
+) -> Iterator[Line]:
+    line, gap = "", f"{delimiter} "
+    reader = csv.reader((line := each for each in lines), strict=True, **_dialect(delimiter))
     # Prose has a space after each comma. A row has none, unless the header has too.
     between = re.compile(re.escape(delimiter) + ("" if spaced else "(?! )"))
     while True:
@@ -156,6 +183,8 @@ def _csv_lines(lines: Iterable[str], above: int, delimiter: str, spaced: bool) -
                 "that is meant, save the file as JSONL"
             )
             yield f"line {first}", BadRow(fault)
+        elif usual.is_shifted(cells, not spaced and line.count(gap) > "\n".join(cells).count(gap)):
+            yield f"line {first}", BadRow(f"has more cells than other rows{_advice(delimiter)}")
         elif any(cells):
             yield f"line {first}", cells
 
