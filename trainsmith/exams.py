@@ -15,6 +15,7 @@ from trainsmith.records import Score
 from trainsmith.seeds import derive_seed, digest
 from trainsmith.sequences import Completion, Prompt
 from trainsmith.store import Slot, Store
+from trainsmith.study.entrants import REFERENCES
 from trainsmith.tasks import Item, hidden_items, scorers
 from trainsmith.tasks.data_task import DataTask
 from trainsmith.tasks.loading import data_task, make_task
@@ -132,10 +133,14 @@ class DataExam(Exam):
 
     @property
     def _split(self) -> str:
-        """Only training rewards an agent on the hidden rows, so a study is not flattered by it."""
+        """A run rewards its agent on the hidden rows, so no study quotes that agent on them."""
+        study, has_test = self._config.study, bool(self.task.splits.test)
+        from_a_run = not set(study.entrants) <= set(REFERENCES)
+        if study.kind == "teach" and from_a_run and not has_test:
+            return "dev" if self._edition == FRESH else "hidden"
         if self._edition == FRESH:
-            return "test" if self.task.splits.test else "hidden"
-        is_study = self._config.study.kind in {"teach", "eval"}
+            return "test" if has_test else "hidden"
+        is_study = study.kind in {"teach", "eval"}
         return "dev" if is_study or self._edition == DEV else "hidden"
 
     @cached_property

@@ -43,10 +43,16 @@ def test_one_value_or_none_has_no_interval():
     assert (estimate([0.5]).mean, estimate([0.5]).low, estimate([]).mean) == (0.5, None, None)
 
 
+def test_equal_values_have_no_interval():
+    found = estimate([0.3, 0.1 + 0.2] * 15)
+    assert (found.mean, found.low, found.high) == (pytest.approx(0.3), None, None)
+
+
 def test_pairing_removes_what_the_tasks_share():
     hard = [random.Random(n).random() for n in range(10)]
     first, second = ([result("trained", each + gain) for each in hard] for gain in (0.01, 0))
-    assert differences(first, second)["reward"].low == pytest.approx(0.01)
+    first[0] = result("trained", hard[0] + 0.011)
+    assert differences(first, second)["reward"].low == pytest.approx(0.01, abs=1e-3)
     assert means(first)["reward"].low < means(second)["reward"].high
 
 

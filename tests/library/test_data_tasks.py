@@ -108,6 +108,20 @@ def test_hidden_rows_give_only_rewards_and_test_rows_only_the_quoted_figure(fami
     assert exam_for(teach, name, 0, FRESH).items == splits.test
 
 
+def test_with_no_test_file_an_agent_is_not_quoted_on_the_rows_that_rewarded_it(tmp_path):
+    listing = tmp_path / "bikes.toml"
+    listing.write_text(f'description = "Name the topic."\nquestions = "{EXAMPLE}/train.csv"')
+    splits = data_task(name := pin(str(listing))).splits
+
+    def chosen_and_quoted(entrant):
+        config = resolve(study("teach", name, entrant))
+        return [exam_for(config, name, 0, edition).items for edition in (0, FRESH)]
+
+    assert exam_for(CONFIG, name, 0).items == splits.hidden
+    assert chosen_and_quoted("pilot@3") == [splits.hidden, splits.dev]
+    assert chosen_and_quoted("sft") == [splits.dev, splits.hidden]
+
+
 def test_rows_that_are_not_shared_reach_no_sft_job(family, home):
     name = family("share_rows = false")
     assert create_or_resume(home.store, {"tasks.families": [name]}, "a").references() == []

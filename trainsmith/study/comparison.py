@@ -30,7 +30,7 @@ MEASURES: dict[str, Measure] = {
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of `n` values. An interval needs two."""
+    """Of `n` values. An interval needs two that differ."""
 
     n: int
     mean: float | None
@@ -45,6 +45,9 @@ def estimate(values: Sequence[float]) -> Estimate:
     if len(values) < 2:
         return Estimate(len(values), values[0] if values else None)
     centre = fmean(values)
+    # An interval with no width would claim a certainty that equal values do not give.
+    if max(values) - min(values) < 1e-12:
+        return Estimate(len(values), centre)
     margin = _critical_t(len(values) - 1) * stdev(values) / len(values) ** 0.5
     return Estimate(len(values), centre, centre - margin, centre + margin)
 
