@@ -117,6 +117,14 @@ def test_training_gives_up_after_ten_empty_batches(train):
     assert len(train(files)[0].curve) == 10
 
 
+def test_a_model_that_has_learned_is_kept_when_its_rewards_come_to_tie(train):
+    mastered = LATE.replace("1 if", "len(calls) % 2 if").replace("20", "8").format("1")
+    files = quick_job({EXAMPLE_REWARD: mastered, "max_steps = 6": "max_steps = 20", "= 32": "= 8"})
+    training, weights = train(files)
+    assert (training.fault, training.updates, len(training.curve)) == (None, 1, 11)
+    assert training.weights_changed and weights.exists()
+
+
 def test_a_reward_that_raises_in_training_scores_zero_and_is_counted(train):
     training, _ = train(quick_job({EXAMPLE_REWARD: LATE.format("1 / 0")}))
     assert (training.fault, training.curve, training.reward_errors) == (None, [1, 3 / 16], 13)

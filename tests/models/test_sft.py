@@ -68,6 +68,16 @@ def test_a_job_with_no_environment_is_valid_lowers_its_loss_and_repeats(train, m
     assert train(files)[2].read_bytes() == first
 
 
+def test_by_default_no_row_within_the_tasks_limit_is_left_out():
+    assert parse_job_config(TABLE, JobLimits(max_seq_len=900))[0].sft.seq_len == 900
+
+
+def test_the_supervised_model_is_kept_if_rl_has_nothing_to_add(train):
+    rl = quick_job({'float(completion[-1]["content"] == answer)': "1.0"})
+    training, _, weights = train(JOB | rl | {"config.toml": TABLE + rl["config.toml"]})
+    assert (training.fault, training.updates, weights.exists()) == (None, 8, True)
+
+
 def test_rl_goes_on_from_the_supervised_model(train, sandbox):
     rl = quick_job()
     table = TABLE.replace("max_steps = 8", "max_steps = 1").replace("1e-3", "1e-5")

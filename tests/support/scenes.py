@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from difflib import unified_diff
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -81,10 +82,9 @@ class Scene:
         return seen
 
     def assert_same(self, found, expected):
-        # As text first, so that a failure can be read.
         decode = load_tokenizer(self.model).decode
-        assert list(map(decode, found)) == list(map(decode, expected))
-        assert found == expected
+        lines = ("\n".join(map(decode, prompts)).splitlines() for prompts in (found, expected))
+        assert found == expected, "\n".join(unified_diff(*lines, n=0))
 
     def _player(self, seen):
         def generate(prompts):

@@ -42,6 +42,9 @@ def train(
         report(player.tally.training(curve, updates))
         player.tally.check_time()
         if empty_batches == min(MAX_EMPTY_BATCHES, job.max_steps):
+            # A model that has mastered its rows ties too, and what it has learned is kept.
+            if updates or (player.tally.losses and player.tally.sampled_tokens):
+                return
             raise player.tally.no_signal(job.seq_len, tied(empty_batches))
 
 

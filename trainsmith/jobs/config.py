@@ -61,7 +61,8 @@ def parse_job_config(text: str, limits: JobLimits) -> tuple[JobConfig | None, li
     for key in reader.document:
         if key.partition(".")[0] not in {SftConfig.table, RlConfig.table}:
             reader.complain("unknown_key", "", key, "keys belong under [prime_rl] or [sft].")
-    sft = reader.stage(SftConfig, {}) if reader.has(SftConfig) else None
+    longest = {"data.seq_len": limits.max_seq_len}
+    sft = reader.stage(SftConfig, longest) if reader.has(SftConfig) else None
     rl = None
     if reader.has(RlConfig) or not reader.has(SftConfig):
         first = reader.document.get("sft.model.name")

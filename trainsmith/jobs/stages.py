@@ -104,7 +104,8 @@ class SftConfig(StageConfig):
     model_config = ConfigDict(alias_generator=lambda name: _SFT_KEYS.get(name, name))
     table = "sft"
 
-    seq_len: int = Field(128, ge=1)
+    # The reader's default is the task's limit, since prime-rl's 128 would leave out most rows.
+    seq_len: int = Field(ge=1)
     batch_size: int = Field(128, ge=1)
     files: list[str] = Field([TRAIN_ROWS], alias="data.name", min_length=1, max_length=256)
     data_seed: int = Field(0, alias="data.seed", ge=0)
