@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from trainsmith import check_job
+from tests.support.steps import Stepper
+from trainsmith import check_job, export_adapter
 from trainsmith.agent.briefing import opening_files, opening_messages
 from trainsmith.agent.formats import agent_chat
 from trainsmith.agent.tools import SCHEMAS, apply_reply
@@ -17,11 +18,15 @@ from trainsmith.tasks.loading import data_task
 QUESTIONS = Path(__file__).parents[2] / "docs/examples/bikes/train.csv"
 
 
-def test_it_submits_valid_jobs_that_differ(tmp_path):
-    (family := tmp_path / "bikes.toml").write_text(
+def bikes(folder):
+    (family := folder / "bikes.toml").write_text(
         f'description = "Name the topic."\nquestions = "{QUESTIONS}"'
     )
-    config, task = resolve({"preset": "smol"}), data_task(pin(str(family)))
+    return pin(str(family))
+
+
+def test_it_submits_valid_jobs_that_differ(tmp_path):
+    config, task = resolve({"preset": "smol"}), data_task(bikes(tmp_path))
     agent, chat = config.agent, agent_chat(config.agent)
     opening = chat.prompt(opening_messages(task, 0, config), SCHEMAS)
     decoder = Decoder(load_model(agent.model), chat.stop_tokens, agent.temperature)
@@ -32,3 +37,11 @@ def test_it_submits_valid_jobs_that_differ(tmp_path):
         if submitted and check_job(workspace.files, config, task).valid:
             valid.append(workspace.files["config.toml"])
     assert len(valid) >= 6 and len(set(valid)) >= 3
+
+
+def test_its_exported_adapter_can_be_merged_into_the_base_beside_it(home, tmp_path):
+    settings = {"preset": "smol", "tasks.families": [bikes(tmp_path)]}
+    folder = export_adapter(Stepper(home, settings=settings).run, tmp_path / "agent")
+    base = load_model(str(folder / "base"))
+    output, embedding = base.get_output_embeddings().weight, base.get_input_embeddings().weight
+    assert output is not embedding and output.equal(embedding)
