@@ -51,7 +51,7 @@ With [llama.cpp](https://github.com/ggml-org/llama.cpp). Its source has the conv
 torch, transformers 4 and sentencepiece.
 
 ```sh
-python convert_hf_to_gguf.py {quoted} --outtype q8_0 --outfile model.gguf
+python convert_hf_to_gguf.py {quoted} --outtype f32 --outfile model.gguf
 llama-server --model model.gguf --jinja --n-predict {room}
 curl http://127.0.0.1:8080/v1/chat/completions --header 'Content-Type: application/json' \\
     --data '{{"messages": [{{"role": "user", "content": "YOUR QUESTION"}}]}}'
