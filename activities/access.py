@@ -32,7 +32,7 @@ async def server_id(client: Client) -> str:
 
 @dataclass(frozen=True)
 class Access:
-    """A `standing` worker serves every run. Any other works for the commands of its `home`."""
+    """A `standing` worker helps whoever is present. Any other helps only those of its `home`."""
 
     home: Home
     store: Store
@@ -75,7 +75,7 @@ class Access:
         self, run: Run, user: str, stopping: bool = False, present: Attendance | None = None
     ) -> None:
         present = present or self.present()
-        if self.standing or present.at(self.home).attends(run, user):
+        if (present if self.standing else present.at(self.home)).attends(run, user):
             return
         if present.attends(run, user):
             raise Declined(f"another process serves {run.name}")

@@ -9,7 +9,7 @@ from temporalio.service import RPCError
 
 from activities import attributes
 from activities.access import Access
-from activities.endings import is_open
+from activities.endings import is_driving
 from activities.episodes import open_episode, work_on_episode
 from activities.plans import plan_of, work_left
 from activities.running import Work, in_thread
@@ -48,6 +48,7 @@ class Bookkeeping:
         own = Driver(
             server=access.server,
             workflow=info.workflow_id or "",
+            first_execution=opening.first_execution,
             execution=info.workflow_run_id or "",
         )
 
@@ -66,8 +67,8 @@ class Bookkeeping:
 
         indexed = await attributes.register(activity.client())
         rival = await in_thread(lambda _: self._rival(settings, own))
-        if rival and await is_open(activity.client(), rival):
-            message = f"another workflow, {rival[:100]!r}, is already running this run"
+        if rival and await is_driving(activity.client(), rival):
+            message = f"another workflow, {rival.workflow[:100]!r}, is already running this run"
             raise ApplicationError(message, non_retryable=True)
         return await in_thread(open_)
 
@@ -150,8 +151,8 @@ class Bookkeeping:
         standing = access.standing or access.present().has_standing_workers
         return plan_of(run, indexed, None if standing else access.home)
 
-    def _rival(self, settings: object, own: Driver) -> str | None:
-        """Another workflow on this server that last drove the run. Another server's is refused."""
+    def _rival(self, settings: object, own: Driver) -> Driver | None:
+        """Any other workflow that last drove the run. A command on another server refuses ours."""
         access = self.access
         name = run_name(settings if isinstance(settings, dict) else {}, own.workflow)
         if record_slot(access.store, name).find() is None:
@@ -161,5 +162,4 @@ class Bookkeeping:
             if each.names(run) and each.server != own.server:
                 raise UsageError(f"{name} is being driven through another Temporal server")
         driver = run.driver
-        rival = driver and driver.server == own.server and driver.workflow != own.workflow
-        return driver.workflow if driver and rival else None
+        return driver if driver and driver.workflow != own.workflow else None

@@ -4,13 +4,13 @@ import asyncio
 from contextlib import suppress
 from datetime import timedelta
 
-from temporalio.client import Client, WorkflowFailureError
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowFailureError
 from temporalio.client import WorkflowExecutionStatus as Status
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import CancelledError, FailureError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.records import RunStatus
+from trainsmith.records import Driver, RunStatus
 from trainsmith.runs import Run, open_ref, run_names
 from trainsmith.store import Store
 
@@ -18,15 +18,22 @@ _CALL_TIMEOUT = timedelta(seconds=5)
 
 
 async def is_open(client: Client, workflow_id: str) -> bool:
+    return await _open_workflow(client, workflow_id) is not None
+
+
+async def is_driving(client: Client, driver: Driver | None) -> bool:
+    found = driver and await _open_workflow(client, driver.workflow)
+    return bool(driver and found and found.raw_info.first_run_id == driver.first_execution)
+
+
+async def _open_workflow(client: Client, workflow_id: str) -> WorkflowExecutionDescription | None:
     try:
-        described = await client.get_workflow_handle(workflow_id).describe(
-            rpc_timeout=_CALL_TIMEOUT
-        )
+        found = await client.get_workflow_handle(workflow_id).describe(rpc_timeout=_CALL_TIMEOUT)
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
-        return False
-    return described.status in {Status.RUNNING, Status.CONTINUED_AS_NEW}
+        return None
+    return found if found.status in {Status.RUNNING, Status.CONTINUED_AS_NEW} else None
 
 
 async def note_endings(client: Client, server: str, store: Store, *names: str) -> None:
@@ -41,22 +48,21 @@ async def _note_ending(client: Client, server: str, run: Run) -> None:
     status = await asyncio.to_thread(run.current_status)
     if status.state != "running" or (driver := status.driver) is None or driver.server != server:
         return
-    if not await is_open(client, driver.workflow):
-        ending = await _ending(client, driver.workflow)
+    if not await is_driving(client, driver):
+        ending = await _ending(client, driver)
         # Through the fence, since `delete` ends the workflow just before it removes the run.
         await asyncio.to_thread(lambda: open_ref(run.store, run.ref).ending(driver).write(ending))
 
 
-async def _ending(client: Client, workflow_id: str) -> RunStatus:
-    handle = client.get_workflow_handle(workflow_id)
-    with suppress(RPCError):
-        status = (await handle.describe(rpc_timeout=_CALL_TIMEOUT)).status
-        if status in {Status.TERMINATED, Status.CANCELED}:
-            return RunStatus(state="cancelled", error="its workflow was ended in Temporal")
+async def _ending(client: Client, driver: Driver) -> RunStatus:
+    """The result follows the execution through each time that it continued."""
+    with suppress(RPCError, TimeoutError):
         try:
+            handle = client.get_workflow_handle(driver.workflow, run_id=driver.execution)
             await asyncio.wait_for(handle.result(), _CALL_TIMEOUT.seconds)
         except WorkflowFailureError as error:
-            cause = error.cause
+            if isinstance(cause := error.cause, TerminatedError | CancelledError):
+                return RunStatus(state="cancelled", error="its workflow was ended in Temporal")
             words = cause.message if isinstance(cause, FailureError) else str(cause)
             return RunStatus(state="failed", error=words)
     return RunStatus(state="failed", error="Temporal no longer has its workflow")

@@ -46,7 +46,7 @@ class RentalActivities:
 
             def attended(run: Run, meter: Meter) -> bool:
                 terms.append(run.config.runpod)
-                return access.standing or present.attends(run, meter.user)
+                return present.attends(run, meter.user)
 
             return tend(access.store, f"{asked.pool}@{access.server}", asked.pods, attended)
 

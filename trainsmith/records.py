@@ -58,10 +58,14 @@ class Verdict(Record):
 
 
 class Driver(Frozen):
-    """The `OuterLoop` that drives a run: its namespace's id, its own, and its execution's."""
+    """The `OuterLoop` that drives a run: its namespace's id, its own, and two of its executions'.
+
+    It keeps its `first_execution` as it continues, while its own id may later serve another run.
+    """
 
     server: str
     workflow: str
+    first_execution: str
     execution: str
 
 

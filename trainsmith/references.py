@@ -31,7 +31,7 @@ class RunOpening(Frozen):
     """`settings` is whatever the user started the workflow with."""
 
     settings: Any
-    workflow_id: str
+    first_execution: str = ""
 
 
 class RunPlan(Frozen):

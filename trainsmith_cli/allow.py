@@ -34,7 +34,7 @@ def _store(store: Store, given: Settings, revoke: bool) -> None:
     """A cap alone leaves the settings as they are, and settings alone the amount."""
     config = resolve(given)
     values, keys = flatten(config.model_dump(mode="json")), given.keys() - {"name", "budget.usd"}
-    if any(key.endswith("_price") for key in keys):
+    if any(key.startswith(("tinker.", "endpoint.")) and key.endswith("_price") for key in keys):
         # Prices are one model's, and another preset would bring another.
         keys.add("agent.model")
     store_copies(store, (*config.tasks.families, *config.held_out.families))

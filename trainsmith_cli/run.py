@@ -12,11 +12,11 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.endings import note_endings
+from activities.endings import is_driving, note_endings
 from trainsmith.billing.prices import is_paid
 from trainsmith.checkpoints import head_will_expire
 from trainsmith.config_loading import differences, resolve
-from trainsmith.errors import TrainsmithError
+from trainsmith.errors import TrainsmithError, UsageError
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith.references import WORKFLOW_QUEUE
@@ -31,7 +31,7 @@ from trainsmith_cli.status import describe
 from trainsmith_cli.text import count, duration, gpus_of, plain, usd
 from trainsmith_cli.watching import Watcher
 from workers.claims import Errand, refuse_if_claimed
-from workers.stopping import end_workflows, running_loop
+from workers.stopping import end_workflows, other_run_under, running_loop
 from workflows.calls import root_cause
 from workflows.outer_loop import OuterLoop
 
@@ -184,16 +184,17 @@ def _name_the_others(home: Home, run: Run) -> None:
 async def _start(stack: Host, run: Run) -> str:
     """The id of the run's workflow, which goes on if it was paused."""
     client, name, driver = stack.client, run.name, run.driver
-    if loop := await running_loop(client, name, run):
-        if driver:
-            is_its_own = (driver.server, driver.workflow) == (stack.server, loop.id)
-        else:
-            is_its_own = await (await loop.describe()).memo_value("uid", None) == run.uid
-        if not is_its_own:
-            await end_workflows(client, name, run, "its run was replaced, or went on elsewhere")
-        elif loop.id != name:
+    if loop := await running_loop(client, run.store, name, run):
+        if loop.id != name:
             await loop.signal("resume")
             return loop.id
+        # Another command may have started it a moment ago, and then it is no driver yet.
+        begun_for_it = await (await loop.describe()).memo_value("uid", None) == run.uid
+        is_stale = not begun_for_it or (driver and driver.server != stack.server)
+        if is_stale and not await is_driving(client, run.driver):
+            await end_workflows(client, run.store, name, run, "its run was replaced or moved")
+    elif other := await other_run_under(client, run.store, name):
+        raise UsageError(f"the workflow id {name} is in use by the run {other}; wait for that one")
     await client.start_workflow(
         OuterLoop.run,
         {"name": name, "uid": run.uid},

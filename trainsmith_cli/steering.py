@@ -2,6 +2,7 @@
 
 import asyncio
 from argparse import Namespace
+from contextlib import suppress
 
 from temporalio.service import RPCError
 
@@ -22,6 +23,8 @@ _UNDER_WAY = {
 def steer(arguments: Namespace, goal: Goal) -> int:
     home, name = Home.from_environment(), arguments.name
     run = find_run(home, name)
+    if run and not is_readable(run):
+        run = None
     if run and run.state not in {"running", "paused", goal}:
         raise UsageError(f"{name} is {run.state}, so it cannot be {goal}")
     # Nobody who cancels should have to ask whether the pods are really gone.
@@ -38,15 +41,20 @@ def steer(arguments: Namespace, goal: Goal) -> int:
 def find_run(home: Home, name: str) -> Run | None:
     """None if its record is gone or damaged, and it has left pods or files behind."""
     try:
-        run = Run(home.store, name)
-        run.current_status()
+        return Run(home.store, name)
     except RecordDamaged:
         return None
     except UsageError:
         if Fleet(home.store).paid_by(name) or home.store.keys(f"runs/{run_name({}, name)}"):
             return None
         raise
-    return run
+
+
+def is_readable(run: Run) -> bool:
+    """Whether its state is."""
+    with suppress(RecordDamaged):
+        return bool(run.state)
+    return False
 
 
 def stop_run(

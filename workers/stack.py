@@ -6,7 +6,6 @@ over if the owner goes.
 
 import asyncio
 import os
-import sys
 import time
 from contextlib import AsyncExitStack, suppress
 from typing import Self
@@ -16,20 +15,18 @@ from filelock import FileLock, Timeout
 from temporalio.client import Client
 
 from activities.access import Access, server_id
-from trainsmith.billing.rentals import Rental, Rentals
 from trainsmith.compute.local import LocalCompute
-from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import TrainsmithError
 from trainsmith.home import Home
 from trainsmith.nursery import Nursery
 from trainsmith.processes import log_tail
-from trainsmith.runs.presence import Attendance, attendance
 from trainsmith.sandbox.host import Sandbox
 from workers.binary import temporal_binary
 from workers.claims import Errand, claim
 from workers.connection import connect, external_address
 from workers.endings import watch_for_endings
 from workers.identity import refuse_another_stores_server
+from workers.leaving import delete_own_pods
 from workers.lost_pods import report_lost_pods
 from workers.lost_work import retry_lost_work
 from workers.model_process import ModelProcess
@@ -41,7 +38,6 @@ log = structlog.get_logger()
 
 # A child that ends this often within the window is broken, and restarting it would hide that.
 _MAX_RESTARTS, _RESTART_WINDOW_SECONDS = 5, 120
-_DELETE_SECONDS = 30
 
 
 class Stack:
@@ -68,7 +64,7 @@ class Stack:
 
     async def __aenter__(self) -> Self:
         try:
-            self._parts.callback(self._delete_own_pods)
+            self._parts.callback(lambda: delete_own_pods(self._home, self.server, self._errand))
             await self.tend()
         except BaseException:
             await self._parts.aclose()
@@ -167,33 +163,6 @@ class Stack:
                 f"the {name} process keeps ending. From {path}:\n{log_tail(path)}"
             )
         log.warning("process_restarted", process=name)
-
-    def _delete_own_pods(self) -> None:
-        """Those that this process was there for, and that no other will look after."""
-        if not self.server:
-            return
-        store, errand, present = self._home.store, self._errand, Attendance([])
-        with suppress(OSError, TrainsmithError):
-            present = attendance(self._home).on(self.server)
-
-        def is_left_behind(rental: Rental) -> bool:
-            meter = rental.meter
-            if not (meter.pool or "").endswith(f"@{self.server}"):
-                return False
-            if errand.run and rental.account != errand.run.account:
-                return False
-            if errand.only not in {None, meter.user}:
-                return False
-            with suppress(OSError, TrainsmithError):
-                return not ((run := rental.payer(store)) and present.attends(run, meter.user))
-            return True
-
-        pods = Rentals(store).best_known().items()
-        if names := [name for name, rental in pods if is_left_behind(rental)]:
-            # The terminal may be gone, and be the reason that we are leaving.
-            with suppress(OSError):
-                print(f"Deleting the rented pods: {len(names)}.", file=sys.stderr, flush=True)
-        Fleet(store).delete_or_raise(names, _DELETE_SECONDS)
 
 
 async def _stop(models: ModelProcess | None) -> None:

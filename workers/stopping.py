@@ -10,12 +10,14 @@ from temporalio.client import Client, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.access import server_id
-from activities.endings import is_open
+from activities.endings import is_driving, is_open
 from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.errors import StoreError
 from trainsmith.home import Home
 from trainsmith.records import RunStatus
-from trainsmith.runs import Run
+from trainsmith.runs import Run, other_runs
 from trainsmith.runs.presence import attendance
+from trainsmith.store import Store
 from workers.claims import refuse_if_claimed
 from workers.identity import refuse_another_stores_server
 from workers.visiting import visit
@@ -32,7 +34,7 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
         client, own = server.client, await server_id(server.client)
         refuse_if_claimed(run, home, own)
         await refuse_another_stores_server(client, home)
-        if (loop := await running_loop(client, run.name, run)) and not server.alone:
+        if (loop := await running_loop(client, home.store, run.name, run)) and not server.alone:
             match await _ask_workers(home, own, loop, run, goal, wait):
                 case "under way":
                     return False
@@ -40,7 +42,7 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
                     await _see_pods_go(home, run)
                     return True
         # No worker would act on a signal, and the next to start would first go on with the run.
-        await end_workflows(client, run.name, run, f"{goal} by a command")
+        await end_workflows(client, home.store, run.name, run, f"{goal} by a command")
     # As recorded, since another process may have noted the termination already.
     recorded = run.status.find()
     if recorded is None or recorded.state in {"running", "paused"} - {goal}:
@@ -54,7 +56,7 @@ async def stop_remains(home: Home, name: str) -> None:
     """Whatever still goes on under that name. It needs no record."""
     async with visit(home) as server:
         await refuse_another_stores_server(server.client, home)
-        await end_workflows(server.client, name, None, "its run was removed")
+        await end_workflows(server.client, home.store, name, None, "its run was removed")
     delete_pods(home, name)
 
 
@@ -64,23 +66,36 @@ def delete_pods(home: Home, name: str) -> None:
 
 
 async def running_loop(
-    client: Client, name: str, run: Run | None
+    client: Client, store: Store, name: str, run: Run | None
 ) -> WorkflowHandle[Any, Any] | None:
     """A run that was started with Temporal's CLI may have another workflow id than its name."""
-    driver = run.driver if run else None
-    for workflow_id in dict.fromkeys([name, driver.workflow if driver else name]):
-        if await is_open(client, workflow_id):
-            return client.get_workflow_handle(workflow_id)
+    if run and (driver := run.driver) and await is_driving(client, driver):
+        return client.get_workflow_handle(driver.workflow)
+    if await is_open(client, name) and not await other_run_under(client, store, name):
+        return client.get_workflow_handle(name)
     return None
 
 
-async def end_workflows(client: Client, name: str, run: Run | None, reason: str) -> None:
+async def other_run_under(client: Client, store: Store, name: str) -> str | None:
+    """The run that a workflow with the id `name` drives, if that is not the run of that name."""
+    for other in other_runs(store, name):
+        with suppress(StoreError):
+            driver = other.driver
+            if driver and driver.workflow == name and await is_driving(client, driver):
+                return other.name
+    return None
+
+
+async def end_workflows(
+    client: Client, store: Store, name: str, run: Run | None, reason: str
+) -> None:
     """The run's own, and those of its steps, episodes and revisions."""
-    if loop := await running_loop(client, name, run):
+    if loop := await running_loop(client, store, name, run):
         await _terminate(loop, reason)
     query = f"ExecutionStatus = 'Running' AND WorkflowId STARTS_WITH '{name}/'"
     async for each in client.list_workflows(query):
-        if each.workflow_type in {"OuterStep", "Episode"}:
+        # The embedded server's query ignores case.
+        if each.id.startswith(f"{name}/") and each.workflow_type in {"OuterStep", "Episode"}:
             await _terminate(client.get_workflow_handle(each.id, run_id=each.run_id), reason)
 
 

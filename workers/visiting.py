@@ -16,6 +16,7 @@ from workers.binary import temporal_binary
 from workers.claims import Errand, claim
 from workers.connection import connect, external_address
 from workers.identity import refuse_another_stores_server
+from workers.leaving import delete_own_pods
 from workers.server import EmbeddedServer
 from workers.whereabouts import Whereabouts, lock_path, served_at
 
@@ -80,6 +81,7 @@ class Guest:
 
     async def __aexit__(self, *_: object) -> None:
         self._claim.close()
+        delete_own_pods(self._home, self.server, self._errand)
 
     async def tend(self) -> None:
         """Nothing here is ours to restart."""

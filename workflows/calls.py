@@ -19,6 +19,9 @@ _LONGEST_ACTIVITY = timedelta(days=1)
 _MAX_CAUSE_LENGTH = 2000
 DECLINED, UNATTENDED, SUPERSEDED = "Declined", "Unattended", "Superseded"
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 30.0
+UNSERVED = "Unserved"
+# Six hours' worth. Each offer adds to the history, and Temporal ends a workflow whose is too long.
+_MOST_OFFERS = 720
 
 
 async def call(
@@ -40,7 +43,7 @@ async def call(
     """
     cancel = workflow.ActivityCancellationType
     pause = _FIRST_PAUSE_SECONDS
-    while True:
+    for _ in range(_MOST_OFFERS):
         try:
             return await workflow.execute_activity_method(
                 method,
@@ -68,6 +71,7 @@ async def call(
                 pause *= 4
         pause = min(1.3 * pause, _LONGEST_PAUSE_SECONDS)
         await workflow.sleep(pause, summary="wait for a worker that serves this run")
+    raise ApplicationError("for hours, no worker was there that may serve it", type=UNSERVED)
 
 
 def being_discarded() -> bool:

@@ -172,7 +172,7 @@ class OuterLoop:
 
 
 async def _open(settings: Any) -> RunPlan:
-    opening = RunOpening(settings=settings, workflow_id=workflow.info().workflow_id)
+    opening = RunOpening(settings=settings, first_execution=workflow.info().first_execution_run_id)
     try:
         return await call(Bookkeeping.open_run, opening, "trainsmith", RetryConfig())
     except ActivityError as error:

@@ -31,7 +31,7 @@ from trainsmith.references import (
     StepWork,
     episode_workflow_id,
 )
-from workflows.calls import being_discarded, call, failed_with, kind_of, root_cause
+from workflows.calls import UNSERVED, being_discarded, call, failed_with, kind_of, root_cause
 from workflows.episode import Episode
 from workflows.labels import label, labels_at_start
 from workflows.leasing import (
@@ -49,7 +49,7 @@ from workflows.leasing import (
 
 TRIPPED, FOLLOW_SIGNAL = "BreakerTripped", "follow"
 # These say nothing of an episode, which can be finished once the user has mended them.
-_OUTAGES = (NO_POD, "ProviderDown")
+_OUTAGES = (NO_POD, "ProviderDown", UNSERVED)
 _STORE_ERRORS = ("StoreError", "RecordDamaged")
 _RESET_POLL_SECONDS = 10
 

@@ -27,6 +27,7 @@ from trainsmith.records import Checkpoint, Score, UpdateRecord
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runs import open_ref
 from workers.binary import temporal_binary
+from workers.claims import Errand, claim
 from workers.queues import SLOTS
 from workers.server import EmbeddedServer
 from workers.workflow_setup import OPTIONS
@@ -184,6 +185,7 @@ async def serving(client: Client, stand_ins: StandIns) -> AsyncIterator[None]:
         "pool": [pool.request_lease, pool.announce_jobs, *renting],
     }
     async with AsyncExitStack() as running:
+        running.enter_context(claim(s.home, access.server, Errand()))
         for queue, activities in queues.items():
             worker = Worker(
                 client,

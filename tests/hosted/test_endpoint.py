@@ -7,9 +7,11 @@ from tests.support.steps import give_baselines
 from trainsmith import UsageError, load_config
 from trainsmith.agent.turns import take_turn
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, never_interrupt
+from trainsmith.grading import grade
 from trainsmith.policy import open_policy
 from trainsmith.records import Problem, Verdict
 from trainsmith.run_setup import create_or_resume
+from trainsmith_cli.main import main
 
 LIST = calling(("list_files", ""))
 
@@ -133,3 +135,9 @@ def test_no_setting_can_hold_a_key_or_send_anothers(setting):
     with pytest.raises(UsageError, match=r"^endpoint\.") as caught:
         load_config(overrides=[f"endpoint.{setting}"])
     assert "secret" not in str(caught.value)
+
+
+def test_an_episode_whose_first_turn_failed_needs_no_checkpoint_to_be_retried(endpoint, capsys):
+    endpoint.episode.result.commit(grade(endpoint.episode, infra_failure="refused"))
+    assert main(["retry", "a", endpoint.episode.assignment.id, "--no-workers"]) == 2
+    assert "there is no server to join" in capsys.readouterr().err

@@ -8,6 +8,7 @@ import sys
 import time
 import zipfile
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,6 +26,7 @@ from tests.support.fake_runpod import A40, A6000, H100
 from tests.support.renting import RENTED, ledger_total, skip_the_trial
 from trainsmith.billing.ledger import ledger_of
 from trainsmith.billing.rentals import Rentals
+from trainsmith.billing.spend import spend
 from trainsmith.compute import connect
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.order import bundle, create_body
@@ -43,7 +45,7 @@ from trainsmith.references import Lease
 from trainsmith.run_setup import create_or_resume
 from trainsmith.runner import client
 from workers.claims import Errand, claim
-from workers.stack import Stack
+from workers.leaving import delete_own_pods
 
 LEASE = Lease(pod="pod-a", number=1)
 
@@ -194,16 +196,15 @@ def test_the_last_command_of_a_run_deletes_its_pods_even_with_no_terminal(
     rent, runpod, home, monkeypatch
 ):
     boot(compute := rent())
-    stack = Stack(home, errand := Errand(compute.run))
-    stack.server = "a"
+    errand = Errand(compute.run)
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "wb", buffering=0) as closed, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", io.TextIOWrapper(closed, write_through=True))
         with claim(home, "a", errand):
-            stack._delete_own_pods()
+            delete_own_pods(home, "a", errand)
         assert len(runpod.existing) == 1
-        stack._delete_own_pods()
+        delete_own_pods(home, "a", errand)
     assert runpod.existing == []
 
 
@@ -235,6 +236,15 @@ def test_a_deadline_never_passes_what_is_reserved(rent, runpod, home):
         Rentals(home.store).fund_lease(compute.run, LEASE)
     time.sleep(2)
     assert (pod.ended_by, 0.5 < runpod.bill() < 0.75) == ("its watchdog", True)
+
+
+def test_the_spend_on_a_pod_that_nobody_looks_after_stops_at_its_deadline(rent, monkeypatch):
+    boot(compute := rent(**{"compute.boot_seconds": 10, "job.max_seconds": 3600}))
+    meter = Rentals(compute.run.store).meter("pod-a")
+    monkeypatch.setattr("trainsmith.billing.spend.time", SimpleNamespace(time=lambda: meter.until))
+    found = spend(compute.run)
+    # Ten cents a second, for the boot, the watchdog's 60 s and its three polls.
+    assert (found.runpod, found.pods) == (pytest.approx(7.15, abs=0.2), 0)
 
 
 def test_a_run_without_money_leaves_another_runs_pod_alone(rent, home):

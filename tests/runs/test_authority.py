@@ -88,6 +88,17 @@ def test_the_cap_of_a_free_run_pays_for_nothing_when_it_is_corrected(home):
         open_from_input(home.store, {"agent.policy": "tinker"}, "a")
 
 
+def test_a_preset_brings_no_large_model_here_and_undoes_no_operators_setting(home):
+    here = {"agent.policy": "local", "compute.provider": "local", "compute.engine": "builtin"}
+    allow({"runpod.max_gpu_price": 0.5})
+    with pytest.raises(UsageError, match="nobody has allowed Qwen"):
+        open_from_input(home.store, {"preset": "cloud", "budget.usd": 1, **here}, "a")
+    open_from_input(home.store, {}, "a").status.write(RunStatus(state="failed"))
+    with pytest.raises(UsageError, match=r"^preset: a workflow's input cannot"):
+        open_from_input(home.store, {"preset": "smol"}, "a")
+    assert open_from_input(home.store, {"eval.items": 5}, "a").config.runpod.max_gpu_price == 0.5
+
+
 def test_an_allowed_endpoint_gets_its_own_key_alone(home):
     free = {"endpoint.prefill_price": 0, "endpoint.sample_price": 0}
     allow(ENDPOINT | free | {"agent.train": "false", "endpoint.key_variable": "MY_API_KEY"})

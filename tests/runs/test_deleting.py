@@ -45,6 +45,7 @@ def test_a_run_goes_with_all_its_files_and_its_name_is_free(nano, home, delete):
         "spent_usd": 0,
         "freed_bytes": size + 5,
         "kept_for": [],
+        "unread": [],
     }
     assert [*home.path.glob("store/runs/*"), *home.path.glob("[jr]*s/*")] == []
     assert (main(["delete", "nano"]), main(["delete", "../store"])) == (2, 2)
@@ -86,6 +87,16 @@ def test_its_checkpoints_on_tinker_go_too_or_it_stays(home, delete, tmp_path, mo
         assert "Tinker still has its checkpoints" in capsys.readouterr().err
         assert (open_run("a").steps_done, len(tinker.saved)) == (1, 4)
         assert (delete("a")["spent_usd"] > 0, tinker.saved) == (True, {})
+
+
+def test_damaged_records_strand_no_other_checkpoint_on_tinker(home, delete, tmp_path):
+    with fake_tinker(tmp_path / "fake") as tinker:
+        stepper = Stepper(home, settings=ON_TINKER)
+        lost = stepper.step([0, 1]).checkpoint
+        stepper.step([0, 1])
+        for key in (stepper.run.status.key, update := stepper.run.update(0).key):
+            home.store.put(key, b"{")
+        assert (delete("a")["unread"], set(tinker.saved)) == ([update], {lost.state, lost.sampler})
 
 
 def test_part_of_a_run_is_neither_taken_over_nor_thrown_away(nano, home, delete):

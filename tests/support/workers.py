@@ -1,6 +1,8 @@
 import json
 from contextlib import asynccontextmanager
 
+import pytest
+
 from activities.access import Access, server_id
 from trainsmith.references import WORKFLOW_QUEUE
 from trainsmith.run_setup import create_or_resume
@@ -17,7 +19,9 @@ def events(command, name):
 async def standing(client, home):
     """The access of workers in this process, which commands see as the operator's."""
     access = Access(home, home.store, await server_id(client), standing=True)
-    with claim(home, access.server, Errand()):
+    with claim(home, access.server, Errand()), pytest.MonkeyPatch.context() as patch:
+        # This process outlives them, and would look like another store's worker to the next test.
+        patch.setattr("workers.queues.identity_of", lambda _: "a test's worker")
         yield access
 
 

@@ -14,6 +14,7 @@ from tests.support.scripts import give_baselines
 from tests.support.waiting import eventually
 from trainsmith import open_run
 from trainsmith.errors import StoreError
+from trainsmith.records import RunStatus
 from trainsmith.run_setup import create_or_resume
 from trainsmith_cli.main import main
 
@@ -73,3 +74,17 @@ async def test_a_removed_runs_workflow_plays_nothing_into_the_next_of_its_name(s
         with pytest.raises(WorkflowFailureError):
             await asyncio.wait_for(handle.result(), 60)
     assert home.store.keys("runs/a") == ["runs/a/run.json"]
+
+
+async def test_deleting_a_run_ends_no_workflow_of_another(scripted, client, home, status):
+    give_baselines(home)
+    async with scripted(CHATTER, **{"agent.max_turns": 200}) as (_, policy, _):
+        await eventually(lambda: policy.prompts)
+        # One differs from the running one by case alone. The other once had its workflow's id.
+        create_or_resume(home.store, {}, "A")
+        once = open_run("a").driver.model_copy(update={"first_execution": "earlier"})
+        create_or_resume(home.store, {}, "b").status.write(RunStatus(state="running", driver=once))
+        for name in "Ab":
+            assert await asyncio.to_thread(main, ["delete", name]) == 0
+        step = await client.get_workflow_handle("a/s000").describe()
+        assert (step.status.name, await status()) == ("RUNNING", ("running", None))

@@ -33,17 +33,15 @@ def spend(run: Run) -> Spend:
     books, now = ledger_of(run.store).read(), time.time()
     bring_up_to_date(books, run)
     settled = books.spent.get(run.account, {})
-    # No further than the reservation: by then an unattended pod has deleted itself.
-    running = [
-        min(hold.usd, hold.meter.cost(now))
-        for hold in books.holds.values()
-        if hold.account == run.account and hold.meter and hold.meter.pod_id
-    ]
+    holds = (hold for hold in books.holds.values() if hold.account == run.account)
+    pods = [(hold.usd, hold.meter) for hold in holds if hold.meter and hold.meter.pod_id]
+    # A pod that nobody looks after deletes itself at its deadline.
+    running = [min(usd, meter.cost_if_gone(now)) for usd, meter in pods]
     unpriced = agent_provider(run.config) if cost(run.config, Tokens()) is None else None
     return Spend(
         tinker=None if unpriced == "tinker" else settled.get("tinker", 0.0),
         endpoint=None if unpriced == "endpoint" else settled.get("endpoint", 0.0),
         runpod=settled.get("runpod", 0.0) + sum(running),
         reserved=books.reserved(run.account) - sum(running),
-        pods=len(running),
+        pods=sum(now < meter.deadline + meter.grace for _, meter in pods),
     )

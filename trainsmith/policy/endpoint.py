@@ -13,7 +13,7 @@ from trainsmith.billing.budget import reserve
 from trainsmith.chat import ToolSchema, as_functions
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, RequestRefused
 from trainsmith.keys import quote
-from trainsmith.policy.patience import Busy, Patience
+from trainsmith.policy.patience import Busy, Patience, never_served
 from trainsmith.records import Tokens
 from trainsmith.runs import Run
 from trainsmith.seeds import provider_seed
@@ -80,13 +80,11 @@ class EndpointPolicy:
                 return answer
             except openai.APIConnectionError as error:
                 failure: Exception = Busy(f"it cannot be reached ({quote(error)})")
-                # One that broke off later may have been served.
-                if type(error.__cause__).__name__ in {"ConnectError", "ConnectTimeout"}:
+                if never_served(None, error):
                     bill.waive()
             except openai.APIStatusError as error:
                 failure = self._translate(error.status_code, quote(error))
-                # A gateway may time out while the model behind it works on.
-                if error.status_code not in {504, 524}:
+                if never_served(error.status_code, error):
                     bill.waive()
         if isinstance(failure, RequestRefused) and _adapt(request, failure):
             return self._send(patience, request)

@@ -25,6 +25,13 @@ class Busy(Exception):
     """The provider cannot serve now and may do so later. The message says why."""
 
 
+def never_served(status: int | None, error: BaseException) -> bool:
+    """A request that broke off or timed out may have been billed."""
+    if status is None:
+        return type(error.__cause__).__name__ in {"ConnectError", "ConnectTimeout"}
+    return status not in {504, 524}
+
+
 class Patience:
     """One piece of work's wait. `overheard` gives the trouble that an SDK has met since a time."""
 

@@ -96,8 +96,9 @@ def open_from_input(store: Store, settings: object, default_name: str) -> Run:
         chosen = dict(allowed)
         own = preset_values(allowed | given) | allowed
     for key, value in given.items():
-        # A key that does not exist is refused by name later.
-        if key in OPEN_KEYS or key == _CAP or key not in own or _only_bundled_models(key, value):
+        # Another preset would start a failed run afresh, without the operator's settings.
+        is_open = key in OPEN_KEYS and not (record and key == "preset")
+        if is_open or key == _CAP or key not in own or _only_bundled_models(key, value):
             chosen[key] = value
         elif value != own[key]:
             raise UsageError(
@@ -109,12 +110,17 @@ def open_from_input(store: Store, settings: object, default_name: str) -> Run:
             draw_on_allowance(store, 0)
         chosen[_CAP] = left
 
-    def pay_for(old: RunConfig | None, new: RunConfig) -> None:
+    def approve(old: RunConfig | None, new: RunConfig) -> None:
+        agent = new.agent
+        if agent.policy == "local" and not is_bundled(agent.model):
+            known = (old.agent.policy, old.agent.model) if old else None
+            if known != ("local", agent.model) and agent.model != allowed.get("agent.model"):
+                raise UsageError(f"agent.policy: nobody has allowed {agent.model} on this machine")
         had = old.budget.usd if old and _costs_money(old) else 0
         if _costs_money(new) and (new.budget.usd is None or new.budget.usd > (had or 0)):
             draw_on_allowance(store, (new.budget.usd or 0) - (had or 0))
 
-    return create_or_resume(store, chosen, name, pay_for)
+    return create_or_resume(store, chosen, name, approve)
 
 
 def _costs_money(config: RunConfig) -> bool:

@@ -5,8 +5,8 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from trainsmith.checkpoints import all_checkpoints
 from trainsmith.errors import RecordDamaged, TrainsmithError, never_interrupt
 from trainsmith.home import Home
 from trainsmith.policy import open_policy
@@ -18,10 +18,14 @@ from trainsmith.store import Slot
 
 @dataclass(frozen=True)
 class Removal:
-    """`kept_for` are the runs that some of its checkpoints stay for."""
+    """`kept_for` are the runs that some of its checkpoints stay for.
+
+    `unread` are the records that may have named a checkpoint on Tinker, and were damaged or gone.
+    """
 
     freed_bytes: int
     kept_for: list[str]
+    unread: list[str]
 
 
 def remove_run(home: Home, name: str, run: Run | None) -> Removal:
@@ -31,8 +35,10 @@ def remove_run(home: Home, name: str, run: Run | None) -> Removal:
     needs = [(other, origin) for other in others for origin in other.borrowed()]
     needed = {origin.checkpoint for _, origin in needs}
     orphans = {each.checkpoint for each in _orphans(run, others)} - needed if run else set()
+    unread = [] if run else [record_slot(store, name).key]
     if run and run.config.agent.policy == "tinker":
-        _discard_on_tinker(run, orphans, needed)
+        own, unread = _own_checkpoints(run)
+        _discard_on_tinker(run, (own | orphans) - needed)
         orphans = set()
     folders = [folder, *(each.state for each in orphans)]
     before = sum(map(store.size, folders))
@@ -46,7 +52,7 @@ def remove_run(home: Home, name: str, run: Run | None) -> Removal:
     if not home.shares_its_store:
         _remove_empty_folders(Path(store.url("runs")), folders)
     kept_for = sorted({other.name for other, origin in needs if origin.run == name})
-    return Removal(freed + before - sum(map(store.size, folders)), kept_for)
+    return Removal(freed + before - sum(map(store.size, folders)), kept_for, unread)
 
 
 def _orphans(run: Run, others: list[Run]) -> list[Origin]:
@@ -58,11 +64,24 @@ def _orphans(run: Run, others: list[Run]) -> list[Origin]:
     return [each for each in borrowed if each.uid not in uids and each.run not in names]
 
 
-def _discard_on_tinker(run: Run, orphans: set[Checkpoint], needed: set[Checkpoint]) -> None:
+def _own_checkpoints(run: Run) -> tuple[set[Checkpoint], list[str]]:
+    """And the keys of the records that are too damaged to name theirs."""
+    found, unread = set[Checkpoint](), []
+    steps = map(int, filter(str.isdecimal, run.store.children(f"{run.folder}/steps")))
+    slots: list[Slot[Any]] = [run.first_checkpoint, *map(run.update, steps)]
+    for slot in slots:
+        try:
+            if record := slot.find():
+                found.add(record if isinstance(record, Checkpoint) else record.checkpoint)
+        except RecordDamaged:
+            unread.append(slot.key)
+    return found, unread
+
+
+def _discard_on_tinker(run: Run, checkpoints: set[Checkpoint]) -> None:
     """Before the record goes, since nothing else knows their paths and their storage is billed."""
-    own = {each.checkpoint for each in all_checkpoints(run) if each.kept is not False}
     try:
-        for checkpoint in (own | orphans) - needed:
+        for checkpoint in checkpoints:
             open_policy(run).discard(checkpoint, never_interrupt)
     except TrainsmithError as error:
         raise TrainsmithError(

@@ -10,7 +10,7 @@ from tinker.types import RequestErrorCategory
 
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused
 from trainsmith.keys import quote
-from trainsmith.policy.patience import Busy
+from trainsmith.policy.patience import Busy, never_served
 
 KEY_ADVICE = "Set TINKER_API_KEY, or run `tinker auth login`, and start trainsmith again"
 # The SDK repeats a complaint at least once a minute while it holds.
@@ -44,8 +44,9 @@ def was_turned_away(error: Exception) -> bool:
     """Whether Tinker did no work for it. Once a request is taken, only a refusal says that."""
     if getattr(error, "category", None) is RequestErrorCategory.User:
         return True
-    at_the_door = isinstance(error, tinker.APIStatusError | tinker.APIConnectionError)
-    return at_the_door or _status(error) in {400, 422}
+    if isinstance(error, tinker.APIStatusError | tinker.APIConnectionError):
+        return never_served(_status(error), error)
+    return _status(error) in {400, 422}
 
 
 def _status(error: Exception) -> int | None:
