@@ -1,5 +1,6 @@
 """`trainsmith export`."""
 
+import os
 from argparse import Namespace
 
 from trainsmith.checkpoints import find_checkpoint
@@ -20,7 +21,9 @@ def main(arguments: Namespace) -> int:
         check_push(arguments.push)
     elif arguments.public:
         raise UsageError("--public goes with --push")
-    configure_logs(Home.from_environment().log("export"))
+    home = Home.from_environment()
+    read_only = home.path.exists() and not os.access(home.path, os.W_OK)
+    configure_logs(None if read_only else home.log("export"))
     if run.config.agent.policy == "tinker":
         print(f"Asking Tinker for the weights. `trainsmith status {run.name}` shows any wait.")
     folder = export_adapter(run, arguments.folder or f"{run.name}-{number}", number)

@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import os
 import shlex
-import shutil
+import subprocess
 
 import pytest
 
+from benchmarks.command import PROGRAM
 from trainsmith_cli.main import main
 
 
@@ -100,14 +102,14 @@ def test_a_mistake_exits_2_and_names_its_cause(said, line, named):
     assert named in said(line, status=2)
 
 
-def test_reading_a_run_writes_nothing_so_that_its_home_may_be_read_only(nano, home, tmp_path):
-    def files():
-        return {path: path.stat().st_mtime_ns for path in home.path.rglob("*")}
-
-    (home.folder("temporal") / "embedded.lock").write_text("left by a server")
-    for _ in range(2):
-        before = files()
-        for words in (["status"], ["status", "nano"], ["report", "nano", f"--out={tmp_path}/a"]):
-            assert main(words) == 0
-        assert files() == before
-        shutil.rmtree(home.path / "temporal", ignore_errors=True)
+def test_a_run_can_be_read_in_a_read_only_home(nano, home, tmp_path):
+    (home.folder("temporal") / "embedded.lock").touch()
+    # Root would otherwise write whatever the permissions say.
+    bound = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override"]
+    subprocess.check_call(["chmod", "-R", "a-w", home.path])
+    try:
+        assert subprocess.call([*bound, "touch", home.path / "a"], stderr=subprocess.DEVNULL)
+        for words in (["status"], ["report", "nano", f"--out={tmp_path / 'nano.html'}"]):
+            subprocess.check_call([*bound, PROGRAM, *words])
+    finally:
+        subprocess.check_call(["chmod", "-R", "u+w", home.path])
