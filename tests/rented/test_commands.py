@@ -57,7 +57,7 @@ def test_a_step_trains_on_real_pods_and_s3_and_outlives_its_controller(
     assert not [result for result in results if result.outcome == "infra_failed"]
     assert max(result.post - result.best_pre for result in trained) > 0.1
     assert len(begun) == len(set(begun)) >= len(trained), "the new controller attached to the job"
-    assert (len(runpod.pods), runpod.existing) == (size["compute.pods"], [])
+    assert (len(runpod.pods), runpod.existing) == (1 + size["compute.pods"], []), "with the trial"
     ended = status(home)
     assert ended["spent_usd"] == pytest.approx(runpod.bill(), rel=0.02)
     assert (ended["diagnostics"][0]["updated"], ended["adapter"].startswith(bucket)) == (True, True)
