@@ -56,7 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
             "--cap", type=float, metavar="USD", help="the most that the run may spend"
         )
     doctor.add_argument(
-        "--live-cap", type=float, default=10, metavar="USD", help="for its episode (default: 10)"
+        "--live-cap", type=float, default=10, metavar="USD", help="for each (default: 10)"
     )
 
     pods = command("pods", "List the rented pods, and what they cost. It needs no server.")

@@ -104,6 +104,15 @@ def test_a_cap_that_an_older_run_gets_in_mid_step_counts_its_earlier_spend(home,
         assert status() == (first, 0)
 
 
+def test_a_ledger_of_format_1_keeps_its_spend_and_its_lost_request(home, status):
+    run = create_or_resume(home.store, TINKER, "a")
+    lost = {"run": "a", "account": run.uid, "provider": "tinker", "usd": 4.0, "meter": None}
+    entry = {"spent": {run.uid: {"tinker": 30.0, "runpod": 200.0}}, "holds": {"lost": lost}}
+    home.store.put("ledger/00000/000.json", json.dumps({"format_version": 1, **entry}).encode())
+    with reserve(run, Tokens(sampled=1), "a turn"):
+        assert status() == (234, 1)
+
+
 @pytest.fixture
 def endpoint(home, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from dataclasses import replace
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -206,6 +207,18 @@ def test_the_last_command_of_a_run_deletes_its_pods_even_with_no_terminal(
         assert len(runpod.existing) == 1
         delete_own_pods(home, "a", errand)
     assert runpod.existing == []
+
+
+def test_a_command_that_leaves_deletes_only_the_pods_that_it_was_there_for(rent, home):
+    a, b, episode = rent(), rent("b"), "a/s000-g00-e00"
+    for compute, name in ((a, "pod-a"), (replace(a, user=episode), "pod-retry"), (b, "pod-b")):
+        boot(compute, name)
+    left = []
+    for errand in (Errand(a.run, only=episode), Errand(a.run), Errand()):
+        delete_own_pods(home, "another server", Errand())
+        delete_own_pods(home, "a", errand)
+        left.append(sorted(Rentals(home.store).read()))
+    assert left == [["pod-a", "pod-b"], ["pod-b"], []]
 
 
 def test_no_pod_is_bought_for_a_run_that_has_ended(rent, runpod, home):
