@@ -217,13 +217,24 @@ services:
     restart: unless-stopped
     logging: *logging
     environment: {TEMPORAL_ADDRESS: "temporal:7233"}
-    ports: ["127.0.0.1:8233:8080"]
     depends_on: {temporal: {condition: service_healthy}}
+
+  # The UI itself would answer any web page whose name resolves to this machine.
+  ui-gate:
+    <<: *image
+    entrypoint: [tini, --, python, -m, workers.web_ui]
+    command: 0.0.0.0:8233 ui:8080
+    restart: unless-stopped
+    logging: *logging
+    ports: ["127.0.0.1:8233:8233"]
+    depends_on: [ui]
 
 configs:
   temporal:
-    # Priorities are exact only within one partition.
+    # Priorities are exact only within one partition. Nothing here uses the HTTP API, which a web
+    # page could reach at the container's address.
     content: |
+      frontend.httpAllowedHosts: [{value: [no host]}]
       matching.numTaskqueueReadPartitions: [{value: 1}]
       matching.numTaskqueueWritePartitions: [{value: 1}]
 

@@ -20,6 +20,7 @@ from trainsmith.keys import without_keys
 from trainsmith.processes import Child, log_tail, start_child, stop_child
 from trainsmith.stopwatch import Stopwatch
 from workers.connection import connect
+from workers.web_ui import Address, Gate, hidden_address
 
 _HOST = "127.0.0.1"
 _USUAL_PORT, _USUAL_UI_PORT = 7233, 8233
@@ -38,6 +39,7 @@ class EmbeddedServer:
         self._home, self._binary = home, binary
         self._port, self._ui_port = _free_port(_USUAL_PORT), _free_port(_USUAL_UI_PORT)
         self._child: Child | None = None
+        self._gate: Gate | None = None
         self._silence = Stopwatch(LONGEST_GAP_SECONDS)
 
     @property
@@ -80,7 +82,9 @@ class EmbeddedServer:
             if not name.startswith(("TEMPORAL_", "HF_TOKEN"))
         }
         environment["TEMPORAL_VERSION_CHECK_DISABLED"] = "1"
-        self._child = start_child(self._command(), log, env=_GO_RUNTIME | environment)
+        ui = hidden_address()
+        self._open_gate(ui)
+        self._child = start_child(self._command(ui), log, env=_GO_RUNTIME | environment)
         deadline = time.monotonic() + _START_SECONDS
         while self.alive and time.monotonic() < deadline:
             with suppress(TrainsmithError, RPCError):
@@ -93,7 +97,17 @@ class EmbeddedServer:
         self.stop()
         raise TrainsmithError(f"the Temporal server did not start:\n{log_tail(log)}")
 
+    def _open_gate(self, ui: Address) -> None:
+        try:
+            self._gate = Gate((_HOST, self._ui_port), behind=ui)
+        except OSError as error:
+            raise TrainsmithError(f"the web UI cannot have port {self._ui_port}: {error}") from None
+        self._gate.open()
+
     def stop(self) -> None:
+        if self._gate:
+            self._gate.close()
+            self._gate = None
         if self._child:
             stop_child(self._child, grace_seconds=3)
 
@@ -106,10 +120,12 @@ class EmbeddedServer:
             )
         return False
 
-    def _command(self) -> list[str]:
+    def _command(self, ui: Address) -> list[str]:
         return [
             *(str(self._binary), "server", "start-dev", "--ip", _HOST, "--log-level", "error"),
-            *("--port", str(self._port), "--ui-port", str(self._ui_port)),
+            *("--port", str(self._port), "--ui-ip", ui[0], "--ui-port", str(ui[1])),
+            # Its HTTP API cannot be turned off, and any page could post to it. No host has a space.
+            *("--dynamic-config-value", 'frontend.httpAllowedHosts=["no host"]'),
             *("--db-filename", str(self._home.folder("temporal") / "temporal.db")),
             # A third of the default journal's cost. The store, not this, holds finished work.
             *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=NORMAL"),

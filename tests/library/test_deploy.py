@@ -12,6 +12,7 @@ import yaml
 
 from trainsmith.references import WORKFLOW_QUEUE, Queue
 from trainsmith_cli.main import build_parser
+from workers import web_ui
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -37,6 +38,7 @@ OTHERS_SECRETS = {
     "temporal": {"POSTGRES_PWD"},
     "namespace": set(),
     "ui": set(),
+    "ui-gate": set(),
 }
 SECRET_NAME = re.compile("KEY|TOKEN|PASSWORD|PWD")
 CALL_RUNNERS = {"pool", "train", "eval"}
@@ -205,6 +207,14 @@ def test_compose_has_no_default_password_and_no_public_port():
             value = service["environment"][key]
             source = key if value is None else re.fullmatch(r"\$\{(\w+):\?.*\}", value)[1]
             assert example[source] == ""
+
+
+def test_compose_publishes_the_web_ui_only_through_its_gate():
+    gate = SERVICES["ui-gate"]
+    listen, behind = gate["command"].split()
+    assert (gate["entrypoint"][-1], behind) == (web_ui.__name__, "ui:8080")
+    assert gate["ports"] == [f"127.0.0.1:8233:{port_of(listen)}"]
+    assert "ports" not in SERVICES["ui"]
 
 
 def test_the_image_is_built_from_the_wheels_sources_alone():
