@@ -4,6 +4,7 @@ Like the service, it applies every `optim_step` that it is sent and refuses a na
 """
 
 import asyncio
+import time
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -38,6 +39,15 @@ class Fault:
     times: float = float("inf")
 
 
+@dataclass(frozen=True)
+class Charge:
+    """`label` is in the metadata of the session that asked."""
+
+    label: str
+    tokens: int
+    asked: float
+
+
 @dataclass
 class _Model:
     weights: Checkpoint
@@ -53,7 +63,7 @@ class FakeTinker:
         self.stalled: set[str] = set()
         self.client_config: Json = {}
         self.calls: Counter[str] = Counter()
-        self.billed_tokens = 0
+        self.charges: list[Charge] = []
         self.losses: list[tuple[str, dict[str, float]]] = []
         self.models: dict[str, _Model] = {}
         self.samplers: dict[str, str] = {}
@@ -61,6 +71,7 @@ class FakeTinker:
         self.ttls: dict[str, int | None] = {}
         self._results: dict[str, tuple[str, Json | bytes]] = {}
         self._files: dict[str, bytes] = {}
+        self._labels: dict[str, str] = {}
         self.app = web.Application(client_max_size=2**30, middlewares=[self._guard])
         checkpoint = "/api/v1/training_runs/{run}/checkpoints/{kind}/{name}"
         self.app.add_routes(
@@ -73,6 +84,14 @@ class FakeTinker:
                 web.route("*", "/api/v1/{route:.+}", self._call),
             ]
         )
+
+    @property
+    def billed_tokens(self) -> int:
+        return sum(charge.tokens for charge in self.charges)
+
+    def _bill(self, asker: str, tokens: int, asked: float) -> None:
+        """`asker` is a model or a sampler."""
+        self.charges.append(Charge(self._labels.get(asker, ""), tokens, asked))
 
     @web.middleware
     async def _guard(
@@ -120,9 +139,12 @@ class FakeTinker:
             done = [{"state": "finished", "request_id": ticket} for ticket in self._results]
             return {"completions": done, "cursor": 0}
         if route == "create_session":
-            return {"type": route, "session_id": uuid.uuid4().hex}
+            metadata = body.get("user_metadata") or {}
+            self._labels[session := uuid.uuid4().hex] = metadata.get("trainsmith", "")
+            return {"type": route, "session_id": session}
         if route == "create_sampling_session":
             self.samplers[sampler := uuid.uuid4().hex] = body["model_path"]
+            self._labels[sampler] = self._labels.get(body["session_id"], "")
             return {"type": route, "sampling_session_id": sampler}
         if route.startswith("samplers/"):
             return {"sampler_id": route.partition("/")[2], "base_model": self._name}
@@ -151,6 +173,7 @@ class FakeTinker:
     def _new_model(self, body: Json, weights: Checkpoint) -> Json:
         name = f"{body['session_id']}:train:{body['model_seq_id']}"
         self.models[name] = _Model(weights)
+        self._labels[name] = self._labels.get(body["session_id"], "")
         return {"model_id": name}
 
     def _forward_backward(self, request: proto.ForwardBackwardRequest) -> bytes:
@@ -158,7 +181,7 @@ class FakeTinker:
         if not request.forward_only:
             model.gradient += batch
             self.losses.append((request.loss_fn, dict(request.loss_fn_config)))
-        self.billed_tokens += sum(len(trajectory.tokens) - 1 for trajectory in batch)
+        self._bill(request.model_id, sum(len(each.tokens) - 1 for each in batch), time.time())
         rows = []
         for trajectory, scored in zip(
             batch, self._brain.logprobs(model.weights, batch), strict=True
@@ -186,8 +209,8 @@ class FakeTinker:
         )
         tokens = [token for chunk in body["prompt"]["chunks"] for token in chunk["tokens"]]
         prompt = Prompt(0, tokens, settings["max_tokens"], settings["seed"])
-        reply = self._brain.sample(weights, prompt, never_interrupt)
-        self.billed_tokens += len(tokens) + len(reply.tokens)
+        asked, reply = time.time(), self._brain.sample(weights, prompt, never_interrupt)
+        self._bill(body["sampling_session_id"], len(tokens) + len(reply.tokens), asked)
         response = proto.SampleResponse(prompt_cache_hit_tokens=len(tokens) // 2)
         response.sequences.add(
             stop_reason=proto.STOP_REASON_LENGTH if reply.cut_off else proto.STOP_REASON_STOP,
