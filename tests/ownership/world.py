@@ -16,8 +16,9 @@ from benchmarks.fake_tinker import FakeTinker
 from benchmarks.loopback import serving, tinker_variables
 from tests.support import fake_runpod as site
 from tests.support.fake_pods import IdleEngine
+from tests.support.jobs import quick_job
 from tests.support.renting import RENTED
-from tests.support.scripted import SUBMIT, ScriptedPolicy
+from tests.support.scripted import ScriptedPolicy, write_and_submit
 from trainsmith.runner import supervisor
 from trainsmith.sequences import Completion
 from trainsmith_cli.main import main
@@ -25,13 +26,13 @@ from trainsmith_cli.main import main
 POLL, WATCHDOG, BOOT, EVAL = 1, 40, 15, 2
 # A job's limit is the one thing in its request that tells whose it is.
 JOB_SECONDS = {"a": 10, "b": 11}
-EPISODES, CONTEXT = 4, 2048
-POD_USD_A_SECOND, TOKEN_USD = 0.1, 20e-6
+EPISODES, CONTEXT = 4, 4096
+POD_USD_A_SECOND, TOKEN_USD = 0.1, 10e-6
 PAID = RENTED | {
     "steps": 1000,
     "tasks.group_size": EPISODES,
-    "agent.max_turns": 4,
-    "agent.max_context_tokens": CONTEXT,
+    "agent.max_attempts": 1,
+    "breaker.tied_share": 1,
     "compute.boot_seconds": BOOT,
     "runpod.gpu_types": [site.A40],
     "runpod.poll_seconds": POLL,
@@ -39,11 +40,12 @@ PAID = RENTED | {
     "runpod.eval_seconds": EVAL,
 }
 TINKER = {f"tinker.{kind}_price": TOKEN_USD * 1e6 for kind in ("prefill", "sample", "train")}
-TINKER["agent.policy"] = "tinker"
+TINKER |= {"agent.policy": "tinker", "agent.max_turn_tokens": 2000}
+TINKER["agent.max_context_tokens"] = CONTEXT
 
 
 class QuickBrain(ScriptedPolicy):
-    """Submits the starting job, or now and then gives up, so that there is something to update on.
+    """Submits a sound job, or now and then gives up, so that there is something to update on.
 
     It computes nothing, and is slow enough for a kill to cut a request off.
     """
@@ -53,7 +55,7 @@ class QuickBrain(ScriptedPolicy):
 
     def sample(self, checkpoint, prompt, interrupt):
         time.sleep(0.5)
-        reply = SUBMIT if prompt.seed % 4 else "Nothing."
+        reply = write_and_submit(quick_job()) if prompt.seed % 4 else "Nothing."
         tokens = [*self._tokenizer.encode(reply), self._tokenizer.eos_token_id]
         return Completion(tokens, [-0.5] * len(tokens), cut_off=False)
 
