@@ -77,12 +77,12 @@ class Machine(Model):
             if commands < 2:
                 yield 1, ("set_cap", run.name, home, chance.choice(list(ROOM)))
             if commands < 2 and run.state != "running":
-                yield 8 if not run.lives else 3, ("start", run.name, home)
+                yield 12 if not run.lives else 5, ("start", run.name, home)
             if not commands:
                 yield 1, ("cut_short", run.name, home, chance.choice(["ctrl_c", "kill"]))
             if commands:
                 yield 2, ("ctrl_c", run.name)
-                yield 2, ("kill", run.name)
+                yield 3, ("kill", run.name)
             if run.state in {"running", "interrupted"}:
                 yield 1.5, ("pause", run.name, home, flag)
             if run.state in {"running", "interrupted", "paused"}:
@@ -90,7 +90,7 @@ class Machine(Model):
             if run.life:
                 yield 1, ("delete", run.name, home)
             if run.state == "interrupted" and run.life.podless_from > run.life.idle_from:
-                yield 1, ("wait_out", run.name)
+                yield 3, ("wait_out", run.name)
 
     def play(self, move, *details):
         named, began = {run.name: run for run in self.runs}, time.time()
