@@ -42,7 +42,7 @@ from trainsmith.home import Home
 from workers.binary import temporal_binary
 from workers.server import EmbeddedServer
 
-FIRST_SEED = int(os.environ.get("TRAINSMITH_FIRST_SEED", 0))
+FIRST_SEED = int(os.environ.get("TRAINSMITH_FIRST_SEED", 14))
 SEQUENCES = int(os.environ.get("TRAINSMITH_SEQUENCES", 1))
 MOVES = int(os.environ.get("TRAINSMITH_MOVES", 8))
 
@@ -262,8 +262,11 @@ class Machine(Model):
     def check_no_pod(self, run):
         assert run.name not in {pod["run"] for pod in self.world.read(0, "pods")}
 
+    def ledger(self):
+        gone = (life.spent or 0 for run in self.runs for life in run.lives)
+        return sum(gone) + sum(self.world.status(0, r.name)["spent_usd"] for r in self.living())
+
     def wind_up(self):
-        """Nothing may be left, and so nothing is reserved."""
         for run in self.living():
             if run.state != "cancelled":
                 yield "cancel", run.name, 0, True
@@ -307,12 +310,12 @@ def test_every_promise_holds_after_every_move(world, seed):
         assert world.runpod.existing == []
         for run in machine.living():
             assert world.status(0, run.name)["budget"]["reserved_usd"] == 0
-        verdict = "passed"
+        verdict = f"passed with ${machine.ledger():.2f} in the ledger"
     finally:
-        if verdict != "passed":
+        if verdict == "FAILED":
             print(world.story(began))
         bill = bill_of(world.pods()) + TOKEN_USD * world.tinker.billed_tokens
         print(
-            f"seed {seed} {verdict} in {time.time() - began:.0f} s, with {len(world.pods())} pods, "
-            f"{len(world.jobs)} jobs and a bill of ${bill:.2f}: {'; '.join(moves)}"
+            f"seed {seed} {verdict}: billed ${bill:.2f}, {len(world.pods())} pods, "
+            f"{len(world.jobs)} jobs, {time.time() - began:.0f} s: {'; '.join(moves)}"
         )
