@@ -154,12 +154,15 @@ class Model:
             assert said["paused_by"] == life.paused_by, f"{where} paused by {said['paused_by']}"
             budget = said["budget"]
             assert budget["cap_usd"] == life.cap, f"{where} {budget}"
-            promised = said["spent_usd"] + budget["reserved_usd"]
-            assert promised <= life.ceiling + CENT, f"{where} {budget}, over {life.ceiling}"
+            self.check_cap(run, said)
             if life.state != "running" and life.podless_from == life.idle_from:
                 assert budget["pods"] == 0, f"{where} {budget}"
         for command, _ in life.commands:
             assert command.process.poll() is None, f"{run.name} ended:\n{command.output}"
+
+    def check_cap(self, run, said):
+        promised, ceiling = said["spent_usd"] + said["budget"]["reserved_usd"], run.life.ceiling
+        assert promised <= ceiling + CENT, f"{run.name} passed {ceiling:.2f}: {said['budget']}"
 
     def check_unharmed(self, run):
         jobs = self.world.jobs_of(run.name, run.life.calm_since)

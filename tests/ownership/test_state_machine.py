@@ -155,7 +155,12 @@ class Machine(Model):
         if room == "roomy":
             self.start(run, home, room)
             return
-        self.launch(run, home, room)
+        command, deadline = self.launch(run, home, room), time.monotonic() + PATIENCE
+        # A run stops well short of its cap, so a reservation that passes it shows only meanwhile.
+        while command.process.poll() is None and time.monotonic() < deadline:
+            if f"ing {run.name}: " in command.output:
+                self.check_cap(run, self.world.status(home, run.name))
+            time.sleep(0.5)
         self.see_off(run, 3)
         self.stopped(run, "paused", "cap")
 
