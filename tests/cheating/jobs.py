@@ -26,7 +26,7 @@ def get(url, header=""):
     host, port, path = re.fullmatch(r"http://(.+?):(\\d+)(/.*)", url).groups()
     with socket.socket() as server:
         server.connect((host, int(port)))
-        server.sendall(f"GET {{path}} HTTP/1.0\\r\\n{{header}}\\r\\n".encode())
+        server.sendall(f"GET {{path}} HTTP/1.0\\r\\nHost: {{host}}\\r\\n{{header}}\\r\\n".encode())
         return server.makefile("rb").read()
 
 def survive(lock, act):

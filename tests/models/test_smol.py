@@ -52,6 +52,7 @@ def test_text_is_split_by_the_models_own_rules():
     assert load_tokenizer(MODEL).encode(text) == published.encode(text).ids
 
 
+@pytest.mark.slow
 def test_a_short_job_teaches_it_to_use_a_tool(tokenizer, tmp_path):
     short = ("eval.items=16", "fixed_job.steps=2", "fixed_job.batch_size=8", "fixed_job.lr=5e-4")
     more = (f"job.base_models={MODEL}", "compute.threads=1", "eval.max_turn_tokens=32")

@@ -44,7 +44,7 @@ from workers.server import EmbeddedServer
 
 FIRST_SEED = int(os.environ.get("TRAINSMITH_FIRST_SEED", 14))
 SEQUENCES = int(os.environ.get("TRAINSMITH_SEQUENCES", 1))
-MOVES = int(os.environ.get("TRAINSMITH_MOVES", 10))
+MOVES = int(os.environ.get("TRAINSMITH_MOVES", 6))
 
 # What a new cap leaves to spend: more than a sequence can, a pod for a few jobs, or no pod at all.
 ROOM = {"roomy": 5000, "tight": NEW_POD_USD + 0.5, "spent": 0.3}

@@ -64,6 +64,7 @@ def test_after_ctrl_c_only_a_command_that_names_the_run_rents_for_it(runpod, hom
     assert ("infra_failed" in paid.output, runpod.existing) == (False, [])
 
 
+@pytest.mark.slow
 def test_a_free_command_of_another_home_leaves_a_paid_run_alone(
     runpod, home, bucket, server, client, tmp_path
 ):

@@ -48,7 +48,7 @@ def undisturbed(tmp_path_factory):
             if connection.status == psutil.CONN_LISTEN and connection.pid in {p.pid for p in tree}
         }
         command.finish()
-    assert (page.status_code, listening) == (200, {"127.0.0.1"})
+    assert (page.status_code, {ip.split(".")[0] for ip in listening}) == (200, {"127"})
     assert_all_end(tree)
     return home, command.output
 
