@@ -80,8 +80,9 @@ def sandbox(_own_state_only):
         yield warm
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def s3_server(tmp_path_factory):
+    """It keeps the cores busy even when idle, so it does not outlive the file that needs it."""
     with seaweedfs(tmp_path_factory.mktemp("s3")) as url:
         yield url
 
