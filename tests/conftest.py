@@ -91,6 +91,8 @@ def s3_server(tmp_path_factory):
 def bucket(s3_server, monkeypatch):
     """The URL of an empty store on a real S3 server."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
+    # Or a later test would look for a family on a server that has stopped.
+    monkeypatch.setattr("trainsmith.tasks.copies._STORES", {})
     return f"s3://{BUCKET}/{uuid.uuid4().hex}/store"
 
 
