@@ -15,12 +15,12 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.endings import is_driving, note_endings
 from trainsmith.billing.prices import is_paid
 from trainsmith.checkpoints import head_will_expire
-from trainsmith.config_loading import differences, resolve
+from trainsmith.config_loading import differences
 from trainsmith.errors import TrainsmithError, UsageError
 from trainsmith.home import Home
 from trainsmith.logs import configure_logs
 from trainsmith.references import WORKFLOW_QUEUE
-from trainsmith.run_setup import create_or_resume
+from trainsmith.run_setup import create_or_resume, run_name
 from trainsmith.runs import Run, open_ref, record_slot, run_names
 from trainsmith.runs.presence import attendance
 from trainsmith_cli.main import INTERRUPTED, PAUSED
@@ -48,7 +48,7 @@ def main(arguments: Namespace) -> int:
     home, settings = Home.from_environment(), chosen_settings(arguments)
     home.folder("store")
     chosen = settings.get("name") or _default_name(arguments.config, settings)
-    before = record_slot(home.store, name := str(resolve({"name": chosen}).name)).find()
+    before = record_slot(home.store, name := run_name({}, chosen)).find()
     if before:
         refuse_if_claimed(Run(home.store, name), home)
     run = create_or_resume(home.store, settings, name)

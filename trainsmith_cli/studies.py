@@ -9,10 +9,10 @@ from itertools import zip_longest
 
 from trainsmith.checkpoints import find_checkpoint
 from trainsmith.config import AgentConfig
-from trainsmith.config_loading import Settings, resolve
+from trainsmith.config_loading import Settings
 from trainsmith.errors import UsageError
 from trainsmith.home import Home
-from trainsmith.run_setup import create_or_resume
+from trainsmith.run_setup import create_or_resume, run_name
 from trainsmith.runs import Run, record_slot
 from trainsmith.seeds import digest
 from trainsmith.study.entrants import REFERENCES, parse_entrant
@@ -52,7 +52,7 @@ class Study:
         chosen.pop("name", None)
         seed = [] if chosen.get("seed") is None else [f"seed{chosen['seed']}"]
         self.name = arguments.name or _short_name("-".join(map(str, (*words, *seed))))
-        record = record_slot(home.store, str(resolve({"name": self.name}).name)).find()
+        record = record_slot(home.store, run_name({}, self.name)).find()
         before = record.config.study.entrants if record else ()
         pairs = zip_longest(agents, before[: len(agents)], fillvalue="")
         self.entrants = [then if _means(now, then) else _numbered(home, now) for now, then in pairs]

@@ -81,8 +81,9 @@ def _own_checkpoints(run: Run) -> tuple[set[Checkpoint], list[str]]:
 def _discard_on_tinker(run: Run, checkpoints: set[Checkpoint]) -> None:
     """Before the record goes, since nothing else knows their paths and their storage is billed."""
     try:
+        policy = open_policy(run)
         for checkpoint in checkpoints:
-            open_policy(run).discard(checkpoint, never_interrupt)
+            policy.discard(checkpoint, never_interrupt)
     except TrainsmithError as error:
         raise TrainsmithError(
             f"{run.name} is stopped but not deleted, as Tinker still has its checkpoints: {error}"

@@ -72,12 +72,11 @@ class Attendance:
 
     def serves(self, run: Run) -> bool:
         """Whether its work goes on. Any command's workers carry on a free run that none names."""
-        working = Attendance([each for each in self.present if each.queues])
+        homes = {each.home for each in self.present if each.run and each.queues}
         if self.attends(run) or is_paid(run.config):
-            homes = {each.home for each in working.present if each.run}
             named = {each.home for each in self.present if each.names(run)}
             return self.has_standing_workers or bool(homes & named)
-        return any(each.run for each in working.present)
+        return bool(homes)
 
     def without(self, run: Run, workflow: str = "") -> set[SandboxLayer]:
         return {layer for p in self.present if p.names(run, workflow) for layer in p.without}
