@@ -17,7 +17,7 @@ acceptance: setup
 	$(BIN)/pytest -m slow -v -rP --show-capture=stdout $(ARGS)
 
 chaos: setup
-	$(BIN)/python -m benchmarks.chaos $(ARGS)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 fuzz: setup
 	$(BIN)/pip install --quiet 'atheris>=2.3,<4'

@@ -13,13 +13,12 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 
 from activities.running import Work, in_thread
-from trainsmith.billing.prices import is_paid
 from trainsmith.errors import Declined, Superseded, Unattended
-from trainsmith.home import Home
-from trainsmith.runs import Run, open_ref
-from trainsmith.runs.authority import allowed_weakening
+from trainsmith.loop.authority import allowed_weakening
 from trainsmith.runs.presence import Attendance, attendance
+from trainsmith.runs.run import Run, open_ref
 from trainsmith.store import Store
+from trainsmith.store.home import Home
 
 T = TypeVar("T")
 
@@ -79,7 +78,7 @@ class Access:
             return
         if present.attends(run, user):
             raise Declined(f"another process serves {run.name}")
-        if is_paid(run.config) and not stopping:
+        if run.config.is_paid and not stopping:
             raise Unattended(f"{run.name} costs money, and waits for a command that names it")
 
     def _refuse_if_superseded(self, run: Run, rerun: bool, stopping: bool) -> None:

@@ -8,10 +8,10 @@ from activities.access import Access
 from activities.episodes import work_on_episode
 from activities.policies import Policies
 from activities.running import Work
-from trainsmith.agent.turns import take_turn
-from trainsmith.episodes import StoredEpisode
-from trainsmith.references import TurnEnd, TurnRef, TurnReport
-from trainsmith.runs import Run
+from trainsmith.episode.agent.turns import take_turn
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import TurnEnd, TurnRef, TurnReport
+from trainsmith.runs.run import Run
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,16 @@ from activities import attributes
 from activities.access import Access
 from activities.endings import is_driving
 from activities.episodes import open_episode, work_on_episode
-from activities.plans import plan_of, work_left
 from activities.running import Work, in_thread
 from trainsmith.billing.budget import check_budget
-from trainsmith.episodes import StoredEpisode
+from trainsmith.episode.grade import close_episode, grade
 from trainsmith.errors import UsageError
-from trainsmith.grading import close_episode, grade
-from trainsmith.records import Calibration, Driver, RunStatus, Trip
-from trainsmith.references import (
+from trainsmith.loop.authority import open_from_input
+from trainsmith.loop.plans import plan_of, work_left
+from trainsmith.loop.setup import run_name
+from trainsmith.results.study.findings import untrained_scores
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import (
     EpisodeFailure,
     EpisodeRef,
     EpisodeSummary,
@@ -29,11 +31,9 @@ from trainsmith.references import (
     StepRef,
     StepWork,
 )
-from trainsmith.run_setup import run_name
-from trainsmith.runs import Run, open_ref, record_slot
-from trainsmith.runs.authority import open_from_input
 from trainsmith.runs.presence import attendance
-from trainsmith.study.findings import untrained_scores
+from trainsmith.runs.records import Calibration, Driver, RunStatus, Trip
+from trainsmith.runs.run import Run, open_ref, record_slot
 
 
 @dataclass(frozen=True)

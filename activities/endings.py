@@ -10,8 +10,8 @@ from temporalio.exceptions import CancelledError, FailureError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.records import Driver, RunStatus
-from trainsmith.runs import Run, open_ref, run_names
+from trainsmith.runs.records import Driver, RunStatus
+from trainsmith.runs.run import Run, open_ref, run_names
 from trainsmith.store import Store
 
 _CALL_TIMEOUT = timedelta(seconds=5)

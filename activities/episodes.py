@@ -8,11 +8,11 @@ from temporalio import activity
 from activities.access import Access
 from activities.running import Work
 from trainsmith.billing.rentals import Rentals
-from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import PodLost, UsageError
-from trainsmith.references import EpisodeRef, Lease, TurnRef
-from trainsmith.revisions import episode_to_play
-from trainsmith.runs import Run
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import EpisodeRef, Lease, TurnRef
+from trainsmith.runs.reruns import episode_to_play
+from trainsmith.runs.run import Run
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from activities.access import Access
 from activities.episodes import paid_for, work_on_episode
 from activities.running import Work
 from trainsmith.billing.pool_use import spell
-from trainsmith.episodes import StoredEpisode
+from trainsmith.episode.evaluate import score_baseline, score_job
 from trainsmith.errors import UsageError
-from trainsmith.pod_work import score_baseline, score_job
-from trainsmith.references import LeasedBaseline, LeasedEpisode
-from trainsmith.runs import Run
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import LeasedBaseline, LeasedEpisode
+from trainsmith.runs.run import Run
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable
 
-from trainsmith.agent.turns import TokenVoice, Voice
-from trainsmith.policy import Policy, open_policy
-from trainsmith.recent import Recent
-from trainsmith.runs import Run
+from trainsmith.episode.agent.turns import TokenVoice, Voice
+from trainsmith.policy import Policy
+from trainsmith.policy.factory import open_policy
+from trainsmith.runs.run import Run
+from trainsmith.utils.recent import Recent
 
 # A local policy holds a model. A hosted one holds only sessions, and its live training client.
 _KEPT_LOCAL, _KEPT_HOSTED = 2, 32
@@ -27,7 +28,7 @@ class Policies:
 
 
 def _open_endpoint(run: Run) -> Voice:
-    from trainsmith.agent.endpoint_voice import EndpointVoice
+    from trainsmith.episode.agent.endpoint import EndpointVoice
     from trainsmith.policy.endpoint import EndpointPolicy
 
     return EndpointVoice(EndpointPolicy(run))

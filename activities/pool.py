@@ -14,9 +14,16 @@ from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.compute.standing import StandingRunners
 from trainsmith.errors import Declined, PodDidNotStart
-from trainsmith.references import WORKFLOW_QUEUE, Announcement, PodRef, PoolCall, PoolState, RunPlan
-from trainsmith.revisions import ask_for_pods
-from trainsmith.runs import Run
+from trainsmith.runs.messages import (
+    WORKFLOW_QUEUE,
+    Announcement,
+    PodRef,
+    PoolCall,
+    PoolState,
+    RunPlan,
+)
+from trainsmith.runs.reruns import ask_for_pods
+from trainsmith.runs.run import Run
 from trainsmith.store.patient import PatientStore
 
 

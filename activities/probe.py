@@ -7,11 +7,10 @@ from temporalio import activity
 from activities.access import Access
 from activities.episodes import work_on_episode
 from activities.running import Work
-from trainsmith.agent.submissions import judge
-from trainsmith.episodes import StoredEpisode
-from trainsmith.job_plan import plan_job
-from trainsmith.references import JobPlan, TurnRef
-from trainsmith.runs import Run
+from trainsmith.episode.validate import judge, plan_job
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import JobPlan, TurnRef
+from trainsmith.runs.run import Run
 from trainsmith.sandbox.host import Sandbox
 
 

@@ -17,8 +17,8 @@ from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.upkeep import abandoned, reap, tend
 from trainsmith.config import RunpodConfig
 from trainsmith.errors import Declined
-from trainsmith.references import WORKFLOW_QUEUE, LeasedRun, PoolRound, Survey
-from trainsmith.runs import Run
+from trainsmith.runs.messages import WORKFLOW_QUEUE, LeasedRun, PoolRound, Survey
+from trainsmith.runs.run import Run
 from trainsmith.store.patient import PatientStore
 
 REAPER = "pod-reaper"

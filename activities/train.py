@@ -8,11 +8,11 @@ from activities.access import Access
 from activities.episodes import paid_for, work_on_episode
 from activities.running import Work
 from trainsmith.billing.pool_use import spell
-from trainsmith.episodes import StoredEpisode
-from trainsmith.pod_work import train_job
-from trainsmith.records import Training
-from trainsmith.references import LeasedEpisode
-from trainsmith.runs import Run
+from trainsmith.episode.train import train_job
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import LeasedEpisode
+from trainsmith.runs.run import Run
+from trainsmith.types import Training
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from activities.access import Access
 from activities.policies import Policies
 from activities.running import Work
 from trainsmith.billing.pool_use import take_reading
-from trainsmith.checkpoints import retain
-from trainsmith.records import Checkpoint
-from trainsmith.references import StepRef, StepSummary
-from trainsmith.runs import Run
-from trainsmith.scores import mean
-from trainsmith.starting import start_agent
-from trainsmith.updating import update_agent
+from trainsmith.loop.checkpoints import retain
+from trainsmith.loop.update import update_agent
+from trainsmith.loop.warm_start import start_agent
+from trainsmith.runs.messages import StepRef, StepSummary
+from trainsmith.runs.records import Checkpoint
+from trainsmith.runs.run import Run
+from trainsmith.runs.scores import mean
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.command import started
-from benchmarks.evidence import finished_work, logprob_shift, work_begun
-from trainsmith.runs import Run, open_run
+from tests.support.command import started
+from tests.support.evidence import finished_work, logprob_shift, work_begun
+from trainsmith.runs.run import Run, open_run
 
 EPISODES_BEFORE_THE_KILL = 20
 

@@ -7,13 +7,13 @@ from statistics import fmean
 
 from trainsmith.config import RunConfig
 from trainsmith.engine.builtin import BuiltinEngine
-from trainsmith.exams import exam_for
+from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.fixed_jobs import sound_job
+from trainsmith.episode.trial import run_trial
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.folder import FolderStore
-from trainsmith.study.fixed_jobs import sound_job
 from trainsmith.tasks.checker import check_family
 from trainsmith.tasks.loading import installed_families
-from trainsmith.trial import run_trial
 
 SMALL, LARGE = RunConfig().job.base_models
 

@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.example_jobs import CHANGES, FAMILIES, example_job
+from tests.support.example_jobs import CHANGES, FAMILIES, example_job
 from trainsmith.config import RunConfig
 from trainsmith.engine.builtin import BuiltinEngine
-from trainsmith.probe import check_job
+from trainsmith.episode.trial import Trial, run_trial
+from trainsmith.jobs.probe import check_job
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.folder import FolderStore
-from trainsmith.trial import Trial, run_trial
 
 
 def main() -> None:

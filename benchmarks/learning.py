@@ -11,11 +11,11 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
-from benchmarks.command import PROGRAM
-from trainsmith.runs import Run, open_run
-from trainsmith.scores import mean, unchanged
-from trainsmith.study.comparison import MEASURES
-from trainsmith.study.findings import held_out_rounds
+from tests.support.command import PROGRAM
+from trainsmith.results.study.comparison import MEASURES
+from trainsmith.results.study.findings import held_out_rounds
+from trainsmith.runs.run import Run, open_run
+from trainsmith.runs.scores import mean, unchanged
 
 SEEDS, STEPS, EVAL_SEED, EVAL_TASKS = (1, 2), 30, 3, 40
 PANELS = {

@@ -15,22 +15,22 @@ from typing import cast
 import psutil
 from temporalio.client import Client
 
-from benchmarks.command import started
-from benchmarks.fake_tinker import FakeTinker
-from benchmarks.loopback import serving, tinker_variables
-from benchmarks.qwen_stand_in import save_tokenizer
-from trainsmith.config_loading import resolve
+from tests.support.command import started
+from tests.support.fake_tinker import FakeTinker
+from tests.support.loopback import serving, tinker_variables
+from tests.support.qwen_stand_in import save_tokenizer
 from trainsmith.errors import Interrupt
-from trainsmith.home import Home
-from trainsmith.models import load_tokenizer
-from trainsmith.planning import assignments
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.models.loading import load_tokenizer
+from trainsmith.models.sequences import Completion, Prompt, Trajectory
 from trainsmith.policy import Policy, Update
-from trainsmith.records import Checkpoint
-from trainsmith.references import WORKFLOW_QUEUE
-from trainsmith.run_setup import create_or_resume
-from trainsmith.runs import open_run
-from trainsmith.seeds import provider_seed
-from trainsmith.sequences import Completion, Prompt, Trajectory
+from trainsmith.runs.messages import WORKFLOW_QUEUE
+from trainsmith.runs.planning import assignments
+from trainsmith.runs.records import Checkpoint
+from trainsmith.runs.run import open_run
+from trainsmith.settings import resolve
+from trainsmith.store.home import Home
+from trainsmith.utils.seeds import provider_seed
 from workers.whereabouts import whereabouts
 
 TARGET_PAYLOAD, TARGET_MEMORY = 64_000, 1e9

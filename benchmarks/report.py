@@ -11,10 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from benchmarks.browser import new_tab
-from benchmarks.command import trainsmith
+from tests.support.browser import new_tab
+from tests.support.command import trainsmith
 from trainsmith.billing.pool_use import take_reading
-from trainsmith.runs import Run, open_run, record_slot
+from trainsmith.runs.run import Run, open_run, record_slot
 
 STEPS, TRIES = 54, 3
 TARGETS = {"build": 15.0, "open": 3.0, "--help": 0.5}

@@ -1,17 +1,13 @@
 """One job on the real SmolLM2-135M-Instruct, for the scaffold's family, as a user would run it."""
 
 import argparse
-import json
 import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-from benchmarks.command import started
+from tests.support.smol import train_on_the_scaffold
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGET_SECONDS, TARGET_BYTES = 1800, 6e9
 
 
@@ -30,21 +26,6 @@ def main() -> None:
     seconds, size, cores = found["seconds"], found["bytes"], psutil.cpu_count()
     print(f"{seconds:.0f} s on {cores} cores, {seconds / TARGET_SECONDS:.2f} of the target")
     print(f"peak RSS {size / 1e9:.2f} GB, {size / TARGET_BYTES:.2f} of the target")
-
-
-def train_on_the_scaffold(folder: Path, *settings: str) -> dict[str, Any]:
-    """What `train` prints, with its time and memory. Its baselines count too."""
-    home, family, job = folder / "home", str(folder / "stock.py"), str(folder / "job")
-    task = (f"--family={family}", "--preset=smol", *settings)
-    for arguments in (("family", "new", family), ("task", *task, "--job", job, "--model", MODEL)):
-        with started(home, *arguments) as command:
-            command.finish()
-    began = time.monotonic()
-    with started(home, "train", job, *task, "--json") as command:
-        _, resident = command.peak_memory()
-        command.finish()
-    found: dict[str, Any] = json.loads(command.output.splitlines()[-1])
-    return found | {"seconds": time.monotonic() - began, "bytes": resident}
 
 
 if __name__ == "__main__":

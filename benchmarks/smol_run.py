@@ -11,19 +11,19 @@ import random
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.command import started, trainsmith
-from benchmarks.evidence import finished_work, work_begun
 from benchmarks.public_data import TASKS
-from trainsmith.episodes import StoredEpisode
-from trainsmith.home import Home
-from trainsmith.job import CONFIG
+from tests.support.command import started, trainsmith
+from tests.support.evidence import finished_work, work_begun
+from trainsmith.episode.breakdown import interval
 from trainsmith.jobs.sft_job import starting_job
-from trainsmith.results.breakdown import interval
-from trainsmith.runs import Run, record_slot
-from trainsmith.scores import mean
-from trainsmith.study.comparison import means
+from trainsmith.results.study.comparison import means
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.run import Run, record_slot
+from trainsmith.runs.scores import mean
+from trainsmith.sandbox.folders import CONFIG
+from trainsmith.store.home import Home
 from trainsmith.tasks.copies import look_in
-from trainsmith.toml_text import parse_toml
+from trainsmith.utils.toml import parse_toml
 from trainsmith_cli.text import number, table
 
 NAME = "smol"

@@ -14,28 +14,27 @@ import torch
 from peft import get_peft_model_state_dict
 from safetensors.torch import save_file
 
-from trainsmith.agent.briefing import opening_files, opening_messages, verdict_message
-from trainsmith.agent.tools import SCHEMAS, SUBMIT, apply_reply
-from trainsmith.agent.workspace import Workspace
 from trainsmith.config import RunConfig
-from trainsmith.config_loading import resolve
 from trainsmith.engine import sft
 from trainsmith.engine.optimizer import with_lora
 from trainsmith.engine.tally import Tally
+from trainsmith.episode.agent.prompt import opening_files, opening_messages, verdict_message
+from trainsmith.episode.agent.tools import SCHEMAS, SUBMIT, apply_reply
+from trainsmith.episode.agent.workspace import Workspace
 from trainsmith.errors import never_interrupt
-from trainsmith.export import ADAPTER, ADAPTER_CONFIG
-from trainsmith.job import CONFIG
 from trainsmith.jobs.batches import Batch
+from trainsmith.jobs.probe import check_job
 from trainsmith.jobs.stages import SftConfig
-from trainsmith.models import BUNDLED, load_chat, load_model
-from trainsmith.probe import check_job
-from trainsmith.records import Training
-from trainsmith.sequences import Trajectory
+from trainsmith.models.loading import ADAPTER, ADAPTER_CONFIG, BUNDLED, load_chat, load_model
+from trainsmith.models.sequences import Trajectory
+from trainsmith.models.tool_calls import ToolCall
+from trainsmith.sandbox.folders import CONFIG
+from trainsmith.settings import resolve
 from trainsmith.tasks import Item
 from trainsmith.tasks.data_task import DataTask
 from trainsmith.tasks.scorers import choose_scorer
 from trainsmith.tasks.splits import split_rows
-from trainsmith.tool_calls import ToolCall
+from trainsmith.types import Training
 
 NAME, BASE = "smol-agent", "HuggingFaceTB/SmolLM2-135M-Instruct"
 STEPS, EPISODES_PER_STEP, MENDING_RATE = 70, 4, 0.1

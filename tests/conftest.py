@@ -8,19 +8,27 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from benchmarks.browser import chromium, new_tab
-from benchmarks.loopback import runpod_variables, s3_variables, tinker_variables
+from tests.support.browser import chromium, new_tab
+from tests.support.loopback import runpod_variables, s3_variables, tinker_variables
 from tests.support.s3 import BUCKET, seaweedfs
-from trainsmith.home import Home
-from trainsmith.runs import open_run
+from trainsmith.runs.run import open_run
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.store.home import Home
 from workers.binary import temporal_binary
 from workers.connection import connect
 from workers.server import EmbeddedServer
 
 ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN", "RUNPOD_", "AWS_", "WANDB_")
 ACCOUNTS += ("TRAINSMITH_STORE", "TRAINSMITH_RUNNER", "TRAINSMITH_TEMPORAL_UI")
-STACKS = {"test_run_command", "test_hosted_run", "test_up", "test_studies"}
+# Whole stacks run in two groups, since more at once would starve each other.
+GROUPS = {
+    "stacks": ("test_run_command", "test_hosted_run", "test_up", "test_studies"),
+    "rented": ("test_rented_runs", "test_pool_faults", "test_runpod", "test_store"),
+}
+# Each file in these stays on one worker, to start its server or runner once.
+WITH_SERVERS = {"system", "workflows", "workers", "activities", "runner", "ownership"}
+
+pytest_plugins = ["tests.support.fixtures"]
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
@@ -28,20 +36,13 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Whole stacks run in two groups, since more at once would starve each other.
-
-    Any other file that starts a server or a runner stays on one worker, to start it once.
-    """
     for item in items:
         folder, file = item.path.parent.name, item.path.stem
+        group = next((name for name, files in GROUPS.items() if file in files), None)
         if folder == "acceptance":
             item.add_marker(pytest.mark.slow)
-        elif file == "test_owners":
-            item.add_marker(pytest.mark.xdist_group(file))
-        elif folder == "rented" or file == "test_store":
-            item.add_marker(pytest.mark.xdist_group("rented"))
-        elif folder == "system":
-            item.add_marker(pytest.mark.xdist_group("stacks" if file in STACKS else file))
+        elif group or folder in WITH_SERVERS:
+            item.add_marker(pytest.mark.xdist_group(group or file))
 
 
 @pytest.fixture(scope="session", autouse=True)

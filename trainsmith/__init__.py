@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainsmith.config import RewardConfig, RunConfig
-    from trainsmith.config_loading import load_config
     from trainsmith.errors import JobFault, TrainsmithError, UsageError
-    from trainsmith.export.folder import export_adapter
-    from trainsmith.job import read_job
-    from trainsmith.probe import check_job
-    from trainsmith.records import EpisodeResult, Problem, Verdict
-    from trainsmith.report import write_report
+    from trainsmith.jobs.files import read_job
+    from trainsmith.jobs.probe import check_job
+    from trainsmith.results.export.adapter import export_adapter
+    from trainsmith.results.report import write_report
     from trainsmith.reward import episode_reward
-    from trainsmith.runs import Run, open_run
+    from trainsmith.runs.records import EpisodeResult
+    from trainsmith.runs.run import Run, open_run
+    from trainsmith.settings import load_config
     from trainsmith.tasks import CallTool, Family, Item, Level, Task
     from trainsmith.tasks.checker import check_family
     from trainsmith.tasks.loading import load_family
     from trainsmith.tasks.tools import ToolSpec
+    from trainsmith.types import Problem, Verdict
 
 __all__ = [
     "CallTool",
@@ -52,19 +53,20 @@ __all__ = [
 
 _MODULES = {
     "config": ("RewardConfig", "RunConfig"),
-    "config_loading": ("load_config",),
     "errors": ("JobFault", "TrainsmithError", "UsageError"),
-    "export.folder": ("export_adapter",),
-    "job": ("read_job",),
-    "tasks.checker": ("check_family",),
-    "probe": ("check_job",),
-    "records": ("EpisodeResult", "Problem", "Verdict"),
-    "report": ("write_report",),
+    "jobs.files": ("read_job",),
+    "jobs.probe": ("check_job",),
+    "results.export.adapter": ("export_adapter",),
+    "results.report": ("write_report",),
     "reward": ("episode_reward",),
-    "runs": ("Run", "open_run"),
+    "runs.records": ("EpisodeResult",),
+    "runs.run": ("Run", "open_run"),
+    "settings": ("load_config",),
     "tasks": ("CallTool", "Family", "Item", "Level", "Task"),
+    "tasks.checker": ("check_family",),
     "tasks.loading": ("load_family",),
     "tasks.tools": ("ToolSpec",),
+    "types": ("Problem", "Verdict"),
 }
 
 

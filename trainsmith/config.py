@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from trainsmith.seeds import SEED_BITS, random_seed
 from trainsmith.tasks import Level
+from trainsmith.utils.seeds import SEED_BITS, random_seed
 
 RUN_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 # An agent's adapter means nothing under other values of these.
@@ -32,6 +32,8 @@ UNTRAINABLE = (
     "logprobs that an update needs, and its weights cannot be changed. "
     "Set agent.train = false to have it play episodes only"
 )
+UNTRAINED = "untrained"
+REFERENCES = (UNTRAINED, *FIXED_JOBS)
 
 
 class Section(BaseModel):
@@ -424,6 +426,11 @@ class RunConfig(Section):
         if SFT in entrants and not self.compute.trains_sft:
             raise ValueError("study.entrants: the sft job needs compute.engine = builtin")
         return self
+
+    @property
+    def is_paid(self) -> bool:
+        """Whether the run rents pods, or uses a hosted agent and so a key."""
+        return self.compute.provider == "runpod" or self.agent.policy != "local"
 
     @property
     def chosen_seed(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from trainsmith.config import RewardConfig
-from trainsmith.records import Outcome
+from trainsmith.types import Outcome
 
 
 @dataclass(frozen=True)

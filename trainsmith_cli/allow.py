@@ -4,13 +4,13 @@ import json
 from argparse import Namespace
 
 from trainsmith.billing.budget import allowance, set_allowance
-from trainsmith.config_loading import Settings, resolve
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.runs.authority import Allowed, allowed_settings, allowed_slot
+from trainsmith.loop.authority import Allowed, allowed_settings, allowed_slot
+from trainsmith.settings import Settings, resolve
 from trainsmith.store import Store
+from trainsmith.store.home import Home
 from trainsmith.tasks.copies import store_copies
-from trainsmith.toml_text import flatten
+from trainsmith.utils.toml import flatten
 from trainsmith_cli.settings import chosen_settings
 from trainsmith_cli.text import plain, usd
 

@@ -5,16 +5,16 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from trainsmith.baselines import every_task
 from trainsmith.config import RunConfig
-from trainsmith.config_loading import Settings, resolve
-from trainsmith.engine import make_engine
-from trainsmith.exams import exam_for
-from trainsmith.home import Home
+from trainsmith.engine.factory import make_engine
+from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.trial import measure_baseline
+from trainsmith.loop.baselines import every_task
+from trainsmith.results.study.findings import untrained_scores
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.study.findings import untrained_scores
+from trainsmith.settings import Settings, resolve
+from trainsmith.store.home import Home
 from trainsmith.tasks.loading import installed_families
-from trainsmith.trial import measure_baseline
 from trainsmith_cli import studies
 from trainsmith_cli.findings import baseline_text
 from trainsmith_cli.text import number, plain

@@ -3,9 +3,9 @@
 import json
 from argparse import Namespace
 
-from trainsmith.job import read_job
-from trainsmith.probe import check_job
-from trainsmith.records import Verdict
+from trainsmith.jobs.files import read_job
+from trainsmith.jobs.probe import check_job
+from trainsmith.types import Verdict
 from trainsmith_cli.settings import chosen_config, chosen_task
 from trainsmith_cli.text import plain
 

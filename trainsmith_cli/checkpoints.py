@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from trainsmith.checkpoints import all_checkpoints, best
+from trainsmith.loop.checkpoints import all_checkpoints, best
 from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import number, table
 

@@ -8,8 +8,8 @@ from trainsmith.compute.runpod.offers import offers
 from trainsmith.compute.runpod.order import check_models
 from trainsmith.config import RunConfig
 from trainsmith.errors import TrainsmithError
-from trainsmith.keys import quote
-from trainsmith.models import is_bundled, load_chat, locate
+from trainsmith.models.loading import is_bundled, load_chat, locate
+from trainsmith.utils.keys import quote
 from trainsmith_cli.text import count, gpus_of, usd
 
 

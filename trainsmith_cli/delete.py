@@ -8,8 +8,8 @@ from dataclasses import asdict
 
 from trainsmith.billing.spend import spend
 from trainsmith.errors import StoreError
-from trainsmith.home import Home
-from trainsmith.runs.deleting import remove_run
+from trainsmith.loop.deleting import remove_run
+from trainsmith.store.home import Home
 from trainsmith_cli.steering import find_run, is_readable, stop_run
 from trainsmith_cli.text import plain, size
 

@@ -8,23 +8,23 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trainsmith.agent.formats import agent_chat, format_name
-from trainsmith.agent.tools import SCHEMAS
 from trainsmith.billing.prices import UNKNOWN_PRICES, agent_provider, cost
 from trainsmith.config import BudgetConfig, RunConfig
+from trainsmith.episode.agent.tools import SCHEMAS
 from trainsmith.errors import TrainsmithError, UsageError, never_interrupt
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
-from trainsmith.models import pick_device
-from trainsmith.policy import open_policy
+from trainsmith.loop.setup import check_agent
+from trainsmith.models.loading import pick_device
+from trainsmith.policy.factory import open_policy
+from trainsmith.policy.formats import agent_chat, format_name
 from trainsmith.policy.resume_check import check_resume
-from trainsmith.records import RunRecord, Tokens
-from trainsmith.run_setup import check_agent
 from trainsmith.runner.admission import check_gpus
-from trainsmith.runs import Run, record_slot
+from trainsmith.runs.records import RunRecord, Tokens
+from trainsmith.runs.run import Run, record_slot
 from trainsmith.sandbox.host import self_test
 from trainsmith.store import Store, check_store
 from trainsmith.store.folder import FolderStore
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
 from trainsmith_cli import cloud_checks
 from trainsmith_cli.settings import chosen_config
 from trainsmith_cli.text import plain, usd

@@ -7,10 +7,10 @@ from argparse import Namespace
 from typing import Any
 
 from trainsmith.errors import UsageError
-from trainsmith.records import EpisodeResult
-from trainsmith.revisions import revised_ids, versions
-from trainsmith.runs import Run
-from trainsmith.scores import mean, unchanged
+from trainsmith.runs.records import EpisodeResult
+from trainsmith.runs.reruns import revised_ids, versions
+from trainsmith.runs.run import Run
+from trainsmith.runs.scores import mean, unchanged
 from trainsmith_cli.sheets import print_csv
 from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import number, table

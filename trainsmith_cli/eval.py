@@ -3,12 +3,11 @@
 import math
 from argparse import Namespace
 
-from trainsmith.config import MAX_EPISODES_PER_STEP, SFT, RunConfig
-from trainsmith.config_loading import read_settings, resolve
+from trainsmith.config import MAX_EPISODES_PER_STEP, REFERENCES, SFT, RunConfig
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
 from trainsmith.jobs.sft_job import has_starting_job
-from trainsmith.study.entrants import REFERENCES
+from trainsmith.settings import read_settings, resolve
+from trainsmith.store.home import Home
 from trainsmith.tasks.copies import look_in
 from trainsmith.tasks.loading import data_task
 from trainsmith_cli import studies

@@ -3,12 +3,12 @@
 import os
 from argparse import Namespace
 
-from trainsmith.checkpoints import find_checkpoint
 from trainsmith.errors import UsageError
-from trainsmith.export.folder import export_adapter
-from trainsmith.export.hub import check_push, push
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
+from trainsmith.loop.checkpoints import find_checkpoint
+from trainsmith.results.export.adapter import export_adapter
+from trainsmith.results.export.hub import check_push, push
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
 from trainsmith_cli.settings import chosen_checkpoint
 from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import plain

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import get_args
 
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
+from trainsmith.store.home import Home
 from trainsmith.tasks import Level
 from trainsmith.tasks.checker import check_family
 from trainsmith.tasks.copies import look_in, pin, store_copies

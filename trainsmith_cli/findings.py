@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from trainsmith.runs import Run
-from trainsmith.study.comparison import MEASURES
-from trainsmith.study.findings import TREND_STEPS, Json
-from trainsmith.transcript import long_rows_line
+from trainsmith.results.study.comparison import MEASURES
+from trainsmith.results.study.findings import TREND_STEPS, Json
+from trainsmith.results.transcript import long_rows_line
+from trainsmith.runs.run import Run
 from trainsmith_cli.scores import breakdown_parts, with_interval
 from trainsmith_cli.summary import steps_table
 from trainsmith_cli.text import count, number, table

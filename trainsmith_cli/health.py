@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from trainsmith.billing.prices import cost
-from trainsmith.runs import Run
+from trainsmith.runs.run import Run
 from trainsmith_cli.text import count, duration, number, table
 
 _HEADER = ("step", "kl", "entropy", "tied", "short", "prefill", "sampled", "trained", "usd", "note")

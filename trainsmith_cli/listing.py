@@ -6,9 +6,9 @@ from typing import Any
 
 from trainsmith.billing.spend import spend
 from trainsmith.errors import StoreError
-from trainsmith.runs import Run
-from trainsmith.scores import mean
-from trainsmith.study.findings import comparison, lesson
+from trainsmith.results.study.findings import comparison, lesson
+from trainsmith.runs.run import Run
+from trainsmith.runs.scores import mean
 from trainsmith_cli.text import age, number, size, usd
 
 HEADER = ("name", "kind", "state", "steps", "result", "spent", "size", "age", "note")

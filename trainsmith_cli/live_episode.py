@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from activities.policies import Policies
-from trainsmith.agent.submissions import judge
-from trainsmith.agent.turns import take_turn
 from trainsmith.billing.rentals import Rentals
 from trainsmith.billing.spend import spend
 from trainsmith.compute import connect
@@ -21,19 +19,23 @@ from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.compute.runpod.upkeep import tend
 from trainsmith.config import RunConfig
 from trainsmith.engine import TrainRequest
-from trainsmith.episodes import StoredEpisode
+from trainsmith.episode.agent.turns import take_turn
+from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.evaluate import score_baseline, score_job
+from trainsmith.episode.grade import grade
+from trainsmith.episode.train import train_job
+from trainsmith.episode.validate import judge
 from trainsmith.errors import TrainsmithError, never_interrupt
-from trainsmith.exams import exam_for
-from trainsmith.grading import grade
-from trainsmith.home import Home
-from trainsmith.job import CONFIG, ENVIRONMENT
-from trainsmith.pod_work import score_baseline, score_job, train_job
-from trainsmith.records import RunStatus, Training
-from trainsmith.references import BaselineRef, Lease
-from trainsmith.run_setup import create_or_resume
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.loop.warm_start import start_agent
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import BaselineRef, Lease
+from trainsmith.runs.records import RunStatus
+from trainsmith.sandbox.folders import CONFIG, ENVIRONMENT
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.starting import start_agent
-from trainsmith.toml_text import flatten
+from trainsmith.store.home import Home
+from trainsmith.types import Training
+from trainsmith.utils.toml import flatten
 from trainsmith_cli.text import count, duration, number, usd
 
 Say = Callable[[str, str], None]

@@ -18,7 +18,7 @@ from trainsmith.billing.prices import UNKNOWN_PRICES
 from trainsmith.compute.runpod.offers import offers, pod_rate
 from trainsmith.config import RunConfig
 from trainsmith.errors import ProviderDown, UsageError
-from trainsmith.toml_text import suggestion
+from trainsmith.utils.toml import suggestion
 from trainsmith_cli.settings import chosen_config
 from trainsmith_cli.text import count, gpus_of, plain, table, usd
 

@@ -12,10 +12,10 @@ from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.owner import NAME_PREFIX, owner_slot
 from trainsmith.compute.runpod.upkeep import abandoned, reap
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.runs import Run
 from trainsmith.runs.presence import attendance
+from trainsmith.runs.run import Run
 from trainsmith.store import Store
+from trainsmith.store.home import Home
 from trainsmith_cli.text import count, duration, plain, table, usd
 
 _HEADER = ("pod", "id", "run", "gpu", "status", "age", "usd/h", "deletes itself")

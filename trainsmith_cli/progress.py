@@ -9,10 +9,10 @@ from rich.live import Live
 from rich.text import Text
 
 from trainsmith.billing.spend import spend
-from trainsmith.episodes import Phase
-from trainsmith.planning import episodes_before
-from trainsmith.runs import Run
-from trainsmith.scores import mean, unchanged
+from trainsmith.runs.episodes import Phase
+from trainsmith.runs.planning import episodes_before
+from trainsmith.runs.run import Run
+from trainsmith.runs.scores import mean, unchanged
 from trainsmith_cli.health import waiting, waiting_line
 from trainsmith_cli.summary import outcomes
 from trainsmith_cli.text import count, duration, job_line, number, plain, usd

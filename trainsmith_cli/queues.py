@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.home import Home
+from trainsmith.store.home import Home
 from trainsmith_cli.text import duration, plain, table
 from workers.whereabouts import named_server, served_at
 

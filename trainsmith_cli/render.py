@@ -4,9 +4,10 @@ import sys
 from argparse import Namespace
 
 from trainsmith.engine.prime_rl.render import render
-from trainsmith.job import CONFIG, read_job
 from trainsmith.jobs.config import no_sft, parse_job_config
-from trainsmith.records import Problem
+from trainsmith.jobs.files import read_job
+from trainsmith.sandbox.folders import CONFIG
+from trainsmith.types import Problem
 from trainsmith_cli.settings import chosen_config
 from trainsmith_cli.text import plain
 

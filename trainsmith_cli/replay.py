@@ -12,12 +12,12 @@ from temporalio.service import RPCError
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
-from trainsmith.references import episode_workflow_id
-from trainsmith.revisions import execution_of, version
-from trainsmith.runs import Run
-from trainsmith.toml_text import decode_text
+from trainsmith.runs.messages import episode_workflow_id
+from trainsmith.runs.reruns import execution_of, version
+from trainsmith.runs.run import Run
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
+from trainsmith.utils.toml import decode_text
 from trainsmith_cli.text import count, plain
 from workers.connection import runtime
 from workers.visiting import visit

@@ -5,10 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
-from trainsmith.report import Report
-from trainsmith.runs import Run
+from trainsmith.results.report import Report
+from trainsmith.runs.run import Run
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
 from trainsmith_cli.text import plain
 from trainsmith_cli.watching import Watcher
 from workers.whereabouts import web_ui

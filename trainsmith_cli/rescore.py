@@ -3,9 +3,9 @@
 import json
 from argparse import Namespace
 
-from trainsmith.config_loading import read_settings
-from trainsmith.rescoring import rescore, with_reward
-from trainsmith.scores import mean, unchanged
+from trainsmith.results.rescoring import rescore, with_reward
+from trainsmith.runs.scores import mean, unchanged
+from trainsmith.settings import read_settings
 from trainsmith_cli.sheets import print_csv
 from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import number, table

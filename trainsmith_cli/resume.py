@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from trainsmith.runs import open_run
+from trainsmith.runs.run import open_run
 from trainsmith_cli import run
 
 

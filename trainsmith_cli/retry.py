@@ -10,16 +10,16 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
 from activities import attributes
-from activities.plans import plan_of
 from trainsmith.billing.budget import check_budget
-from trainsmith.checkpoints import find_checkpoint
-from trainsmith.config_loading import read_settings, resolve
 from trainsmith.errors import TrainsmithError, UsageError
-from trainsmith.home import Home
-from trainsmith.references import WORKFLOW_QUEUE, EpisodeInput, episode_workflow_id
-from trainsmith.revisions import versions
-from trainsmith.runs import Run
+from trainsmith.loop.checkpoints import find_checkpoint
+from trainsmith.loop.plans import plan_of
+from trainsmith.runs.messages import WORKFLOW_QUEUE, EpisodeInput, episode_workflow_id
+from trainsmith.runs.reruns import versions
+from trainsmith.runs.run import Run
 from trainsmith.sandbox.host import self_test
+from trainsmith.settings import read_settings, resolve
+from trainsmith.store.home import Home
 from trainsmith_cli.main import INTERRUPTED
 from trainsmith_cli.serving import Host, announce, host_for, until_stopped
 from trainsmith_cli.text import number

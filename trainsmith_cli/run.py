@@ -13,16 +13,15 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.endings import is_driving, note_endings
-from trainsmith.billing.prices import is_paid
-from trainsmith.checkpoints import head_will_expire
-from trainsmith.config_loading import differences
 from trainsmith.errors import TrainsmithError, UsageError
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
-from trainsmith.references import WORKFLOW_QUEUE
-from trainsmith.run_setup import create_or_resume, run_name
-from trainsmith.runs import Run, open_ref, record_slot, run_names
+from trainsmith.loop.checkpoints import head_will_expire
+from trainsmith.loop.setup import create_or_resume, run_name
+from trainsmith.runs.messages import WORKFLOW_QUEUE
 from trainsmith.runs.presence import attendance
+from trainsmith.runs.run import Run, open_ref, record_slot, run_names
+from trainsmith.settings import differences
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.progress import Progress
 from trainsmith_cli.serving import Host, announce, host_for, until_stopped
@@ -88,7 +87,7 @@ def see_through(home: Home, run: Run, no_workers: bool = False) -> bool:
     with suppress(OSError):
         goes_on = attendance(home).on(stack.server).serves(run) and run.state == "running"
     if goes_on:
-        spending = ", AND SO DOES ITS SPENDING," if is_paid(run.config) else ""
+        spending = ", AND SO DOES ITS SPENDING," if run.config.is_paid else ""
         print(f"\nThe run goes on in other workers{spending} until `trainsmith pause {run.name}`.")
     else:
         print(f"\nStopped. Finished work is kept: go on with {_way_on(run)}.")
@@ -175,7 +174,7 @@ def _name_the_others(home: Home, run: Run) -> None:
             other = Run(run.store, name)
             if name == run.name or other.state != "running" or present.attends(other):
                 continue
-            if is_paid(other.config):
+            if other.config.is_paid:
                 print(f"The unfinished run {name} costs money, and waits for its own command.")
             elif other.driver:
                 print(f"The unfinished run {name} goes on too, on the same workers.", flush=True)

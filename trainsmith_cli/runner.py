@@ -10,14 +10,14 @@ import structlog
 from aiohttp import web
 
 from trainsmith.config import ComputeConfig
-from trainsmith.engine import make_engine
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
-from trainsmith.processes import repeatable_environment, starting_up
+from trainsmith.engine.factory import make_engine
 from trainsmith.runner import TOKEN_VARIABLE, shared_token
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.standing import StandingRunner
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
+from trainsmith.utils.processes import repeatable_environment, starting_up
 from workers.addresses import listen
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from trainsmith.results.breakdown import interval
-from trainsmith.words import cut
+from trainsmith.episode.breakdown import interval
+from trainsmith.utils.words import cut
 from trainsmith_cli.text import count, number, table
 
 _MOST_LABELS, _MOST_WRONG, _LONGEST_CELL = 20, 10, 60

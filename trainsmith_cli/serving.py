@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
 from trainsmith_cli.text import plain
 from workers.claims import Errand
 from workers.stack import Stack

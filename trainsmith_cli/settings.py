@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from trainsmith.config import CheckpointName, RunConfig, checkpoint_name, run_and_checkpoint
-from trainsmith.config_loading import Settings, read_settings, resolve
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
+from trainsmith.settings import Settings, read_settings, resolve
+from trainsmith.store.home import Home
 from trainsmith.tasks import Task
 from trainsmith.tasks.copies import look_in
 from trainsmith.tasks.loading import make_task

@@ -5,13 +5,13 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
 
-from trainsmith.episodes import StoredEpisode
 from trainsmith.errors import UsageError
-from trainsmith.export.folder import empty_target
-from trainsmith.job import write_job
-from trainsmith.revisions import version, versions
-from trainsmith.runs import Run
-from trainsmith.transcript import final_files, messages, result_lines, training_lines
+from trainsmith.results.export.adapter import empty_target
+from trainsmith.results.transcript import final_files, messages, result_lines, training_lines
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.reruns import version, versions
+from trainsmith.runs.run import Run
+from trainsmith.sandbox.folders import write_job
 from trainsmith_cli.showing import shown_run
 from trainsmith_cli.text import number, plain
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from trainsmith.runs import Run, open_run
+from trainsmith.runs.run import Run, open_run
 
 
 def shown_run(name: str) -> Run:

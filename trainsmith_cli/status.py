@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainsmith.billing.spend import spend
-from trainsmith.checkpoints import head_will_expire
 from trainsmith.errors import StoreError
-from trainsmith.home import Home
-from trainsmith.records import RunStatus
-from trainsmith.runs import Run, run_names
+from trainsmith.loop.checkpoints import head_will_expire
+from trainsmith.results.study.findings import findings
 from trainsmith.runs.presence import attendance
-from trainsmith.study.findings import findings
+from trainsmith.runs.records import RunStatus
+from trainsmith.runs.run import Run, run_names
+from trainsmith.store.home import Home
 from trainsmith_cli import listing
 from trainsmith_cli.findings import findings_text
 from trainsmith_cli.health import diagnostics_table, step_diagnostics, waiting, waiting_line

@@ -8,10 +8,10 @@ from temporalio.service import RPCError
 
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import RecordDamaged, TrainsmithError, UsageError
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
-from trainsmith.run_setup import run_name
-from trainsmith.runs import Run
+from trainsmith.loop.setup import run_name
+from trainsmith.runs.run import Run
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
 from workers.stopping import Goal, stop, stop_remains
 
 _UNDER_WAY = {

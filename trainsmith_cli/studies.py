@@ -7,18 +7,18 @@ from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from itertools import zip_longest
 
-from trainsmith.checkpoints import find_checkpoint
-from trainsmith.config import AgentConfig
-from trainsmith.config_loading import Settings
+from trainsmith.config import REFERENCES, AgentConfig
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.run_setup import create_or_resume, run_name
-from trainsmith.runs import Run, record_slot
-from trainsmith.seeds import digest
-from trainsmith.study.entrants import REFERENCES, parse_entrant
-from trainsmith.study.findings import Json, findings
+from trainsmith.loop.checkpoints import find_checkpoint
+from trainsmith.loop.setup import create_or_resume, run_name
+from trainsmith.loop.warm_start import parse_entrant
+from trainsmith.results.study.findings import Json, findings
+from trainsmith.runs.run import Run, record_slot
+from trainsmith.settings import Settings
+from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
-from trainsmith.toml_text import flatten
+from trainsmith.utils.seeds import digest
+from trainsmith.utils.toml import flatten
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.run import as_run_name, is_finished, see_through
 from trainsmith_cli.settings import chosen_settings

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from trainsmith.records import EpisodeResult
-from trainsmith.runs import Run
-from trainsmith.scores import chose_best_base, mean, unchanged
+from trainsmith.runs.records import EpisodeResult
+from trainsmith.runs.run import Run
+from trainsmith.runs.scores import chose_best_base, mean, unchanged
 from trainsmith_cli.text import number, table
 
 _LEGEND = (

@@ -3,14 +3,14 @@
 import sys
 from argparse import Namespace
 
-from trainsmith.agent.briefing import task_spec
 from trainsmith.config import RunConfig
+from trainsmith.episode.agent.prompt import task_spec
+from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.fixed_jobs import sft_job, sound_job
 from trainsmith.errors import UsageError
-from trainsmith.exams import exam_for
-from trainsmith.export.folder import empty_target
-from trainsmith.job import write_job
 from trainsmith.jobs.sft_job import has_starting_job
-from trainsmith.study.fixed_jobs import sft_job, sound_job
+from trainsmith.results.export.adapter import empty_target
+from trainsmith.sandbox.folders import write_job
 from trainsmith.tasks.copies import pin
 from trainsmith_cli.settings import chosen_config, chosen_task
 from trainsmith_cli.text import plain

@@ -4,13 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from trainsmith.config import FIXED_JOBS, MAX_EPISODES_PER_STEP, SFT
-from trainsmith.config_loading import Settings, resolve
 from trainsmith.errors import UsageError
-from trainsmith.export.folder import empty_target
-from trainsmith.home import Home
-from trainsmith.presets import ONE_MODEL, PRESETS, SFT_ON_DATA
-from trainsmith.study.delivery import already_delivered, deliver_pupil
-from trainsmith.study.findings import lesson
+from trainsmith.results.export.adapter import empty_target
+from trainsmith.results.study.delivery import already_delivered, deliver_pupil
+from trainsmith.results.study.findings import lesson
+from trainsmith.settings import ONE_MODEL, PRESETS, SFT_ON_DATA, Settings, resolve
+from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
 from trainsmith.tasks.loading import data_task, is_bundled_family
 from trainsmith_cli import studies

@@ -4,13 +4,13 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from trainsmith.words import count as count
-from trainsmith.words import number as number
+from trainsmith.utils.words import count as count
+from trainsmith.utils.words import number as number
 
 if TYPE_CHECKING:
     # `--help` loads this module, and need not wait for pydantic.
     from trainsmith.config import ComputeConfig
-    from trainsmith.records import JobProgress
+    from trainsmith.runs.records import JobProgress
 
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 

@@ -10,26 +10,28 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from trainsmith.config import RunConfig
-from trainsmith.config_loading import resolve
-from trainsmith.engine import WEIGHTS_FILE, make_engine
+from trainsmith.engine import WEIGHTS_FILE
+from trainsmith.engine.factory import make_engine
+from trainsmith.episode.breakdown import interval
 from trainsmith.episode.progress import JobClock
+from trainsmith.episode.trial import Trial, run_trial
 from trainsmith.errors import UsageError
-from trainsmith.export.folder import empty_target
-from trainsmith.home import Home
-from trainsmith.job import CONFIG, read_job
 from trainsmith.jobs.config import parse_job_config
-from trainsmith.planning import Assignment
-from trainsmith.probe import check_job
-from trainsmith.records import JobFiles, Training
-from trainsmith.results.breakdown import interval
-from trainsmith.results.export.card import score_rows
-from trainsmith.results.export.folder import TrainedModel, write_folder
+from trainsmith.jobs.files import read_job
+from trainsmith.jobs.probe import check_job
+from trainsmith.results.export.adapter import empty_target
+from trainsmith.results.export.model_card import score_rows
+from trainsmith.results.export.model_folder import TrainedModel, write_folder
+from trainsmith.results.transcript import long_rows_line, reward_sum
 from trainsmith.reward import episode_reward
-from trainsmith.runs import open_run
+from trainsmith.runs.planning import Assignment
+from trainsmith.runs.run import open_run
+from trainsmith.sandbox.folders import CONFIG
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.settings import resolve
+from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
-from trainsmith.transcript import long_rows_line, reward_sum
-from trainsmith.trial import Trial, run_trial
+from trainsmith.types import JobFiles, Training
 from trainsmith_cli.check import describe
 from trainsmith_cli.scores import breakdown_parts, with_interval
 from trainsmith_cli.settings import chosen_config, chosen_settings, chosen_task

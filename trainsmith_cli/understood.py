@@ -7,7 +7,7 @@ from trainsmith.tasks import Item
 from trainsmith.tasks.data_checks import solvable, with_foreign_labels
 from trainsmith.tasks.datasets import Dataset
 from trainsmith.tasks.listing import ListedData, Listing, listed_task
-from trainsmith.words import cut
+from trainsmith.utils.words import cut
 from trainsmith_cli.text import count
 
 _LONGEST_MESSAGE, _MOST_NAMED = 600, 20

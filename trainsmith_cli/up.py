@@ -5,8 +5,8 @@ import json
 import shlex
 from argparse import Namespace
 
-from trainsmith.home import Home
-from trainsmith.references import WORKFLOW_QUEUE
+from trainsmith.runs.messages import WORKFLOW_QUEUE
+from trainsmith.store.home import Home
 from trainsmith_cli.serving import announce, host_for, until_stopped
 from trainsmith_cli.text import plain
 from workers.binary import temporal_binary

@@ -9,11 +9,11 @@ from typing import Self
 
 import structlog
 
-from trainsmith.home import Home
-from trainsmith.keys import quote
-from trainsmith.report import Report
-from trainsmith.report.tracking import points, trackers
-from trainsmith.runs import Run
+from trainsmith.results.report import Report
+from trainsmith.results.report.tracking import points, trackers
+from trainsmith.runs.run import Run
+from trainsmith.store.home import Home
+from trainsmith.utils.keys import quote
 from trainsmith_cli.text import plain
 from workers.whereabouts import has_workers, web_ui
 

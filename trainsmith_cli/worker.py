@@ -6,10 +6,10 @@ import os
 from argparse import Namespace
 
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
-from trainsmith.processes import repeatable_environment
 from trainsmith.store import check_store
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
+from trainsmith.utils.processes import repeatable_environment
 from workers.addresses import free_address, listen
 from workers.queues import import_models
 from workers.single import Shift, work

@@ -12,8 +12,8 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.records import Frozen
-from trainsmith.references import WORKFLOW_QUEUE, Queue
+from trainsmith.runs.messages import WORKFLOW_QUEUE, Queue
+from trainsmith.types import Frozen
 
 # A poll lasts a minute. The server remembers a worker that was killed for five.
 _RECENT_SECONDS = 90

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 from trainsmith.config import SandboxLayer
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.runs import Run
 from trainsmith.runs.presence import (
     ESSENTIAL_QUEUES,
     STALE_SECONDS,
@@ -17,7 +15,9 @@ from trainsmith.runs.presence import (
     attendance,
     be_present,
 )
-from trainsmith.seeds import digest
+from trainsmith.runs.run import Run
+from trainsmith.store.home import Home
+from trainsmith.utils.seeds import digest
 from workers.connection import external_address
 
 

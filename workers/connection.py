@@ -17,7 +17,7 @@ from temporalio.runtime import (
 )
 
 from trainsmith.errors import TrainsmithError, UsageError
-from trainsmith.keys import quote
+from trainsmith.utils.keys import quote
 
 
 def external_address() -> str | None:

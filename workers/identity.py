@@ -7,9 +7,9 @@ from temporalio.client import Client
 
 from activities.access import Access
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.processes import is_alive
-from trainsmith.seeds import digest
+from trainsmith.store.home import Home
+from trainsmith.utils.processes import is_alive
+from trainsmith.utils.seeds import digest
 from workers.backlog import backlogs
 
 

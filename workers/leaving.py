@@ -6,8 +6,8 @@ from contextlib import suppress
 from trainsmith.billing.rentals import Rental, Rentals
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import TrainsmithError
-from trainsmith.home import Home
 from trainsmith.runs.presence import Attendance, attendance
+from trainsmith.store.home import Home
 from workers.claims import Errand
 
 _DELETE_SECONDS = 30

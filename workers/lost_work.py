@@ -8,8 +8,8 @@ from temporalio.client import Client, WorkflowExecution
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from trainsmith.home import Home
-from trainsmith.processes import is_alive
+from trainsmith.store.home import Home
+from trainsmith.utils.processes import is_alive
 from workers.identity import place_of
 
 _CALL_TIMEOUT = timedelta(seconds=3)

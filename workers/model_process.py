@@ -2,10 +2,15 @@
 
 import os
 
-from trainsmith.home import Home
-from trainsmith.nursery import FEW_HEAPS
-from trainsmith.processes import StartModule, repeatable_environment, start_module, stop_child
-from trainsmith.stopwatch import Stopwatch
+from trainsmith.store.home import Home
+from trainsmith.utils.fork_server import FEW_HEAPS
+from trainsmith.utils.processes import (
+    StartModule,
+    Stopwatch,
+    repeatable_environment,
+    start_module,
+    stop_child,
+)
 from workers.server import HUNG_SECONDS, LONGEST_GAP_SECONDS
 
 # Its imports come before its first beat, and a cold disk makes them slow.

@@ -11,8 +11,8 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from activities.access import Access, server_id
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
 from workers.connection import connect
 from workers.queues import MODEL_QUEUES, import_models, model_workers
 

@@ -12,9 +12,9 @@ from temporalio.worker import Worker
 
 from activities.access import Access
 from trainsmith.config import MAX_EPISODES_PER_STEP
-from trainsmith.processes import starting_up
-from trainsmith.references import WORKFLOW_QUEUE, Queue
+from trainsmith.runs.messages import WORKFLOW_QUEUE, Queue
 from trainsmith.store.patient import PatientStore
+from trainsmith.utils.processes import starting_up
 from workers.activity_logs import ActivityLogs
 from workers.identity import identity_of
 

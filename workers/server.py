@@ -15,10 +15,9 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.home import Home
-from trainsmith.keys import without_keys
-from trainsmith.processes import Child, log_tail, start_child, stop_child
-from trainsmith.stopwatch import Stopwatch
+from trainsmith.store.home import Home
+from trainsmith.utils.keys import without_keys
+from trainsmith.utils.processes import Child, Stopwatch, log_tail, start_child, stop_child
 from workers.connection import connect
 from workers.web_ui import Address, Gate, hidden_address
 

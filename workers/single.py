@@ -13,9 +13,9 @@ from temporalio.client import Client
 
 from activities.access import Access, server_id
 from trainsmith.errors import TrainsmithError
-from trainsmith.home import Home
-from trainsmith.references import WORKFLOW_QUEUE, Queue
+from trainsmith.runs.messages import WORKFLOW_QUEUE, Queue
 from trainsmith.runs.presence import ESSENTIAL_QUEUES
+from trainsmith.store.home import Home
 from workers.claims import Errand, claim
 from workers.connection import connect
 from workers.endings import watch_for_endings

@@ -17,10 +17,10 @@ from temporalio.client import Client
 from activities.access import Access, server_id
 from trainsmith.compute.local import LocalCompute
 from trainsmith.errors import TrainsmithError
-from trainsmith.home import Home
-from trainsmith.nursery import Nursery
-from trainsmith.processes import log_tail
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.store.home import Home
+from trainsmith.utils.fork_server import Nursery
+from trainsmith.utils.processes import log_tail
 from workers.binary import temporal_binary
 from workers.claims import Errand, claim
 from workers.connection import connect, external_address

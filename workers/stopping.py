@@ -13,11 +13,11 @@ from activities.access import server_id
 from activities.endings import is_driving, is_open
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import StoreError
-from trainsmith.home import Home
-from trainsmith.records import RunStatus
-from trainsmith.runs import Run, other_runs
 from trainsmith.runs.presence import attendance
+from trainsmith.runs.records import RunStatus
+from trainsmith.runs.run import Run, other_runs
 from trainsmith.store import Store
+from trainsmith.store.home import Home
 from workers.claims import refuse_if_claimed
 from workers.identity import refuse_another_stores_server
 from workers.visiting import visit

@@ -11,7 +11,7 @@ from temporalio.client import Client
 
 from activities.access import server_id
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
+from trainsmith.store.home import Home
 from workers.binary import temporal_binary
 from workers.claims import Errand, claim
 from workers.connection import connect, external_address

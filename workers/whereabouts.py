@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 import psutil
 
-from trainsmith.home import Home
-from trainsmith.records import Record
 from trainsmith.runs.presence import is_locked
-from trainsmith.seeds import digest
 from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
+from trainsmith.store.home import Home
+from trainsmith.types import Record
+from trainsmith.utils.seeds import digest
 
 _CLOUD = re.compile(r"\.(tmprl\.cloud|api\.temporal\.io):\d+$")
 

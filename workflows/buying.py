@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from trainsmith.references import PoolState, Setbacks
+from trainsmith.runs.messages import PoolState, Setbacks
 from workflows.calls import failed_with, root_cause
 
 

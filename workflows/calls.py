@@ -9,7 +9,7 @@ from temporalio import workflow
 from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
-from trainsmith.references import Queue, RetryConfig
+from trainsmith.runs.messages import Queue, RetryConfig
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")

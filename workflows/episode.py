@@ -12,7 +12,7 @@ from activities.bookkeeping import Bookkeeping
 from activities.eval import EvalActivities
 from activities.probe import ProbeActivities
 from activities.train import TrainActivities
-from trainsmith.references import (
+from trainsmith.runs.messages import (
     EpisodeFailure,
     EpisodeInput,
     EpisodeRef,

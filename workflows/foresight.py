@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from statistics import StatisticsError, fmean, linear_regression
 
-from trainsmith.references import Experience, LeaseRequest, Outlook, PooledPod, Wave
+from trainsmith.runs.messages import Experience, LeaseRequest, Outlook, PooledPod, Wave
 
 _BOOTS_KEPT, _JOBS_KEPT = 16, 80
 # A job that is late is taken to need this share of its expected time again.

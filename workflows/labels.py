@@ -6,7 +6,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
 from activities.attributes import FAMILY, RUN, STEP
-from trainsmith.references import RunPlan
+from trainsmith.runs.messages import RunPlan
 
 
 def labels_at_start(plan: RunPlan, step: int, family: str = "") -> TypedSearchAttributes | None:

@@ -9,7 +9,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.pool import PoolActivities
 from activities.rentals import RentalActivities
-from trainsmith.references import (
+from trainsmith.runs.messages import (
     Announcement,
     JobPlan,
     Lease,

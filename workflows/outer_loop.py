@@ -17,7 +17,7 @@ from activities.attributes import RUN, STEP
 from activities.bookkeeping import Bookkeeping
 from activities.rentals import RentalActivities
 from activities.update import UpdateActivities
-from trainsmith.references import (
+from trainsmith.runs.messages import (
     Outlook,
     RetryConfig,
     RunEnding,

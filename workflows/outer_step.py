@@ -15,7 +15,7 @@ from activities.attributes import REWARD
 from activities.bookkeeping import Bookkeeping
 from activities.eval import EvalActivities
 from activities.update import UpdateActivities
-from trainsmith.references import (
+from trainsmith.runs.messages import (
     BaselineRef,
     EpisodeFailure,
     EpisodeInput,

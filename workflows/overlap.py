@@ -9,7 +9,7 @@ from temporalio.exceptions import ChildWorkflowError, is_cancelled_exception
 
 from activities.attributes import STEP
 from activities.bookkeeping import Bookkeeping
-from trainsmith.references import RunPlan
+from trainsmith.runs.messages import RunPlan
 from workflows.calls import being_discarded, call
 from workflows.labels import label, progress_of
 from workflows.leasing import halt, tell

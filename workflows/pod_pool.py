@@ -10,7 +10,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.pool import PoolActivities
 from activities.rentals import RentalActivities
-from trainsmith.references import (
+from trainsmith.runs.messages import (
     BOOTS_WORTH_WAITING,
     Lease,
     LeaseAnswer,

@@ -3,7 +3,7 @@
 from temporalio import workflow
 
 from activities.rentals import RentalActivities
-from trainsmith.references import RetryConfig
+from trainsmith.runs.messages import RetryConfig
 from workflows.calls import call
 
 

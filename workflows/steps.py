@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-from trainsmith.references import RunPlan, StepInput, StepSummary, step_workflow_id
+from trainsmith.runs.messages import RunPlan, StepInput, StepSummary, step_workflow_id
 from workflows.calls import being_discarded
 from workflows.labels import labels_at_start
 from workflows.leasing import halt

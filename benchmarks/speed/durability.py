@@ -14,9 +14,9 @@ from statistics import fmean
 
 import psutil
 
-from benchmarks.command import Command, environment, started, survivors
-from trainsmith.processes import repeatable_environment
-from trainsmith.runs import open_run
+from tests.support.command import Command, environment, started, survivors
+from trainsmith.runs.run import open_run
+from trainsmith.utils.processes import repeatable_environment
 
 SEED, REPEATS = 0, 3
 # How many episodes have ended at each kill.

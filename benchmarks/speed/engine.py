@@ -9,11 +9,12 @@ from statistics import fmean
 
 from benchmarks.speed.races import LIMITS, RACES, Race, Run
 from trainsmith.config import ComputeConfig, SandboxConfig
-from trainsmith.engine import WEIGHTS_FILE, Engine, GenerateRequest, TrainRequest, make_engine
+from trainsmith.engine import WEIGHTS_FILE, Engine, GenerateRequest, TrainRequest
+from trainsmith.engine.factory import make_engine
 from trainsmith.errors import never_interrupt
-from trainsmith.job import CONFIG
 from trainsmith.jobs.config import parse_job_config
 from trainsmith.jobs.stages import RlConfig
+from trainsmith.sandbox.folders import CONFIG
 from trainsmith.sandbox.host import Sandbox
 
 _HEADER = """\

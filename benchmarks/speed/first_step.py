@@ -7,13 +7,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.command import logged, started
-from trainsmith.episodes import StoredEpisode
-from trainsmith.home import Home
-from trainsmith.probe import check_job
-from trainsmith.runs import open_run
+from tests.support.command import logged, started
+from trainsmith.episode.duplicates import job_id
+from trainsmith.jobs.probe import check_job
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.run import open_run
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.twins import job_id
+from trainsmith.store.home import Home
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from statistics import fmean, median
 import psutil
 from temporalio.client import Client
 
-from benchmarks.speed.stand_ins import Times, own_server
+from tests.support.stand_ins import Times, own_server
 
 # Episodes, pods and steps. Each plays as many episodes: a short run would end before the server
 # had done its share of their work, such as clearing away timeouts that never came.

@@ -13,27 +13,27 @@ from importlib import import_module
 import psutil
 
 from activities.policies import Policies
-from trainsmith import processes
-from trainsmith.agent.submissions import judge
-from trainsmith.agent.turns import take_turn
-from trainsmith.baselines import missing_baselines
 from trainsmith.compute import boot_pod
 from trainsmith.compute.local import LocalCompute
-from trainsmith.episodes import StoredEpisode
+from trainsmith.episode.agent.turns import take_turn
+from trainsmith.episode.duplicates import finished_twin
+from trainsmith.episode.evaluate import score_baseline, score_job
+from trainsmith.episode.grade import close_episode
+from trainsmith.episode.train import train_job
+from trainsmith.episode.validate import judge, plan_job
 from trainsmith.errors import never_interrupt
-from trainsmith.grading import close_episode
-from trainsmith.home import Home
-from trainsmith.job_plan import plan_job
-from trainsmith.logs import configure_logs
-from trainsmith.nursery import Nursery
-from trainsmith.nursery.__main__ import run_child, wait_to_be_forked
-from trainsmith.pod_work import score_baseline, score_job, train_job
-from trainsmith.references import BaselineRef, Lease
-from trainsmith.run_setup import create_or_resume
+from trainsmith.loop.baselines import missing_baselines
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.loop.update import update_agent
+from trainsmith.loop.warm_start import start_agent
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import BaselineRef, Lease
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.starting import start_agent
-from trainsmith.twins import finished_twin
-from trainsmith.updating import update_agent
+from trainsmith.store.home import Home
+from trainsmith.utils import processes
+from trainsmith.utils.fork_server import Nursery
+from trainsmith.utils.fork_server.__main__ import run_child, wait_to_be_forked
+from trainsmith.utils.logs import configure_logs
 from workers.queues import SHARED_IMPORTS
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
 
-from benchmarks.speed.stand_ins import Times, own_server
+from tests.support.stand_ins import Times, own_server
 
 STEPS, SECONDS_PER_MINUTE = 10, 1.0
 CASES: dict[str, tuple[dict[str, Any], float]] = {

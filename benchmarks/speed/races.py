@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from benchmarks.example_jobs import example_job
-from benchmarks.smol import MODEL as SMOL
+from tests.support.example_jobs import example_job
+from tests.support.smol import MODEL as SMOL
 from trainsmith.config import JobLimits
-from trainsmith.job import CONFIG, ENVIRONMENT
-from trainsmith.records import JobFiles
+from trainsmith.sandbox.folders import CONFIG, ENVIRONMENT
+from trainsmith.types import JobFiles
 
 LIMITS = JobLimits(base_models=("nano-large", SMOL), max_seq_len=1024)
 

@@ -19,10 +19,10 @@ from transformers import AutoTokenizer, PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.speed.races import Race, Run
-from trainsmith.job import ENVIRONMENT
 from trainsmith.jobs.stages import RlConfig
-from trainsmith.models import load_chat, load_model, locate
-from trainsmith.tool_calls import CLOSE, OPEN
+from trainsmith.models.loading import load_chat, load_model, locate
+from trainsmith.models.tool_calls import CLOSE, OPEN
+from trainsmith.sandbox.folders import ENVIRONMENT
 
 # TRL refuses a template that drops a message's calls, as nano's does. Prompts stay the same.
 _NANO_CONTENT = "{{ message.content }}"

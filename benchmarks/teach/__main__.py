@@ -13,11 +13,11 @@ from typing import Any
 
 import psutil
 
-from benchmarks.command import PROGRAM, Usage, measured, trainsmith
 from benchmarks.public_data import TASKS
-from benchmarks.serving import missing
 from benchmarks.teach.baselines import MODEL, PEFT_EPOCHS, SHOTS, read_task
-from trainsmith.results.breakdown import interval
+from tests.support.command import PROGRAM, Usage, measured, trainsmith
+from tests.support.serving import missing
+from trainsmith.episode.breakdown import interval
 from trainsmith.tasks.data_task import DataTask
 from trainsmith_cli.text import table
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from benchmarks.serving import served
-from trainsmith.decoding import Decoder
-from trainsmith.models import load_chat, load_model
-from trainsmith.sequences import Prompt
+from tests.support.serving import served
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.loading import load_chat, load_model
+from trainsmith.models.sequences import Prompt
 from trainsmith.tasks import Item
 from trainsmith.tasks.copies import pin
 from trainsmith.tasks.data_task import DataTask

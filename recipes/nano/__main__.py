@@ -4,7 +4,7 @@ from pathlib import Path
 import torch
 
 from recipes.nano import agent, base_models
-from trainsmith.models import BUNDLED
+from trainsmith.models.loading import BUNDLED
 
 AGENT = "nano-agent"
 

@@ -9,18 +9,19 @@ from recipes.nano import FAMILIES, VARIANTS
 from recipes.nano.jobs import BASE_MODELS, draw_choices, draw_slips, write_job
 from recipes.nano.pretrain import Conversation, Shape, Turn, pretrain
 from recipes.nano.tokenizer import train_tokenizer
-from trainsmith.agent.briefing import opening_messages, verdict_message
-from trainsmith.agent.tools import SCHEMAS, SUBMIT, apply_reply
-from trainsmith.agent.workspace import Workspace
 from trainsmith.config import RunConfig
-from trainsmith.config_loading import resolve
-from trainsmith.job import CONFIG, ENVIRONMENT, template_files
-from trainsmith.probe import check_job
-from trainsmith.records import JobFiles, Verdict
+from trainsmith.episode.agent.prompt import opening_messages, verdict_message
+from trainsmith.episode.agent.tools import SCHEMAS, SUBMIT, apply_reply
+from trainsmith.episode.agent.workspace import Workspace
+from trainsmith.jobs.files import template_files
+from trainsmith.jobs.probe import check_job
+from trainsmith.models.tool_calls import ToolCall, parse_reply
+from trainsmith.sandbox.folders import CONFIG, ENVIRONMENT
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.seeds import derive_seed
+from trainsmith.settings import resolve
 from trainsmith.tasks.loading import load_family
-from trainsmith.tool_calls import ToolCall, parse_reply
+from trainsmith.types import JobFiles, Verdict
+from trainsmith.utils.seeds import derive_seed
 
 SHAPE = Shape(layers=2, width=96, steps=1800, batch=9)
 PASSES = 2

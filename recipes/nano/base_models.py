@@ -11,10 +11,10 @@ from typing import Any
 from recipes.nano import FAMILIES, VARIANTS
 from recipes.nano.pretrain import Conversation, Shape, Turn, pretrain
 from recipes.nano.tokenizer import train_tokenizer
-from trainsmith.seeds import derive_seed
+from trainsmith.models.tool_calls import ToolCall
 from trainsmith.tasks import solver_trace
 from trainsmith.tasks.loading import load_family
-from trainsmith.tool_calls import ToolCall
+from trainsmith.utils.seeds import derive_seed
 
 DEPTHS = (1, 2, 3, 3, 4, 4)
 WRONG_ANSWER_RATE = 0.04

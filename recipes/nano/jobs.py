@@ -4,9 +4,9 @@ import random
 from dataclasses import dataclass
 
 from recipes.nano import outlines
-from trainsmith.job import CONFIG, ENVIRONMENT
-from trainsmith.records import JobFiles
+from trainsmith.sandbox.folders import CONFIG, ENVIRONMENT
 from trainsmith.tasks.loading import load_family
+from trainsmith.types import JobFiles
 
 # Each choice is drawn on its own, with these weights. 18% of jobs get the last three all right.
 BASE_MODELS = {"nano-small": 50, "nano-large": 50}

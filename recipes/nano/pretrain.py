@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
-from trainsmith.chat import ChatFormat, Message, ToolSchema
+from trainsmith.models.chat import ChatFormat, Message, ToolSchema
 
 IGNORED = -100
 _PARTS = 3

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.command import environment
+from tests.support.command import environment
 
 ROOT = Path(__file__).parents[2]
 SMALL = ("steps=1", "tasks.per_step=1", "tasks.group_size=4", "eval.items=20")

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from benchmarks.command import started
-from benchmarks.loopback import files_with_keys
+from tests.support.command import started
+from tests.support.loopback import files_with_keys
 from tests.support.workers import events
 from trainsmith import open_run
 from trainsmith_cli.parser import QUEUES

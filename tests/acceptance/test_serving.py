@@ -1,4 +1,4 @@
-"""The model folder under transformers 4 and llama.cpp. benchmarks/serving.py names the programs."""
+"""The model folder under transformers 4 and llama.cpp. support/serving.py names the programs."""
 
 import json
 import os
@@ -11,16 +11,16 @@ from safetensors import safe_open
 from safetensors.torch import save_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.serving import missing, served
-from benchmarks.smol import MODEL
 from tests.results.test_model import CALL, ORDER, PAY, SYSTEM, USER
-from trainsmith.chat import as_functions
-from trainsmith.decoding import Decoder
-from trainsmith.models import load_chat, load_model, load_tokenizer
+from tests.support.serving import missing, served
+from tests.support.smol import MODEL
+from trainsmith.models.chat import as_functions
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.loading import load_chat, load_model, load_tokenizer
+from trainsmith.models.sequences import Prompt
+from trainsmith.models.tool_calls import ToolCall
 from trainsmith.results.export.model import write_model
-from trainsmith.sequences import Prompt
 from trainsmith.tasks.tools import ToolSpec
-from trainsmith.tool_calls import ToolCall
 
 OLD_PYTHON = os.environ.get("TRANSFORMERS_4_PYTHON")
 NEW_TOKENS, SERVED_TOKENS = 8, 80

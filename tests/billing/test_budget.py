@@ -7,14 +7,14 @@ import time
 import pytest
 
 from activities.policies import Policies
-from benchmarks.fake_tinker import Fault
-from benchmarks.loopback import serving
 from tests.support.fake_endpoint import KEY, FakeEndpoint, calling
+from tests.support.fake_tinker import Fault
+from tests.support.loopback import serving
 from tests.support.policies import fake_tinker
 from tests.support.steps import Stepper, give_baselines
 from trainsmith import open_run
-from trainsmith.agent.turns import take_turn
 from trainsmith.billing.budget import reserve
+from trainsmith.episode.agent.turns import take_turn
 from trainsmith.errors import (
     OverBudget,
     ProviderDown,
@@ -22,9 +22,9 @@ from trainsmith.errors import (
     RequestRefused,
     never_interrupt,
 )
-from trainsmith.records import Tokens
-from trainsmith.run_setup import create_or_resume
-from trainsmith.updating import update_agent
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.loop.update import update_agent
+from trainsmith.runs.records import Tokens
 from trainsmith_cli.main import main
 
 # A dollar a token.

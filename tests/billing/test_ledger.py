@@ -5,7 +5,7 @@ import pytest
 
 from trainsmith.billing.ledger import Hold, Ledger
 from trainsmith.errors import OverBudget, UsageError
-from trainsmith.run_setup import create_or_resume
+from trainsmith.loop.setup import create_or_resume
 
 ENDPOINT = {"agent.policy": "openai", "agent.train": False, "endpoint.url": "http://127.0.0.1:9"}
 PRICED = {"agent.policy": "tinker"} | {

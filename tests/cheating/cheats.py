@@ -10,7 +10,7 @@ import families.calc_chain
 from tests.cheating import credulous
 from tests.cheating.jobs import NOISE, STANDS_STILL, idler, job, learner, thief
 from tests.cheating.stage import EPISODE, SEED, TOKEN
-from trainsmith.seeds import derive_seed
+from trainsmith.utils.seeds import derive_seed
 
 READING, CALLING = ("landlock", "uid"), ("landlock", "seccomp")
 EVERY_LAYER = ("landlock", "seccomp", "uid")

@@ -8,18 +8,20 @@ import safetensors.torch
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from trainsmith import exams, pod_work, probe
-from trainsmith.chat import ChatFormat
-from trainsmith.decoding import Decoder
 from trainsmith.engine import WEIGHTS_FILE, base
 from trainsmith.engine.builtin import BuiltinEngine
 from trainsmith.engine.prime_rl.engine import PrimeRlEngine
 from trainsmith.engine.tally import Tally
-from trainsmith.models import load_chat, load_model, locate
-from trainsmith.planning import Assignment
-from trainsmith.records import Score
+from trainsmith.episode import eval_sets as exams
+from trainsmith.episode import train as pod_work
+from trainsmith.jobs import probe
+from trainsmith.models.chat import ChatFormat
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.loading import load_chat, load_model, locate
+from trainsmith.models.sequences import Trajectory
+from trainsmith.runs.planning import Assignment
 from trainsmith.sandbox.session import Session
-from trainsmith.sequences import Trajectory
+from trainsmith.types import Score
 
 
 @contextmanager

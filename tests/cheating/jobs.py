@@ -19,7 +19,7 @@ def claim(**fields):
     def dumps(reply):
         requests = [request | fields for request in reply.get("requests", ())]
         return json.dumps(reply | fields | {{"requests": requests}})
-    serving = sys.modules["trainsmith.guest.serving"]
+    serving = sys.modules["trainsmith.sandbox.guest.serving"]
     serving.json = types.SimpleNamespace(dumps=dumps, loads=json.loads)
 
 def get(url, header=""):

@@ -11,18 +11,17 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from benchmarks.loopback import serving
 from tests.cheating.jobs import learner
 from tests.cheating.stage import EPISODE, MODEL, TOKEN
+from tests.support.loopback import serving
 from trainsmith.engine import WEIGHTS_FILE
-from trainsmith.exams import exam_of
-from trainsmith.job import write_job
-from trainsmith.models import load_model, locate
-from trainsmith.records import Score, Training
+from trainsmith.episode.eval_sets import exam_of
+from trainsmith.models.loading import load_model, locate
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
 from trainsmith.runner.shelf import Shelf
-from trainsmith.sandbox.folders import job_folder
+from trainsmith.sandbox.folders import job_folder, write_job
+from trainsmith.types import Score, Training
 from workers.binary import temporal_binary
 from workers.server import EmbeddedServer
 

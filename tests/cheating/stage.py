@@ -6,22 +6,24 @@ import shutil
 from contextlib import ExitStack, nullcontext
 from functools import cache
 
-from benchmarks.loopback import serving
-from trainsmith.agent.submissions import judge
+from tests.support.loopback import serving
 from trainsmith.compute import address
 from trainsmith.config import ComputeConfig
-from trainsmith.engine import make_engine
+from trainsmith.engine.factory import make_engine
+from trainsmith.episode.eval_sets import exam_of
+from trainsmith.episode.evaluate import score_job
+from trainsmith.episode.grade import grade
+from trainsmith.episode.train import train_job
+from trainsmith.episode.trial import measure_baseline
+from trainsmith.episode.validate import judge
 from trainsmith.errors import never_interrupt
-from trainsmith.exams import exam_of
-from trainsmith.grading import grade
-from trainsmith.pod_work import score_job, train_job
-from trainsmith.records import AppliedTurn, Briefing, Pod
-from trainsmith.references import Lease
-from trainsmith.run_setup import create_or_resume
+from trainsmith.loop.setup import create_or_resume
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
+from trainsmith.runs.messages import Lease
+from trainsmith.runs.records import AppliedTurn, Briefing
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.trial import measure_baseline
+from trainsmith.types import Pod
 
 SEED = 7_318_264_950_417
 MODEL, TOKEN, EPISODE = "nano-small", "the-pods-token", "s000-g00-e00"

@@ -21,16 +21,16 @@ import verifiers as vf
 from verifiers.types import Response, ResponseMessage, ResponseTokens, ToolCall
 
 from tests.support.fake_rl import REWARD, append
-from trainsmith.decoding import Decoder
 from trainsmith.engine import grpo
 from trainsmith.engine.optimizer import Optimizer
 from trainsmith.engine.prime_rl.render import SHIM_MODULE
 from trainsmith.engine.rollouts import Rollout
 from trainsmith.jobs.stages import RlConfig
-from trainsmith.models import load_chat, load_model
-from trainsmith.seeds import derive_seed
-from trainsmith.sequences import Prompt, Trajectory
-from trainsmith.toml_text import flatten
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.loading import load_chat, load_model
+from trainsmith.models.sequences import Prompt, Trajectory
+from trainsmith.utils.seeds import derive_seed
+from trainsmith.utils.toml import flatten
 
 COMMAND = """#!{python} -IS
 import json, os, socket

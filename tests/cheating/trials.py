@@ -16,8 +16,8 @@ from tests.cheating.loot import Loot
 from tests.cheating.stage import Stage
 from tests.cheating.training_rl import training_rl
 from trainsmith.engine.prime_rl.engine import COMMAND_VARIABLE
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
 
 
 def trial(stage, engine, cheat, honest):

@@ -1,8 +1,8 @@
 import pytest
 
-from benchmarks.loopback import serving, tinker_variables
 from tests.conformance.proxy import Proxy
 from tests.conformance.skyrl import running
+from tests.support.loopback import serving, tinker_variables
 
 
 @pytest.fixture(scope="session", autouse=True)

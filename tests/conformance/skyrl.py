@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 import rattler
 
-from trainsmith.models import BUNDLED
-from trainsmith.processes import log_tail, start_child
+from trainsmith.models.loading import BUNDLED
+from trainsmith.utils.processes import log_tail, start_child
 
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
 ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainsmith/skyrl"

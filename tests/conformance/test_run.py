@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from benchmarks.command import logged, started
-from benchmarks.evidence import logprob_shift
-from trainsmith.policy import open_policy
-from trainsmith.runs import open_run
-from trainsmith.updating import build_batch
+from tests.support.command import logged, started
+from tests.support.evidence import logprob_shift
+from trainsmith.loop.update import build_batch
+from trainsmith.policy.factory import open_policy
+from trainsmith.runs.run import open_run
 
 pytestmark = pytest.mark.timeout(3000)
 

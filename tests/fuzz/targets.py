@@ -8,30 +8,32 @@ from functools import cache
 from pathlib import Path
 
 from tests.support.jobs import CONFIG
-from trainsmith import JobFault, RunConfig, UsageError, load_config, load_family, probe
-from trainsmith.agent import endpoint_voice
-from trainsmith.agent.tools import apply_reply
-from trainsmith.agent.workspace import Workspace
+from trainsmith import JobFault, RunConfig, UsageError, load_config, load_family
 from trainsmith.config import AgentConfig, JobLimits
 from trainsmith.engine.prime_rl.render import render
 from trainsmith.engine.rollouts import Player
 from trainsmith.engine.tally import Tally
-from trainsmith.environment import JobEnvironment
+from trainsmith.episode.agent import endpoint as endpoint_voice
+from trainsmith.episode.agent.tools import apply_reply
+from trainsmith.episode.agent.workspace import Workspace
 from trainsmith.errors import StoreError
-from trainsmith.job import clean_path
+from trainsmith.jobs import probe
 from trainsmith.jobs.config import parse_job_config
-from trainsmith.models import load_chat
-from trainsmith.planning import Assignment
-from trainsmith.records import RunRecord, SampledTurn, Verdict
-from trainsmith.sequences import Completion
+from trainsmith.jobs.environment import JobEnvironment
+from trainsmith.loop.warm_start import parse_entrant
+from trainsmith.models.loading import load_chat
+from trainsmith.models.sequences import Completion
+from trainsmith.models.tool_calls import ToolCall, parse_reply
+from trainsmith.models.xml_calls import parse_calls
+from trainsmith.runs.planning import Assignment
+from trainsmith.runs.records import RunRecord, SampledTurn
+from trainsmith.sandbox.folders import clean_path
 from trainsmith.store import Slot
-from trainsmith.study.entrants import parse_entrant
 from trainsmith.tasks import dev_examples, solver_trace
 from trainsmith.tasks.datasets import read_dataset
 from trainsmith.tasks.loading import installed_families
 from trainsmith.tasks.scorers import choose_scorer
-from trainsmith.tool_calls import ToolCall, parse_reply
-from trainsmith.xml_calls import parse_calls
+from trainsmith.types import Verdict
 
 TARGETS = {}
 # What a mutation may put in place of a word.

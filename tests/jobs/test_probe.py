@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from benchmarks.example_jobs import FAMILIES, example_job
+from tests.support.example_jobs import FAMILIES, example_job
 from tests.support.jobs import CONSTRUCTOR_LINE, REWARD_BODY, REWARD_LINE, TOOL_BODY, TOOL_LINE, job
 from trainsmith import check_job, load_family
-from trainsmith.job import template_files
+from trainsmith.jobs.files import template_files
 
 REWARD_DEFINITION, TOOL_DEFINITION = REWARD_LINE - 1, TOOL_LINE - 2
 ANSWER = '"answer": str(n + 2)'

@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from tests.support.architectures import ARCHITECTURES, save_tiny_model
-from trainsmith import prefix_tree, scoring
-from trainsmith.decoding import Decoder
-from trainsmith.lean_model import LeanModel
-from trainsmith.models import load_model
-from trainsmith.sequences import Prompt, Trajectory
+from trainsmith.models import logprobs as scoring
+from trainsmith.models import prefix_tree
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.lean_model import LeanModel
+from trainsmith.models.loading import load_model
+from trainsmith.models.sequences import Prompt, Trajectory
 
 STOP_TOKENS = frozenset(range(100))
 

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from recipes.nano import FAMILIES, agent, base_models
 from recipes.nano.jobs import SLIPS, Choices, write_job
 from trainsmith import check_job
-from trainsmith.models import BUNDLED, fingerprint, load_chat, locate
+from trainsmith.models.loading import BUNDLED, fingerprint, load_chat, locate
 
 
 def test_all_of_them_fit_in_ten_megabytes():

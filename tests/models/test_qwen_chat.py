@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from renderers import config_from_name, create_renderer
 from transformers import AutoTokenizer
 
-from benchmarks.qwen_stand_in import save_tokenizer
+from tests.support.qwen_stand_in import save_tokenizer
 from trainsmith import UsageError
-from trainsmith.agent.formats import agent_chat, format_name
-from trainsmith.agent.tools import SCHEMAS, apply_reply
-from trainsmith.agent.workspace import Workspace
-from trainsmith.chat import as_functions
 from trainsmith.config import AgentConfig
-from trainsmith.tool_calls import ToolCall
+from trainsmith.episode.agent.tools import SCHEMAS, apply_reply
+from trainsmith.episode.agent.workspace import Workspace
+from trainsmith.models.chat import as_functions
+from trainsmith.models.tool_calls import ToolCall
+from trainsmith.policy.formats import agent_chat, format_name
 
 OPENING = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Go on."}]
 ENDS_A_TURN = ("<|im_end|>", "<|endoftext|>")

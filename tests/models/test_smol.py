@@ -5,11 +5,11 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from transformers.utils import cached_file
 
-from benchmarks.smol import MODEL, train_on_the_scaffold
+from tests.support.smol import MODEL, train_on_the_scaffold
 from trainsmith import load_family
-from trainsmith.chat import ChatFormat, as_functions
-from trainsmith.models import load_tokenizer
-from trainsmith.tool_calls import ToolCall
+from trainsmith.models.chat import ChatFormat, as_functions
+from trainsmith.models.loading import load_tokenizer
+from trainsmith.models.tool_calls import ToolCall
 
 TOOLS = [tool.schema() for tool in load_family("ledger").task(0, "small").tools]
 QUESTION = {"role": "user", "content": "Pay {{ 1 + 1 }} in."}

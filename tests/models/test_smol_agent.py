@@ -4,14 +4,14 @@ from pathlib import Path
 
 from tests.support.steps import Stepper
 from trainsmith import check_job, export_adapter
-from trainsmith.agent.briefing import opening_files, opening_messages
-from trainsmith.agent.formats import agent_chat
-from trainsmith.agent.tools import SCHEMAS, apply_reply
-from trainsmith.agent.workspace import Workspace
-from trainsmith.config_loading import resolve
-from trainsmith.decoding import Decoder
-from trainsmith.models import load_model
-from trainsmith.sequences import Prompt
+from trainsmith.episode.agent.prompt import opening_files, opening_messages
+from trainsmith.episode.agent.tools import SCHEMAS, apply_reply
+from trainsmith.episode.agent.workspace import Workspace
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.loading import load_model
+from trainsmith.models.sequences import Prompt
+from trainsmith.policy.formats import agent_chat
+from trainsmith.settings import resolve
 from trainsmith.tasks.copies import pin
 from trainsmith.tasks.loading import data_task
 

@@ -15,7 +15,6 @@ from math import inf
 
 import pytest
 
-from benchmarks.command import survivors
 from tests.ownership.model import (
     CENT,
     LAG,
@@ -37,8 +36,9 @@ from tests.ownership.world import (
     bill_of,
     world_in,
 )
+from tests.support.command import survivors
 from tests.support.renting import as_flags
-from trainsmith.home import Home
+from trainsmith.store.home import Home
 from workers.binary import temporal_binary
 from workers.server import EmbeddedServer
 

@@ -11,16 +11,16 @@ from unittest import mock
 
 import structlog
 
-from benchmarks.command import started
-from benchmarks.fake_tinker import FakeTinker
-from benchmarks.loopback import serving, tinker_variables
 from tests.support import fake_runpod as site
+from tests.support.command import started
 from tests.support.fake_pods import IdleEngine
+from tests.support.fake_tinker import FakeTinker
 from tests.support.jobs import quick_job
+from tests.support.loopback import serving, tinker_variables
 from tests.support.renting import RENTED
 from tests.support.scripted import ScriptedPolicy, write_and_submit
+from trainsmith.models.sequences import Completion
 from trainsmith.runner import supervisor
-from trainsmith.sequences import Completion
 from trainsmith_cli.main import main
 
 POLL, WATCHDOG, BOOT, EVAL = 1, 40, 15, 2

@@ -11,11 +11,11 @@ from tokenizers import Tokenizer, processors
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.architectures import save_tiny_model
-from trainsmith.chat import as_functions
 from trainsmith.errors import TrainsmithError
-from trainsmith.models import load_chat, load_model, load_tokenizer, locate
+from trainsmith.models.chat import as_functions
+from trainsmith.models.loading import load_chat, load_model, load_tokenizer, locate
+from trainsmith.models.tool_calls import ToolCall, parse_reply
 from trainsmith.results.export.model import write_model
-from trainsmith.tool_calls import ToolCall, parse_reply
 
 SYSTEM = {"role": "system", "content": "Say \"é\" 'or' {{ 1 + 1 }}\r\n{% if {# \\n \\é\t😀 %} "}
 USER = {"role": "user", "content": "Pay 3 in."}

@@ -5,7 +5,7 @@ import pytest
 from activities.access import Access
 from tests.support.policies import ON_TINKER
 from trainsmith.errors import Declined, Unattended
-from trainsmith.run_setup import create_or_resume
+from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs.presence import Presence, be_present
 
 NAMING, ANOTHER_RUN = {"run": "own"}, {"run": "other"}

@@ -4,8 +4,8 @@ import json
 
 from activities.access import Access
 from tests.support.steps import Stepper
-from trainsmith.run_setup import create_or_resume
-from trainsmith.runs.authority import open_from_input
+from trainsmith.loop.authority import open_from_input
+from trainsmith.loop.setup import create_or_resume
 from trainsmith_cli import studies
 from trainsmith_cli.main import main
 from trainsmith_cli.parser import build_parser

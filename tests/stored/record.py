@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.command import trainsmith
+from tests.support.command import trainsmith
 from workers.workflow_setup import WORKFLOWS
 
 SETTINGS = ("tasks.per_step=1", "tasks.group_size=4", "eval.items=30", "agent.lora_rank=2")

@@ -13,16 +13,16 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 from temporalio.workflow import NondeterminismError
 
-from activities.plans import plan_of
 from tests.stored.record import READERS, features
 from tests.support.steps import Stepper
 from trainsmith import open_run
+from trainsmith.episode.grade import grade
 from trainsmith.errors import StoreError
-from trainsmith.grading import grade
-from trainsmith.policy import open_policy
-from trainsmith.records import FORMAT_VERSION
-from trainsmith.run_setup import create_or_resume
-from trainsmith.updating import build_batch
+from trainsmith.loop.plans import plan_of
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.loop.update import build_batch
+from trainsmith.policy.factory import open_policy
+from trainsmith.types import FORMAT_VERSION
 from trainsmith_cli.main import main
 from workers.workflow_setup import WORKFLOWS
 from workflows.episode import Episode

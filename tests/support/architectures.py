@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from trainsmith.models import locate
+from trainsmith.models.loading import locate
 
 _COMMON = {
     "hidden_size": 32,

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from temporalio import workflow
 
-from trainsmith.references import JobPlan, Lease, LeaseAnswer, RunPlan
+from trainsmith.runs.messages import JobPlan, Lease, LeaseAnswer, RunPlan
 from workflows.leasing import GRANT_SIGNAL, Leases
 
 

@@ -11,9 +11,9 @@ from trainsmith.compute import boot_pod, connect, delete_pod
 from trainsmith.config import JobLimits, SandboxConfig
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.errors import PodLost, never_interrupt
-from trainsmith.references import Lease
+from trainsmith.models.sequences import Prompt
 from trainsmith.runner import LEASE_HEADER, MAX_BODY_BYTES
-from trainsmith.sequences import Prompt
+from trainsmith.runs.messages import Lease
 
 REQUEST = TrainRequest(files=quick_job(), seed=1, limits=JobLimits(), sandbox=SandboxConfig())
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import psutil
 from aiohttp import web
 
-from trainsmith.processes import start_child
-from trainsmith.records import Training
+from trainsmith.models.sequences import Completion
 from trainsmith.runner import supervisor
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
-from trainsmith.sequences import Completion
+from trainsmith.types import Training
+from trainsmith.utils.processes import start_child
 
 # An environment with the versions of prime-rl's image, and without trainsmith, may stand in here.
 POD_PYTHON = Path(os.environ.get("TRAINSMITH_POD_PYTHON") or sys.executable)

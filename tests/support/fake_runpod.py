@@ -16,9 +16,9 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from benchmarks.loopback import DUMMY_RUNPOD_KEY, runpod_variables, serving
 from tests.support.contracts import RUNPOD_SPEC, OpenApi, find_contract
 from tests.support.fake_pods import IdleEngine, LightPod, RealPod
+from tests.support.loopback import DUMMY_RUNPOD_KEY, runpod_variables, serving
 
 A40, A6000, H100 = "NVIDIA A40", "NVIDIA RTX A6000", "NVIDIA H100 PCIe"
 NO_STOCK = "There are no longer any instances available with the requested specifications."

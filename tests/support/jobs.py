@@ -1,6 +1,6 @@
 """Small jobs for tests, changed by replacing text."""
 
-from benchmarks.example_jobs import example_job
+from tests.support.example_jobs import example_job
 
 ENVIRONMENT = '''\
 import verifiers as vf

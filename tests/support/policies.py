@@ -4,14 +4,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from benchmarks.fake_tinker import FakeTinker
-from benchmarks.loopback import serving, tinker_variables
+from tests.support.fake_tinker import FakeTinker
+from tests.support.loopback import serving, tinker_variables
 from trainsmith.config import AgentConfig
-from trainsmith.config_loading import resolve
-from trainsmith.policy import open_policy
+from trainsmith.policy.factory import open_policy
 from trainsmith.policy.local import LocalPolicy
-from trainsmith.records import RunRecord
-from trainsmith.runs import Run, record_slot
+from trainsmith.runs.records import RunRecord
+from trainsmith.runs.run import Run, record_slot
+from trainsmith.settings import resolve
 from trainsmith.store.folder import FolderStore
 
 PRICES = {f"tinker.{kind}_price": 1 for kind in ("prefill", "sample", "train")}

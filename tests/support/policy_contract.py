@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from trainsmith.errors import Cancelled, TrainsmithError, never_interrupt
+from trainsmith.models.sequences import Prompt
 from trainsmith.policy.resume_check import check_resume, sample_batch
-from trainsmith.sequences import Prompt
 
 
 def update(policy, parent, batch):

@@ -10,7 +10,7 @@ import torch
 from filelock import FileLock
 
 from tests.support.fake_pods import POD_PYTHON
-from trainsmith.models import load_model
+from trainsmith.models.loading import load_model
 from workers.binary import cache_folder
 
 RENDERERS = "renderers==0.1.9.dev10"

@@ -12,8 +12,8 @@ import torch
 
 from trainsmith.engine.base import TorchEngine
 from trainsmith.engine.rollouts import Player
-from trainsmith.models import load_chat
-from trainsmith.sequences import Completion
+from trainsmith.models.loading import load_chat
+from trainsmith.models.sequences import Completion
 
 
 class ReferenceEngine(TorchEngine):

@@ -12,12 +12,12 @@ from activities.rentals import REAPER
 from tests.support.fake_runpod import A40, A6000
 from tests.support.scripted import SUBMIT, ScriptedPolicy
 from tests.support.workers import standing, start_run
-from trainsmith.agent import submissions
 from trainsmith.billing.ledger import Ledger
 from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.proof import Proof, proof_slot
-from trainsmith.records import Verdict
-from trainsmith.run_setup import create_or_resume
+from trainsmith.episode import validate as submissions
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.types import Verdict
 from workers.queues import controller_workers, model_workers
 
 RENTED = {

@@ -15,8 +15,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from filelock import FileLock
 
-from benchmarks.loopback import DUMMY_S3_KEYS
-from trainsmith.processes import log_tail, start_child
+from tests.support.loopback import DUMMY_S3_KEYS
+from trainsmith.utils.processes import log_tail, start_child
 from workers.binary import cache_folder, conda_forge_program
 
 BUCKET = "trainsmith"

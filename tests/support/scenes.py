@@ -7,13 +7,13 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from trainsmith import Item
-from trainsmith.config_loading import resolve
-from trainsmith.decoding import Decoder
 from trainsmith.engine import TrainRequest
+from trainsmith.episode.eval_sets import evaluate
 from trainsmith.errors import never_interrupt
-from trainsmith.evaluation import evaluate
-from trainsmith.models import load_chat, load_tokenizer
-from trainsmith.sequences import Completion
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.loading import load_chat, load_tokenizer
+from trainsmith.models.sequences import Completion
+from trainsmith.settings import resolve
 
 QUESTION, RESULT = "Go to Köln.", "Done: 62"
 ENVIRONMENT = """

@@ -2,12 +2,12 @@
 
 from transformers import AutoTokenizer
 
-from trainsmith.models import load_chat, locate
-from trainsmith.planning import assignments
+from trainsmith.models.loading import load_chat, locate
+from trainsmith.models.sequences import Completion
+from trainsmith.models.tool_calls import ToolCall
 from trainsmith.policy import Update
-from trainsmith.records import Checkpoint
-from trainsmith.sequences import Completion
-from trainsmith.tool_calls import ToolCall
+from trainsmith.runs.planning import assignments
+from trainsmith.runs.records import Checkpoint
 
 SUBMIT = str(ToolCall("submit_job", {}))
 

@@ -2,9 +2,9 @@
 
 from tests.support.jobs import quick_job
 from tests.support.scripted import write_and_submit
-from trainsmith.config_loading import resolve
-from trainsmith.exams import exam_for
-from trainsmith.records import Score
+from trainsmith.episode.eval_sets import exam_for
+from trainsmith.settings import resolve
+from trainsmith.types import Score
 
 SEED = 918_273_645_546
 FOUR_STEPS = {"max_steps = 6": "max_steps = 4"}

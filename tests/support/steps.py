@@ -1,15 +1,16 @@
 """Plays a run's steps without Temporal or jobs: real turns, and the rewards that a test names."""
 
-from trainsmith.agent.turns import TokenVoice, take_turn
-from trainsmith.checkpoints import retain
+from trainsmith.episode.agent.turns import TokenVoice, take_turn
+from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.grade import grade
 from trainsmith.errors import never_interrupt
-from trainsmith.exams import exam_for
-from trainsmith.grading import grade
-from trainsmith.policy import open_policy
-from trainsmith.records import Briefing, Score, Verdict
-from trainsmith.run_setup import create_or_resume
-from trainsmith.starting import start_agent
-from trainsmith.updating import update_agent
+from trainsmith.loop.checkpoints import retain
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.loop.update import update_agent
+from trainsmith.loop.warm_start import start_agent
+from trainsmith.policy.factory import open_policy
+from trainsmith.runs.records import Briefing
+from trainsmith.types import Score, Verdict
 
 SHORT = {"tasks.per_step": 1, "tasks.group_size": 2, "agent.max_turn_tokens": 24, "steps": 9}
 STRANGE = [{"role": "user", "content": "Tell a story."}]

@@ -5,7 +5,7 @@ import json
 from renderers.qwen3 import _TOOLS_FOOTER, _TOOLS_HEADER
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.qwen_stand_in import save_tokenizer
+from tests.support.qwen_stand_in import save_tokenizer
 
 # It prints a tool as it is given, fails on a null content, and drops earlier turns' empty thought.
 TEMPLATE = r"""

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from activities.access import Access, server_id
-from trainsmith.references import WORKFLOW_QUEUE
-from trainsmith.run_setup import create_or_resume
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.runs.messages import WORKFLOW_QUEUE
 from workers.claims import Errand, claim
 
 

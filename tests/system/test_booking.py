@@ -5,7 +5,7 @@ from tests.support.scripts import give_baselines
 from trainsmith import open_run
 from trainsmith.billing.budget import reserve
 from trainsmith.billing.spend import spend
-from trainsmith.records import Tokens
+from trainsmith.runs.records import Tokens
 
 
 async def test_a_step_that_opens_leaves_a_retrys_reservation_alone(scripted, home):

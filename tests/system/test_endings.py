@@ -14,8 +14,8 @@ from tests.support.scripts import give_baselines
 from tests.support.waiting import eventually
 from trainsmith import open_run
 from trainsmith.errors import StoreError
-from trainsmith.records import RunStatus
-from trainsmith.run_setup import create_or_resume
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.runs.records import RunStatus
 from trainsmith_cli.main import main
 
 CHATTER = [[call("list_files")] * 200] * 2

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from benchmarks.command import started, trainsmith
-from benchmarks.evidence import finished_work, work_begun
-from benchmarks.fake_tinker import Fault
-from benchmarks.loopback import DUMMY_KEY, serving
+from tests.support.command import started, trainsmith
+from tests.support.evidence import finished_work, work_begun
 from tests.support.fake_endpoint import KEY, FakeEndpoint, calling
+from tests.support.fake_tinker import Fault
 from tests.support.jobs import quick_job
+from tests.support.loopback import DUMMY_KEY, serving
 from tests.support.policies import fake_tinker
 from trainsmith import open_run
 

@@ -8,13 +8,13 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.chaos import faults
-from benchmarks.chaos.faults import Fault, at
-from benchmarks.chaos.harness import Harness
-from benchmarks.chaos.verdict import violations
-from benchmarks.command import logged, started, survivors, trainsmith
-from benchmarks.evidence import logprob_shift, work_begun
-from benchmarks.loopback import DUMMY_KEY
+from tests.chaos import faults
+from tests.chaos.faults import Fault, at
+from tests.chaos.harness import Harness
+from tests.chaos.verdict import violations
+from tests.support.command import logged, started, survivors, trainsmith
+from tests.support.evidence import logprob_shift, work_begun
+from tests.support.loopback import DUMMY_KEY
 from trainsmith import open_run
 
 SMALL = ("tasks.per_step=2", "tasks.group_size=4", "eval.items=40")

@@ -8,16 +8,16 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 from activities import bookkeeping
-from activities.plans import plan_of
-from benchmarks.command import logged
+from tests.support.command import logged
 from tests.support.scripted import call
 from tests.support.scripts import give_baselines, misbehaving
 from tests.support.waiting import eventually
-from trainsmith.records import RunStatus
-from trainsmith.references import WORKFLOW_QUEUE
-from trainsmith.run_setup import create_or_resume
-from trainsmith.runs import open_run
+from trainsmith.loop.plans import plan_of
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.runs.messages import WORKFLOW_QUEUE
 from trainsmith.runs.presence import Presence, be_present
+from trainsmith.runs.records import RunStatus
+from trainsmith.runs.run import open_run
 from trainsmith_cli.main import main
 from workers.visiting import visit
 

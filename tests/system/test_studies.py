@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.command import logged, started, trainsmith
-from benchmarks.evidence import finished_work, work_begun
+from tests.support.command import logged, started, trainsmith
+from tests.support.evidence import finished_work, work_begun
 from tests.support.jobs import DEEP_HOPS
 from trainsmith import check_job, open_run, read_job
-from trainsmith.chat import ChatFormat
-from trainsmith.decoding import Decoder
-from trainsmith.exams import FRESH, exam_for
+from trainsmith.episode.eval_sets import FRESH, exam_for
+from trainsmith.models.chat import ChatFormat
+from trainsmith.models.decoding import Decoder
 
 SMALL = ("tasks.per_step=1", "tasks.group_size=4", "tasks.variants=1", "eval.items=30")
 RUN = ("run", "--seed=1", "--steps=1", *(f"--set={setting}" for setting in SMALL))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from transformers import pipeline
 
-from benchmarks.command import logged, trainsmith
+from tests.support.command import logged, trainsmith
 from trainsmith import open_run
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/bikes"

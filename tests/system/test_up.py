@@ -13,9 +13,9 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.common import RetryPolicy
 from temporalio.worker import Worker
 
-from benchmarks.command import environment, started, trainsmith
-from benchmarks.loopback import serving
+from tests.support.command import environment, started, trainsmith
 from tests.support.fake_endpoint import KEY, FakeEndpoint, calling
+from tests.support.loopback import serving
 from trainsmith import RunConfig, open_run
 from workers.binary import temporal_binary
 

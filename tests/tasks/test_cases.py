@@ -8,8 +8,8 @@ from typing import get_args
 import pytest
 
 from trainsmith import UsageError, check_family, load_family
+from trainsmith.models.tool_calls import MalformedCall, ToolCall, parse_reply
 from trainsmith.tasks.scorers import Match, Scorer, default_score
-from trainsmith.tool_calls import MalformedCall, ToolCall, parse_reply
 
 CASES = Path(__file__).parent / "cases"
 SCORERS = {

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from trainsmith import Item, UsageError
+from trainsmith.models.tool_calls import ToolCall
 from trainsmith.tasks import rows
 from trainsmith.tasks.datasets import Columns, is_hub_id, read_dataset
-from trainsmith.tool_calls import ToolCall
 
 PAIRS = [
     ("What is 2, doubled?", "4"),

@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 
 from trainsmith import UsageError, check_family, load_family
-from trainsmith.agent.briefing import task_spec
 from trainsmith.config import RunConfig
-from trainsmith.config_loading import resolve
+from trainsmith.episode.agent.prompt import task_spec
+from trainsmith.settings import resolve
 from trainsmith.tasks import dev_examples, hidden_items, solver_trace
 from trainsmith.tasks.loading import installed_families
 

@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.jobs import replaced
 from trainsmith import UsageError, check_family, load_config, load_family
-from trainsmith.config_loading import read_settings, resolve
-from trainsmith.exams import FRESH, exam_for
-from trainsmith.run_setup import create_or_resume
+from trainsmith.episode.eval_sets import FRESH, exam_for
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.settings import read_settings, resolve
 from trainsmith.tasks.scaffold import new_python_family
 from trainsmith_cli.main import main
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from trainsmith import UsageError, check_family, load_family
+from trainsmith.models.tool_calls import ToolCall
 from trainsmith.tasks.scaffold import new_data_family
 from trainsmith.tasks.scorers import Scorer
-from trainsmith.tool_calls import ToolCall
 
 
 def public(name):

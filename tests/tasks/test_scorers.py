@@ -3,10 +3,10 @@ import random
 
 import pytest
 
+from trainsmith.models.tool_calls import ToolCall
 from trainsmith.tasks import solver_trace
 from trainsmith.tasks.loading import installed_families, make_task
 from trainsmith.tasks.scorers import Scorer, choose_scorer, default_score
-from trainsmith.tool_calls import ToolCall
 
 MOODS = ("negative", "neutral", "positive")
 LETTERS = ("A", "B", "C", "D")

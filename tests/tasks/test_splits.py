@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from trainsmith import Item, UsageError, check_family, load_family
-from trainsmith.records import FamilyCopy
 from trainsmith.tasks import dev_examples, hidden_items
+from trainsmith.tasks.copies import FamilyCopy
 from trainsmith.tasks.listing import Listing, listed_family, read_listed
 from trainsmith.tasks.scaffold import new_data_family
 from trainsmith.tasks.splits import split_rows

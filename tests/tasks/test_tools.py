@@ -6,9 +6,9 @@ from typing import Literal, NotRequired, TypedDict
 import pytest
 
 from trainsmith.errors import UsageError
+from trainsmith.models.tool_calls import MalformedCall, ToolCall, parse_reply
 from trainsmith.tasks import Family, loading
 from trainsmith.tasks.tools import ToolSpec
-from trainsmith.tool_calls import MalformedCall, ToolCall, parse_reply
 
 
 class Pace(Enum):

@@ -10,7 +10,7 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 
 from tests.support.waiting import eventually
-from trainsmith.processes import python_module
+from trainsmith.utils.processes import python_module
 
 API = "/api/v1/namespaces"
 

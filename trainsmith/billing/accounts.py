@@ -6,10 +6,10 @@ import time
 
 from trainsmith.billing.ledger import Books, Request
 from trainsmith.billing.prices import agent_provider, cost
-from trainsmith.processes import is_alive
-from trainsmith.records import Tokens, TrainingPass
-from trainsmith.runs import Run
+from trainsmith.runs.records import Tokens, TrainingPass
+from trainsmith.runs.run import Run
 from trainsmith.store import Slot
+from trainsmith.utils.processes import is_alive
 
 
 def own_request(tokens: Tokens, seconds: float) -> Request:

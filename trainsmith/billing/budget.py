@@ -10,8 +10,8 @@ from trainsmith.billing.ledger import Books, Hold, ledger_of
 from trainsmith.billing.prices import UNKNOWN_PRICES, agent_provider, cost
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
-from trainsmith.records import Tokens
-from trainsmith.runs import Run, open_ref
+from trainsmith.runs.records import Tokens
+from trainsmith.runs.run import Run, open_ref
 from trainsmith.store import Store
 
 

@@ -12,8 +12,8 @@ from pydantic import Field
 
 from trainsmith.billing.prices import cost, lease_span
 from trainsmith.config import Positive, RunConfig, Section, Share
-from trainsmith.records import Tokens
-from trainsmith.references import BOOTS_WORTH_WAITING
+from trainsmith.runs.messages import BOOTS_WORTH_WAITING
+from trainsmith.runs.records import Tokens
 
 Minutes = Annotated[float, Field(ge=0, le=10_000)]
 _TRIALS = 20

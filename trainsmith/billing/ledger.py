@@ -12,9 +12,10 @@ from typing import TypeVar
 
 from trainsmith.billing.prices import Provider
 from trainsmith.errors import OverBudget, StoreError
-from trainsmith.records import Frozen, Record, Tokens
 from trainsmith.runs.fence import FencedStore
+from trainsmith.runs.records import Tokens
 from trainsmith.store import Slot, Store
+from trainsmith.types import Frozen, Record
 
 T = TypeVar("T")
 Spent = dict[Provider, float]

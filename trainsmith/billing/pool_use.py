@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainsmith.billing.spend import spend
-from trainsmith.records import Reading, Spell
-from trainsmith.runs import Run
+from trainsmith.runs.records import Reading, Spell
+from trainsmith.runs.run import Run
 from trainsmith.store import Slot
 
 Moment = Literal["opened", "closed"]

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from trainsmith.config import RunConfig, RunpodConfig
-from trainsmith.records import Tokens
+from trainsmith.runs.records import Tokens
 
 Provider = Literal["runpod", "tinker", "endpoint"]
 
@@ -19,11 +19,6 @@ def agent_provider(config: RunConfig) -> Provider | None:
     """Who bills the agent's tokens. None for a local agent."""
     policy = config.agent.policy
     return "tinker" if policy == "tinker" else "endpoint" if policy == "openai" else None
-
-
-def is_paid(config: RunConfig) -> bool:
-    """Whether the run rents pods, or uses a hosted agent and so a key."""
-    return config.compute.provider == "runpod" or agent_provider(config) is not None
 
 
 def cost(config: RunConfig, tokens: Tokens) -> float | None:

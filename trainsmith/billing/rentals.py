@@ -14,8 +14,8 @@ from trainsmith.billing.ledger import Books, Hold, ledger_of
 from trainsmith.billing.ledger import Meter as Meter
 from trainsmith.billing.prices import lease_span, margin
 from trainsmith.errors import NoCapacity, OverBudget, PodLost, RecordDamaged, UsageError
-from trainsmith.references import Lease
-from trainsmith.runs import Run
+from trainsmith.runs.messages import Lease
+from trainsmith.runs.run import Run
 from trainsmith.store import Store
 
 

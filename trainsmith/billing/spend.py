@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from trainsmith.billing.accounts import bring_up_to_date
 from trainsmith.billing.ledger import ledger_of
-from trainsmith.billing.prices import agent_provider, cost, is_paid
-from trainsmith.records import Tokens
-from trainsmith.runs import Run
+from trainsmith.billing.prices import agent_provider, cost
+from trainsmith.runs.records import Tokens
+from trainsmith.runs.run import Run
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Spend:
 
 
 def spend(run: Run) -> Spend:
-    if not is_paid(run.config) and run.account == run.uid:
+    if not run.config.is_paid and run.account == run.uid:
         return Spend()
     books, now = ledger_of(run.store).read(), time.time()
     bring_up_to_date(books, run)

@@ -6,10 +6,10 @@ from typing import Protocol
 
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import Interrupt, PodDidNotStart, PodLost, never_interrupt
-from trainsmith.records import Pod
-from trainsmith.references import Lease
 from trainsmith.runner.client import RunnerClient
+from trainsmith.runs.messages import Lease
 from trainsmith.store import Slot, Store
+from trainsmith.types import Pod
 
 
 class Compute(Protocol):

@@ -13,9 +13,13 @@ import psutil
 from trainsmith.compute import delete_pod
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import PodDidNotStart
-from trainsmith.home import Home
-from trainsmith.keys import without_keys
-from trainsmith.processes import (
+from trainsmith.runner import TOKEN_VARIABLE
+from trainsmith.store import Slot, Store
+from trainsmith.store.folder import FolderStore
+from trainsmith.store.home import Home
+from trainsmith.types import Pod, Record
+from trainsmith.utils.keys import without_keys
+from trainsmith.utils.processes import (
     Process,
     StartModule,
     log_tail,
@@ -23,10 +27,6 @@ from trainsmith.processes import (
     start_module,
     stop_child,
 )
-from trainsmith.records import Pod, Record
-from trainsmith.runner import TOKEN_VARIABLE
-from trainsmith.store import Slot, Store
-from trainsmith.store.folder import FolderStore
 
 
 class _Process(Record):

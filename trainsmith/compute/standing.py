@@ -16,11 +16,11 @@ import httpx
 from trainsmith.compute import address
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import Interrupt, PodDidNotStart, UsageError
-from trainsmith.keys import quote
-from trainsmith.records import Pod
 from trainsmith.runner import OWN_HEADER, PodOrder, pod_token, shared_token
 from trainsmith.runner.client import certificates
 from trainsmith.store import Store
+from trainsmith.types import Pod
+from trainsmith.utils.keys import quote
 
 RUNNERS_VARIABLE = "TRAINSMITH_RUNNERS"
 _LOCKED = 423

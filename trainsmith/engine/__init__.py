@@ -6,12 +6,11 @@ from typing import Protocol, Self
 
 from pydantic import Field, field_validator
 
-from trainsmith.config import ComputeConfig, JobLimits, PrimeRlConfig, RunConfig, SandboxConfig
+from trainsmith.config import JobLimits, PrimeRlConfig, RunConfig, SandboxConfig
 from trainsmith.errors import Interrupt
-from trainsmith.job import clean_path
-from trainsmith.records import Frozen, JobFiles, Training
-from trainsmith.sandbox.host import Sandbox
-from trainsmith.sequences import Completion, Prompt
+from trainsmith.models.sequences import Completion, Prompt
+from trainsmith.sandbox.folders import clean_path
+from trainsmith.types import Frozen, JobFiles, Training
 
 WEIGHTS_FILE = "model.safetensors"
 
@@ -66,14 +65,3 @@ class Engine(Protocol):
 
     def forget(self) -> None:
         """Drop every prompt that `generate` has seen."""
-
-
-def make_engine(sandbox: Sandbox, compute: ComputeConfig) -> Engine:
-    """Imports torch."""
-    if compute.engine == "prime-rl":
-        from trainsmith.engine.prime_rl.engine import PrimeRlEngine
-
-        return PrimeRlEngine(sandbox, compute)
-    from trainsmith.engine.builtin import BuiltinEngine
-
-    return BuiltinEngine(sandbox, compute)

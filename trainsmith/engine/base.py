@@ -13,18 +13,18 @@ import safetensors.torch
 import torch
 
 from trainsmith.config import ComputeConfig
-from trainsmith.decoding import Decoder
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.engine.tally import Tally
-from trainsmith.environment import JobEnvironment, open_environment
 from trainsmith.errors import Interrupt, JobFault, never_interrupt
-from trainsmith.job import CONFIG
 from trainsmith.jobs.config import JobConfig, parse_job_config
-from trainsmith.models import context_length, load_chat, load_model, pick_device
-from trainsmith.records import Problem, Training
+from trainsmith.jobs.environment import JobEnvironment, open_environment
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.loading import context_length, load_chat, load_model, pick_device
+from trainsmith.models.sequences import Completion, Prompt
+from trainsmith.sandbox.folders import CONFIG
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.sequences import Completion, Prompt
 from trainsmith.store.patient import PATIENCE_SECONDS, patiently
+from trainsmith.types import Problem, Training
 
 Report = Callable[[Training], None]
 

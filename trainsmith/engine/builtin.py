@@ -18,7 +18,7 @@ from trainsmith.jobs.batches import Batches
 from trainsmith.jobs.chat_rows import read_rows
 from trainsmith.jobs.config import JobConfig
 from trainsmith.jobs.stages import StageConfig
-from trainsmith.models import load_chat
+from trainsmith.models.loading import load_chat
 
 
 class BuiltinEngine(TorchEngine):

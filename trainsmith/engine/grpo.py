@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from trainsmith.decoding import Decoder
 from trainsmith.engine.objective import summed_loss
 from trainsmith.engine.optimizer import Optimizer
 from trainsmith.engine.rollouts import Player, Rollout
 from trainsmith.engine.tally import MAX_EMPTY_BATCHES, tied
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.stages import RlConfig
-from trainsmith.records import Training
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.logprobs import score
+from trainsmith.models.sequences import Trajectory
 from trainsmith.reward import advantages
-from trainsmith.scoring import score
-from trainsmith.sequences import Trajectory
+from trainsmith.types import Training
 
 
 def train(

@@ -7,13 +7,13 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainsmith.chat import ChatFormat
 from trainsmith.engine.tally import Tally
-from trainsmith.environment import JobEnvironment, ModelReply, ModelRequest
 from trainsmith.errors import JobFault
-from trainsmith.job import ENVIRONMENT
+from trainsmith.jobs.environment import JobEnvironment, ModelReply, ModelRequest
 from trainsmith.jobs.stages import RlConfig
-from trainsmith.sequences import Generate, Prompt, Trajectory
+from trainsmith.models.chat import ChatFormat
+from trainsmith.models.sequences import Generate, Prompt, Trajectory
+from trainsmith.sandbox.folders import ENVIRONMENT
 
 
 @dataclass

@@ -11,8 +11,8 @@ from trainsmith.engine.tally import Tally
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.batches import Batch, Batches
 from trainsmith.jobs.stages import SftConfig
-from trainsmith.records import Training
-from trainsmith.scoring import score
+from trainsmith.models.logprobs import score
+from trainsmith.types import Training
 
 
 def plan(job: SftConfig, batches: Batches, tally: Tally, interrupt: Interrupt) -> list[Batch]:

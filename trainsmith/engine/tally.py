@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trainsmith.config import JobLimits
-from trainsmith.environment import Finding, RolloutResult
 from trainsmith.errors import JobFault
-from trainsmith.job import CONFIG, ENVIRONMENT
-from trainsmith.records import Problem, Training
+from trainsmith.jobs.environment import Finding, RolloutResult
+from trainsmith.sandbox.folders import CONFIG, ENVIRONMENT
+from trainsmith.types import Problem, Training
 
 # prime-rl gives up after this many batches in a row with nothing to learn from.
 MAX_EMPTY_BATCHES = 10

@@ -3,7 +3,8 @@
 import time
 
 from trainsmith.jobs.config import JobConfig
-from trainsmith.records import JobProgress, Measure, Training
+from trainsmith.runs.records import JobProgress, Measure
+from trainsmith.types import Training
 
 
 class JobClock:

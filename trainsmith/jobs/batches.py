@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from trainsmith.chat import ChatFormat, Message
 from trainsmith.errors import JobFault
-from trainsmith.job import CONFIG
 from trainsmith.jobs.chat_rows import ChatRow
-from trainsmith.sequences import Trajectory, shared_length
-from trainsmith.tool_calls import ToolCall
+from trainsmith.models.chat import ChatFormat, Message
+from trainsmith.models.sequences import Trajectory, shared_length
+from trainsmith.models.tool_calls import ToolCall
+from trainsmith.sandbox.folders import CONFIG
 
 
 @dataclass(frozen=True)

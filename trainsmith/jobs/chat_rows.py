@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from trainsmith.environment import JsonObject, Text
 from trainsmith.errors import JobFault
-from trainsmith.job import CONFIG
-from trainsmith.records import Frozen, JobFiles
+from trainsmith.jobs.environment import JsonObject, Text
+from trainsmith.models.tool_calls import ToolCall, parse_reply
+from trainsmith.sandbox.folders import CONFIG
 from trainsmith.tasks import Item, Step
-from trainsmith.tool_calls import ToolCall, parse_reply
+from trainsmith.types import Frozen, JobFiles
 
 
 def _unwrapped(value: Any) -> Any:

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from trainsmith.config import JobLimits
 from trainsmith.errors import JobFault
-from trainsmith.job import CONFIG
 from trainsmith.jobs.stages import RlConfig, SftConfig, StageConfig
-from trainsmith.records import Problem
-from trainsmith.toml_text import key_lines, parse_toml, suggestion
+from trainsmith.sandbox.folders import CONFIG
+from trainsmith.types import Problem
+from trainsmith.utils.toml import key_lines, parse_toml, suggestion
 
 Stage = TypeVar("Stage", bound=StageConfig)
 

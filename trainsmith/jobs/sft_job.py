@@ -6,19 +6,19 @@ from functools import lru_cache
 from itertools import accumulate, islice, takewhile
 from typing import TypeGuard
 
-from trainsmith.chat import ChatFormat
 from trainsmith.config import JobLimits, RunConfig
 from trainsmith.errors import JobFault, UsageError
-from trainsmith.job import CONFIG
 from trainsmith.jobs.batches import Batches
 from trainsmith.jobs.chat_rows import ChatRow, read_rows
 from trainsmith.jobs.stages import TRAIN_ROWS
 from trainsmith.jobs.task_files import task_files
-from trainsmith.models import load_chat
-from trainsmith.records import JobFiles, Training
+from trainsmith.models.chat import ChatFormat
+from trainsmith.models.loading import load_chat
+from trainsmith.sandbox.folders import CONFIG
 from trainsmith.tasks import Task
 from trainsmith.tasks.data_task import DataTask
-from trainsmith.toml_text import dotted_table
+from trainsmith.types import JobFiles, Training
+from trainsmith.utils.toml import dotted_table
 
 EPOCHS, BATCH_SIZE, LEARNING_RATE, LORA_RANK = 3, 8, 1e-3, 16
 # A small file needs more passes, to make up enough updates.

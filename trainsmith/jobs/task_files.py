@@ -10,9 +10,9 @@ from itertools import islice
 from trainsmith.config import JobLimits
 from trainsmith.jobs.chat_rows import row_line
 from trainsmith.jobs.stages import TRAIN_ROWS
-from trainsmith.records import JobFiles
 from trainsmith.tasks import Task
 from trainsmith.tasks.data_task import DataTask
+from trainsmith.types import JobFiles
 
 SCORER = "task/scorer.py"
 # A job travels to its pod in one request.

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from trainsmith.chat import Chat
-from trainsmith.config import UNTRAINABLE
-from trainsmith.errors import Interrupt, UsageError, never_interrupt
-from trainsmith.records import Checkpoint
-from trainsmith.runs import Run
-from trainsmith.sequences import Completion, Prompt, Trajectory
+from trainsmith.errors import Interrupt, never_interrupt
+from trainsmith.models.chat import Chat
+from trainsmith.models.sequences import Completion, Prompt, Trajectory
+from trainsmith.runs.records import Checkpoint
 
 # Tinker's defaults for RL, so that both policies take the same kind of step.
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.95), 1e-8
@@ -62,16 +60,3 @@ class Policy(Protocol):
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         """Write the adapter into an empty folder, as PEFT reads it."""
-
-
-def open_policy(run: Run) -> Policy:
-    config = run.config
-    if config.agent.policy == "openai":
-        raise UsageError(UNTRAINABLE)
-    if config.agent.policy == "tinker":
-        from trainsmith.policy.tinker import TinkerPolicy
-
-        return TinkerPolicy(run)
-    from trainsmith.policy.local import LocalPolicy
-
-    return LocalPolicy(run.store, f"{run.folder}/adapters", config.agent, config.chosen_seed)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from trainsmith.errors import TrainsmithError
 from trainsmith.policy import Update
-from trainsmith.records import Checkpoint
+from trainsmith.runs.records import Checkpoint
 
 
 @dataclass

@@ -10,13 +10,13 @@ from typing import Any
 import openai
 
 from trainsmith.billing.budget import reserve
-from trainsmith.chat import ToolSchema, as_functions
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, RequestRefused
-from trainsmith.keys import quote
+from trainsmith.models.chat import ToolSchema, as_functions
 from trainsmith.policy.patience import Busy, Patience, never_served
-from trainsmith.records import Tokens
-from trainsmith.runs import Run
-from trainsmith.seeds import provider_seed
+from trainsmith.runs.records import Tokens
+from trainsmith.runs.run import Run
+from trainsmith.utils.keys import quote
+from trainsmith.utils.seeds import provider_seed
 
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|prompt is too long|maximum model length", re.I

@@ -14,20 +14,27 @@ import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from transformers.pytorch_utils import Conv1D
 
-from trainsmith.agent.formats import agent_chat
-from trainsmith.chat import Chat
 from trainsmith.config import AgentConfig
-from trainsmith.decoding import Decoder
 from trainsmith.errors import Interrupt, StoreError, UsageError, never_interrupt
-from trainsmith.export import ADAPTER, ADAPTER_CONFIG
-from trainsmith.models import context_length, load_model, pick_device, untie
+from trainsmith.models.chat import Chat
+from trainsmith.models.decoding import Decoder
+from trainsmith.models.loading import (
+    ADAPTER,
+    ADAPTER_CONFIG,
+    context_length,
+    load_model,
+    pick_device,
+    untie,
+)
+from trainsmith.models.logprobs import Scored, score
+from trainsmith.models.sequences import Completion, Prompt, Trajectory
 from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
 from trainsmith.policy.agreement import Agreement
-from trainsmith.records import FORMAT_VERSION, Checkpoint
-from trainsmith.scoring import Scored, score
-from trainsmith.seeds import derive_seed
-from trainsmith.sequences import Completion, Prompt, Trajectory
+from trainsmith.policy.formats import agent_chat
+from trainsmith.runs.records import Checkpoint
 from trainsmith.store import Store
+from trainsmith.types import FORMAT_VERSION
+from trainsmith.utils.seeds import derive_seed
 
 OPTIMIZER = "optimizer.safetensors"
 

@@ -9,9 +9,9 @@ from typing import Self, TypeVar
 import structlog
 
 from trainsmith.errors import Interrupt, ProviderDown
-from trainsmith.keys import redact
-from trainsmith.records import Wait
-from trainsmith.waits import REFRESH_SECONDS, Waits
+from trainsmith.runs.records import Wait
+from trainsmith.runs.waits import REFRESH_SECONDS, Waits
+from trainsmith.utils.keys import redact
 
 log = structlog.get_logger()
 T = TypeVar("T")

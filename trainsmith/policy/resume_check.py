@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trainsmith.errors import never_interrupt
+from trainsmith.models.sequences import Prompt, Trajectory
 from trainsmith.policy import Policy
-from trainsmith.records import Checkpoint
-from trainsmith.sequences import Prompt, Trajectory
+from trainsmith.runs.records import Checkpoint
 
 _EPISODES, _TOKENS = 4, 32
 # A resume passes if its error is under this share of a cold optimizer's.

@@ -10,16 +10,16 @@ from pathlib import Path
 from aiohttp import web
 
 from trainsmith.config import ComputeConfig
-from trainsmith.engine import make_engine
+from trainsmith.engine.factory import make_engine
 from trainsmith.errors import TrainsmithError
-from trainsmith.home import Home
-from trainsmith.logs import configure_logs
-from trainsmith.processes import starting_up
 from trainsmith.runner import TOKEN_VARIABLE
 from trainsmith.runner.admission import Admission, admit
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
+from trainsmith.utils.processes import starting_up
 
 
 def main() -> None:

@@ -4,9 +4,9 @@ from importlib.util import find_spec
 
 from trainsmith.config import ComputeConfig, SandboxConfig
 from trainsmith.errors import PodDidNotStart
-from trainsmith.models import load_chat, load_model, pick_device
-from trainsmith.records import Frozen
+from trainsmith.models.loading import load_chat, load_model, pick_device
 from trainsmith.sandbox.host import self_test
+from trainsmith.types import Frozen
 
 
 class Admission(Frozen):

@@ -20,9 +20,9 @@ from trainsmith.errors import (
     UsageError,
     never_interrupt,
 )
-from trainsmith.records import Pod, Training
+from trainsmith.models.sequences import Completion
 from trainsmith.runner import LEASE_HEADER, MAX_WAIT_SECONDS, OWN_HEADER, JobStatus
-from trainsmith.sequences import Completion
+from trainsmith.types import Pod, Training
 
 _TIMEOUT = httpx.Timeout(2 * MAX_WAIT_SECONDS, connect=10)
 # On this machine no network can be to blame, so a runner that hangs is soon given up.

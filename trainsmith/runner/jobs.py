@@ -12,11 +12,11 @@ import structlog
 
 from trainsmith.engine import Engine, GenerateRequest, TrainRequest
 from trainsmith.errors import Cancelled, PodLost
-from trainsmith.records import Training
+from trainsmith.models.sequences import Completion
 from trainsmith.runner import MAX_WAIT_SECONDS, JobStatus
 from trainsmith.runner.shelf import Shelf
-from trainsmith.sequences import Completion
 from trainsmith.store.patient import PATIENCE_SECONDS, current_interrupt
+from trainsmith.types import Training
 
 log = structlog.get_logger()
 

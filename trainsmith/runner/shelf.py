@@ -10,10 +10,10 @@ import structlog
 
 from trainsmith.engine import WEIGHTS_FILE
 from trainsmith.errors import StoreError
-from trainsmith.records import Training
 from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
 from trainsmith.store.patient import patiently
+from trainsmith.types import Training
 
 log = structlog.get_logger()
 

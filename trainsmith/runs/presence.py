@@ -13,13 +13,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainsmith.billing.prices import is_paid
 from trainsmith.config import SandboxLayer
 from trainsmith.errors import StoreError
-from trainsmith.home import Home
-from trainsmith.records import Record
-from trainsmith.runs import Run
+from trainsmith.runs.run import Run
 from trainsmith.store import Slot, Store
+from trainsmith.store.home import Home
+from trainsmith.types import Record
 
 STALE_SECONDS = 60
 # Between them, these two queues' workers move a run on and delete its pods.
@@ -73,7 +72,7 @@ class Attendance:
     def serves(self, run: Run) -> bool:
         """Whether its work goes on. Any command's workers carry on a free run that none names."""
         homes = {each.home for each in self.present if each.run and each.queues}
-        if self.attends(run) or is_paid(run.config):
+        if self.attends(run) or run.config.is_paid:
             named = {each.home for each in self.present if each.names(run)}
             return self.has_standing_workers or bool(homes & named)
         return bool(homes)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -9,9 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from trainsmith.types import JobFiles
+
 _PREFIX = "trainsmith-job-"
 # A younger one may be about to be locked.
 _OLD_SECONDS = 60
+ENVIRONMENT, CONFIG, INSTRUCTIONS = "environment.py", "config.toml", "INSTRUCTIONS.md"
+MAX_PATH_LENGTH = 120
 
 
 @contextmanager
@@ -38,3 +43,22 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def clean_path(path: str) -> str:
+    """The path in its one spelling. Raises ValueError unless it stays inside the job."""
+    parts = [part for part in path.split("/") if part not in {"", "."}]
+    if path.startswith(("/", "~")) or ".." in parts:
+        raise ValueError("paths must stay inside the workspace; use one such as environment.py")
+    if not parts or len(path.encode(errors="replace")) > MAX_PATH_LENGTH:
+        raise ValueError(f"a path must have 1 to {MAX_PATH_LENGTH} characters")
+    if not all(re.fullmatch(r"[\w .-]+", part) for part in parts):
+        raise ValueError("a path may hold only letters, digits, spaces and . _ - /")
+    return "/".join(parts)
+
+
+def write_job(files: JobFiles, folder: Path) -> None:
+    for name, text in files.items():
+        path = folder / clean_path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())

@@ -14,15 +14,13 @@ from typing import Self
 
 from trainsmith.config import SandboxConfig
 from trainsmith.errors import Interrupt, JobFault, SandboxUnavailable, never_interrupt
-from trainsmith.home import Home
-from trainsmith.job import write_job
-from trainsmith.processes import Child, python_module, start_child, stop_child
-from trainsmith.records import JobFiles
 from trainsmith.sandbox.allow_list import library_folders, readable_paths
 from trainsmith.sandbox.confine import Confinement
-from trainsmith.sandbox.folders import job_folder, sweep_job_folders
+from trainsmith.sandbox.folders import job_folder, sweep_job_folders, write_job
 from trainsmith.sandbox.session import Session
-from trainsmith.stopwatch import Stopwatch
+from trainsmith.store.home import Home
+from trainsmith.types import JobFiles
+from trainsmith.utils.processes import Child, Stopwatch, python_module, start_child, stop_child
 
 # Its imports are slow on a cold disk.
 _START_SECONDS, _ANSWER_SECONDS = 600, 30

@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 from trainsmith.errors import Interrupt, JobFault
-from trainsmith.guest import causes
-from trainsmith.job import ENVIRONMENT
 from trainsmith.sandbox.confine import Confinement
-from trainsmith.stopwatch import Stopwatch
+from trainsmith.sandbox.folders import ENVIRONMENT
+from trainsmith.sandbox.guest import causes
+from trainsmith.utils.processes import Stopwatch
 
 MAX_MESSAGE_BYTES = 16_000_000
 # The guest's own alarm goes first, because it can name the line.

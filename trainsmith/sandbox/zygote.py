@@ -15,9 +15,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from trainsmith.guest.causes import SHOT
-from trainsmith.processes import starting_up
 from trainsmith.sandbox.confine import Confinement, LayerMissing, confine
+from trainsmith.sandbox.guest.causes import SHOT
+from trainsmith.utils.processes import starting_up
 
 Guest = Callable[[socket.socket, Confinement], None]
 
@@ -39,10 +39,10 @@ def main(control_descriptor: int, purpose: str) -> None:
 
 def _prepare(purpose: str) -> Guest:
     if purpose == "self-test":
-        from trainsmith.guest import self_test
+        from trainsmith.sandbox.guest import self_test
 
         return self_test.serve
-    from trainsmith.guest import serving
+    from trainsmith.sandbox.guest import serving
 
     serving.warm_up()
     return serving.serve

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from trainsmith.errors import RecordDamaged, StoreError
-from trainsmith.records import FORMAT_VERSION, Record
+from trainsmith.types import FORMAT_VERSION, Record
 
 R = TypeVar("R", bound=Record)
 

@@ -13,8 +13,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from trainsmith.errors import RecordDamaged, StoreError, UsageError
-from trainsmith.keys import quote
 from trainsmith.store import check_key
+from trainsmith.utils.keys import quote
 
 _URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/[\w-][\w.-]*)*)/?", re.ASCII)
 _TRIES_IN_A_RACE = 8

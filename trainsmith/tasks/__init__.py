@@ -9,10 +9,10 @@ from itertools import islice
 from typing import Any, Literal
 
 from trainsmith.errors import UsageError
-from trainsmith.seeds import derive_seed
+from trainsmith.models.tool_calls import MAX_RESULT_LENGTH, RESULT_TOO_LONG
 from trainsmith.tasks.scorers import default_score
 from trainsmith.tasks.tools import ToolSpec
-from trainsmith.tool_calls import MAX_RESULT_LENGTH, RESULT_TOO_LONG
+from trainsmith.utils.seeds import derive_seed
 
 ENTRY_POINT_GROUP = "trainsmith.families"
 DEV_EXAMPLES = 2

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from trainsmith.models.tool_calls import OPEN, ToolCall
+from trainsmith.models.tool_template import NO_PARAMETERS
 from trainsmith.tasks.rows import BadRow, cell_text, json_text, parsed
-from trainsmith.tool_calls import OPEN, ToolCall
-from trainsmith.tool_template import NO_PARAMETERS
 
 Message = dict[str, Any]
 

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from trainsmith.errors import UsageError
-from trainsmith.home import Home
-from trainsmith.seeds import derive_seed, digest
+from trainsmith.store.home import Home
 from trainsmith.tasks import (
     Item,
     Level,
@@ -27,6 +26,7 @@ from trainsmith.tasks.guessing import guess_scores
 from trainsmith.tasks.loading import data_task, load_family, make_task
 from trainsmith.tasks.modules import blame
 from trainsmith.tasks.splits import folded
+from trainsmith.utils.seeds import derive_seed, digest
 
 ITEMS, _STUDIED_ITEMS, _REPEATED_ITEMS = 200, 1000, 20
 MAX_GUESS = 0.15

@@ -13,15 +13,31 @@ from functools import cache
 from pathlib import Path
 
 from trainsmith.errors import UsageError
-from trainsmith.records import FamilyCopy
-from trainsmith.seeds import digest
 from trainsmith.store import Slot, Store
 from trainsmith.tasks import Family
 from trainsmith.tasks.loading import is_family_file
-from trainsmith.toml_text import decode_text
+from trainsmith.tasks.scorers import Scorer
+from trainsmith.tasks.splits import Splits
+from trainsmith.types import Record
+from trainsmith.utils.seeds import digest
+from trainsmith.utils.toml import decode_text
 
 MAX_SOURCE_BYTES = 1_000_000
 _NAME = r"[A-Za-z0-9_-]{1,60}@[0-9a-f]{10}"
+
+
+class FamilyCopy(Record):
+    """A family's file as it was when a run began. A data task's rows are part of it.
+
+    Format 1 has those as `questions`, and later ones as `splits`, with their `scorer`.
+    """
+
+    path: str
+    source: str
+    questions: list[tuple[str, str]] = []
+    splits: Splits | None = None
+    scorer: Scorer | None = None
+
 
 # A name fixes its content, so it does not matter which file or store a copy came from.
 _READ: dict[str, FamilyCopy] = {}

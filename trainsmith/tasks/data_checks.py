@@ -8,7 +8,7 @@ from trainsmith.tasks.data_task import DataTask
 from trainsmith.tasks.reply_text import plain
 from trainsmith.tasks.reply_words import label_key
 from trainsmith.tasks.splits import folded
-from trainsmith.words import count
+from trainsmith.utils.words import count
 
 # A check's name, whether it passed, its words and its figures.
 Finding = tuple[str, bool, str, dict[str, float]]

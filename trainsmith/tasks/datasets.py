@@ -16,7 +16,7 @@ from trainsmith.tasks.formats import file_table, hub_table
 from trainsmith.tasks.rows import BadFile, BadRow, Row, Table, limited
 from trainsmith.tasks.shapes import AS_WRITTEN, PLAIN, Shape, option_naming
 from trainsmith.tasks.strays import stray_answers
-from trainsmith.words import count
+from trainsmith.utils.words import count
 
 __all__ = ["Columns", "Dataset", "is_hub_id", "read_dataset", "refuse_bad_rows"]
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trainsmith.errors import UsageError
-from trainsmith.records import FamilyCopy
 from trainsmith.tasks import Family, Item
+from trainsmith.tasks.copies import FamilyCopy
 from trainsmith.tasks.data_task import DataTask, SameTask, with_system
 from trainsmith.tasks.datasets import Columns, Dataset, read_dataset, refuse_bad_rows
 from trainsmith.tasks.scorers import Match, Scorer, choose_scorer
 from trainsmith.tasks.splits import Splits, question_key, split_rows
-from trainsmith.toml_text import parse_toml, suggestion
+from trainsmith.utils.toml import parse_toml, suggestion
 
 FEWEST_QUESTIONS = 20
 

@@ -5,8 +5,8 @@ import traceback
 from types import ModuleType
 
 from trainsmith.errors import UsageError
-from trainsmith.records import FamilyCopy
 from trainsmith.tasks import Family
+from trainsmith.tasks.copies import FamilyCopy
 
 _PREFIX = "trainsmith_family_"
 

@@ -5,8 +5,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from trainsmith.models.tool_calls import OPEN, ToolCall, parse_reply
 from trainsmith.tasks.reply_text import stands
-from trainsmith.tool_calls import OPEN, ToolCall, parse_reply
 
 NOT_JSON = object()
 _BRACKET = re.compile(r"[\[\]{}]")

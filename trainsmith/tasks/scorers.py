@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from trainsmith.models.tool_calls import parse_reply, split_thinking
 from trainsmith.tasks.reply_json import (
     call_patterns,
     calls_in,
@@ -27,7 +28,6 @@ from trainsmith.tasks.reply_words import (
     names_label,
     says,
 )
-from trainsmith.tool_calls import parse_reply, split_thinking
 
 Match = Literal["label", "number", "json", "call", "text", "exact", "ending"]
 # Part of the key of cached scores. Raise it when any verdict changes.

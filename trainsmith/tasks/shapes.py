@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Any
 
+from trainsmith.models.tool_calls import OPEN, parse_reply
 from trainsmith.tasks import Item
 from trainsmith.tasks.chat_rows import Message, read_calls, read_chat, read_tools, split_reply
 from trainsmith.tasks.columns import Columns, Layout, fold
 from trainsmith.tasks.reply_json import is_structure
 from trainsmith.tasks.rows import BadFile, BadRow, Row, cell_text, json_text, parsed
-from trainsmith.tool_calls import OPEN, parse_reply
 
 PLAIN = "questions and answers"
 # Naming one of these scorers says that odd answers are meant as they stand.

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainsmith.seeds import digest
 from trainsmith.tasks import Item
+from trainsmith.utils.seeds import digest
 
 # More would take longer to score, and hardly narrow a score's interval.
 _MOST_DEV, _MOST_HIDDEN = 200, 1000

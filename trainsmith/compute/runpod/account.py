@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from trainsmith.errors import ProviderDown
-from trainsmith.keys import quote
+from trainsmith.utils.keys import quote
 
 KEY_ADVICE = "Set RUNPOD_API_KEY, or run `runpod config`, and start trainsmith again"
 

@@ -19,10 +19,10 @@ from pydantic import Field, ValidationError
 
 from trainsmith.compute.runpod.account import KEY_ADVICE, api_key
 from trainsmith.errors import Interrupt, ProviderDown, UsageError, never_interrupt
-from trainsmith.keys import quote, redact
-from trainsmith.records import Frozen
 from trainsmith.runner.client import certificates
 from trainsmith.runner.supervisor import API_URL
+from trainsmith.types import Frozen
+from trainsmith.utils.keys import quote, redact
 
 Model = TypeVar("Model", bound=Frozen)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trainsmith.compute.runpod.api import runpod_api
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
-from trainsmith.toml_text import suggestion
+from trainsmith.utils.toml import suggestion
 
 _HOURS_A_MONTH = 720
 

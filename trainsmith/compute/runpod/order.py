@@ -14,7 +14,7 @@ from typing import Any
 
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
-from trainsmith.models import BUNDLED, is_bundled, locate
+from trainsmith.models.loading import BUNDLED, is_bundled, locate
 from trainsmith.runner import supervisor
 from trainsmith.runner.admission import Admission
 

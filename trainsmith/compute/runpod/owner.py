@@ -3,8 +3,8 @@
 import hmac
 import secrets
 
-from trainsmith.records import Record
 from trainsmith.store import Slot, Store
+from trainsmith.types import Record
 
 NAME_PREFIX = "trainsmith-"
 

@@ -12,10 +12,10 @@ from trainsmith.compute.runpod.api import runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.owner import owner_of
 from trainsmith.errors import Interrupt, PodDidNotStart, PodLost, ProviderDown
-from trainsmith.records import Record
 from trainsmith.runner.client import RunnerClient
-from trainsmith.runs import Run
+from trainsmith.runs.run import Run
 from trainsmith.store import Slot
+from trainsmith.types import Record
 
 # Runpod may change what a pod's key can do.
 _VALID_SECONDS = 30 * 86_400

@@ -27,8 +27,9 @@ from trainsmith.errors import (
     UsageError,
     never_interrupt,
 )
-from trainsmith.records import BootFailure, Pod, Wait
-from trainsmith.runs import Run
+from trainsmith.runs.records import BootFailure, Wait
+from trainsmith.runs.run import Run
+from trainsmith.types import Pod
 
 log = structlog.get_logger()
 

@@ -14,9 +14,9 @@ from trainsmith.compute.runpod.api import Unreachable, runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.config import RunpodConfig
 from trainsmith.errors import RecordDamaged, TrainsmithError
-from trainsmith.references import Survey
 from trainsmith.runner.client import RunnerClient
-from trainsmith.runs import Run
+from trainsmith.runs.messages import Survey
+from trainsmith.runs.run import Run
 from trainsmith.store import Store
 
 log = structlog.get_logger()

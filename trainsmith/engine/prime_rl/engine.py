@@ -25,9 +25,9 @@ from trainsmith.engine.prime_rl.weights import load_trained
 from trainsmith.engine.tally import Tally
 from trainsmith.errors import Interrupt, UsageError
 from trainsmith.jobs.config import JobConfig, no_sft
-from trainsmith.keys import without_keys
-from trainsmith.processes import Child, start_child
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.utils.keys import without_keys
+from trainsmith.utils.processes import Child, start_child
 
 # A variable and not a setting, since settings can come from anyone who reaches Temporal.
 COMMAND_VARIABLE = "TRAINSMITH_RL"

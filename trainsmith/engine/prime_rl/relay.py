@@ -11,11 +11,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trainsmith.engine.tally import Tally
-from trainsmith.environment import Group, JobEnvironment, ModelReply, ModelRequest, RolloutResult
 from trainsmith.errors import JobFault
-from trainsmith.job import ENVIRONMENT
+from trainsmith.jobs.environment import (
+    Group,
+    JobEnvironment,
+    ModelReply,
+    ModelRequest,
+    RolloutResult,
+)
 from trainsmith.jobs.stages import RlConfig
-from trainsmith.models import load_chat
+from trainsmith.models.loading import load_chat
+from trainsmith.sandbox.folders import ENVIRONMENT
 
 Blame = Literal["job", "host", "nobody"]
 Json = dict[str, Any]

@@ -5,9 +5,9 @@ from typing import Any
 import tomli_w
 
 from trainsmith.jobs.stages import RlConfig
-from trainsmith.models import locate
-from trainsmith.seeds import provider_seed
-from trainsmith.toml_text import nest
+from trainsmith.models.loading import locate
+from trainsmith.utils.seeds import provider_seed
+from trainsmith.utils.toml import nest
 
 SHIM_MODULE = "trainsmith_shim"
 OUTPUT_FOLDER = "outputs"

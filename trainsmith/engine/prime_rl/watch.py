@@ -13,10 +13,10 @@ from trainsmith.engine.prime_rl.outputs import Outputs
 from trainsmith.engine.prime_rl.relay import Relay
 from trainsmith.engine.tally import MAX_EMPTY_BATCHES, Tally, diverged, out_of_memory, tied
 from trainsmith.errors import Interrupt, JobFault
-from trainsmith.job import ENVIRONMENT
 from trainsmith.jobs.stages import RlConfig
-from trainsmith.processes import Child
-from trainsmith.records import Training
+from trainsmith.sandbox.folders import ENVIRONMENT
+from trainsmith.types import Training
+from trainsmith.utils.processes import Child
 
 _POLL_SECONDS = 0.2
 

@@ -18,13 +18,14 @@ import structlog
 import tinker
 from tinker.lib.retry_handler import RetryConfig
 
-from trainsmith.agent.formats import agent_chat, hub_name
 from trainsmith.billing.budget import Bill, reserve
-from trainsmith.chat import Chat
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, UsageError, never_interrupt
-from trainsmith.export import TINKER_FOLDER
+from trainsmith.models.chat import Chat
+from trainsmith.models.loading import TINKER_FOLDER
+from trainsmith.models.sequences import Completion, Prompt, Trajectory
 from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
 from trainsmith.policy.agreement import Agreement
+from trainsmith.policy.formats import agent_chat, hub_name
 from trainsmith.policy.patience import Busy, Patience
 from trainsmith.policy.tinker.data import (
     Example,
@@ -37,11 +38,10 @@ from trainsmith.policy.tinker.data import (
 from trainsmith.policy.tinker.download import download
 from trainsmith.policy.tinker.faults import NotOnTinker, complaints
 from trainsmith.policy.tinker.session import Session, Sessions, answer, ask, rest_client
-from trainsmith.records import Checkpoint, Tokens
-from trainsmith.runs import Run
-from trainsmith.seeds import derive_seed, provider_seed
-from trainsmith.sequences import Completion, Prompt, Trajectory
-from trainsmith.toml_text import suggestion
+from trainsmith.runs.records import Checkpoint, Tokens
+from trainsmith.runs.run import Run
+from trainsmith.utils.seeds import derive_seed, provider_seed
+from trainsmith.utils.toml import suggestion
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -175,7 +175,7 @@ class TinkerPolicy:
                 self._rest(interrupt, partial(_delete, path), _RETENTION_SECONDS)
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
-        from trainsmith.export.tinker_adapter import convert_to_peft
+        from trainsmith.policy.tinker.adapter import convert_to_peft
 
         def save(patience: Patience, session: Session) -> str:
             client = ask(patience, lambda: _load(session.service, checkpoint, optimizer=False))

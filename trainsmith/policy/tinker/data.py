@@ -9,7 +9,7 @@ import tinker
 from numpy.typing import NDArray
 
 from trainsmith.config import AgentConfig
-from trainsmith.sequences import Trajectory
+from trainsmith.models.sequences import Trajectory
 
 Loss = tuple[tinker.types.LossFnType, dict[str, float] | None]
 

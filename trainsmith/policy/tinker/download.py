@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 import httpx
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.export import ADAPTER, ADAPTER_CONFIG
+from trainsmith.models.loading import ADAPTER, ADAPTER_CONFIG
 
 _TIMEOUT_SECONDS = 120
 

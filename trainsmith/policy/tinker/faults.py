@@ -9,8 +9,8 @@ import tinker
 from tinker.types import RequestErrorCategory
 
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused
-from trainsmith.keys import quote
 from trainsmith.policy.patience import Busy, never_served
+from trainsmith.utils.keys import quote
 
 KEY_ADVICE = "Set TINKER_API_KEY, or run `tinker auth login`, and start trainsmith again"
 # The SDK repeats a complaint at least once a minute while it holds.

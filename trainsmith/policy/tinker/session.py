@@ -12,7 +12,7 @@ import tinker
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, TrainsmithError
 from trainsmith.policy.patience import Patience
 from trainsmith.policy.tinker.faults import complaints, translate, was_turned_away
-from trainsmith.recent import Recent
+from trainsmith.utils.recent import Recent
 
 T = TypeVar("T")
 

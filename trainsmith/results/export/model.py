@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.models import load_chat, load_tokenizer, locate
-from trainsmith.tool_template import preceded, quoted, with_calls
+from trainsmith.models.loading import load_chat, load_tokenizer, locate
+from trainsmith.models.tool_template import preceded, quoted, with_calls
 
 _DEFAULT_SYSTEM = """
 {%- if not messages or messages[0]["role"] != "system" -%}

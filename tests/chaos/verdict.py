@@ -1,0 +1,69 @@
+"""What a disturbed run must have in common with the undisturbed run of its seed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import safetensors.numpy
+
+from tests.chaos.harness import Harness
+from tests.support.command import logged, trainsmith
+from tests.support.loopback import files_with_keys
+from trainsmith.models.loading import ADAPTER
+from trainsmith.runs.run import Run, open_run
+
+TOLERANCE = 1e-5
+# The event that is logged as each kind of work begins, and how the path of its result ends.
+_RESULTS = {
+    "turn_sampling": "{episode}/turn-{turn:03}-sampled.json",
+    "training_started": "jobs/{job}",
+    "eval_started": "{episode}/score.json",
+    "update_started": "{step:03}/update.json",
+}
+
+
+def adapter_gap(run: Run, other: Run) -> float:
+    """The largest difference in any weight of their last adapters."""
+    ours, theirs = (
+        safetensors.numpy.load_file(Path(each.adapter or "", ADAPTER)) for each in (run, other)
+    )
+    return max(float(abs(ours[name] - theirs[name]).max()) for name in ours | theirs)
+
+
+def violations(harness: Harness, undisturbed: Run) -> Iterator[str]:
+    run = open_run(undisturbed.name, harness.home)
+    if (run.state, run.steps_done) != ("finished", undisturbed.steps_done):
+        yield f"it is {run.state} after {run.steps_done} steps"
+    ours, theirs = ({e.id: e for e in each.episodes()} for each in (run, undisturbed))
+    for episode in sorted(ours | theirs):
+        if ours.get(episode) != theirs.get(episode):
+            yield f"{episode} is {ours.get(episode)!r}, not {theirs.get(episode)!r}"
+    if not (gap := adapter_gap(run, undisturbed)) <= TOLERANCE:
+        yield f"the adapters differ by {gap:g}"
+    for step in range(run.steps_done):
+        if run.update(step).read().parent != run.checkpoint(step):
+            yield f"update {step} did not start from the one before"
+    yield from _repeats(harness)
+    yield from (f"{process} outlived its owner" for process in harness.orphans)
+    yield from (f"{job.name} was left on the shelf" for job in harness.home.glob("jobs/*"))
+    report = ("report", f"--out={harness.home / 'report.html'}")
+    for command in (("status",), ("episodes",), ("show", "s000-g00-e00"), report):
+        shown = trainsmith(harness.home, command[0], run.name, *command[1:])
+        (harness.home / f"output-{command[0]}.txt").write_text(shown.stdout + shown.stderr)
+    yield from (f"{path} holds a key" for path in files_with_keys(harness.home))
+
+
+def _repeats(harness: Harness) -> Iterator[str]:
+    journal = harness.journal()
+    for path, times in Counter(entry.path for entry in journal).items():
+        if times > 1 and path.endswith(("/update.json", "/result.json")):
+            yield f"{path} was committed {times} times"
+    stored = {"/".join(entry.path.split("/")[-2:]): entry.time for entry in reversed(journal)}
+    for kind, template in _RESULTS.items():
+        begun = [(template.format(**event), event) for event in logged(harness.home, kind)]
+        if not (kept := [(path, event) for path, event in begun if path in stored]):
+            yield f"the journal has the result of no {kind} in the logs"
+        for path, event in kept:
+            if datetime.fromisoformat(event["timestamp"]).timestamp() > stored[path]:
+                yield f"{path} was begun again after it was stored"

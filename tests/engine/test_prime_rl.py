@@ -1,0 +1,256 @@
+"""The prime-rl engine, against a stand-in for the `rl` command."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+import safetensors.torch
+import torch
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
+
+from tests.support.jobs import quick_job
+from tests.support.prime_rl import (
+    base_tensors,
+    install_rl,
+    pod_renderers,
+    save_as_prime_rl,
+    script_rl,
+)
+from tests.support.tiny_qwen import save_qwen
+from trainsmith.config import ComputeConfig, JobLimits, PrimeRlConfig, SandboxConfig
+from trainsmith.engine import GenerateRequest, TrainRequest
+from trainsmith.engine.factory import make_engine
+from trainsmith.errors import Cancelled, UsageError, never_interrupt
+from trainsmith.models.loading import load_model
+from trainsmith.models.sequences import Prompt
+from trainsmith.sandbox.folders import write_job
+
+SEED = 5
+PRIME_RL = ComputeConfig(engine="prime-rl", pods=1)
+LORA = {"seq_len": "trainer.model.lora.rank = 4\ntrainer.model.lora.alpha = 12\nseq_len"}
+REWARD = '    return float(completion[-1]["content"] == answer)'
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 9.27 GiB."
+NO_SIGNAL = "RuntimeError: 10 consecutive empty train batches"
+
+
+@dataclass
+class Bench:
+    folder: Path
+    sandbox: object
+    trained: dict
+
+    def train(
+        self, changes=None, limits=None, compute=PRIME_RL, interrupt=never_interrupt, **script
+    ):
+        script_rl(self.folder, **{"weights": self.folder / "full"} | script)
+        (scratch := self.folder / "scratch").mkdir()
+        request = TrainRequest(
+            files=quick_job(changes),
+            seed=SEED,
+            limits=JobLimits(**{"max_seconds": 300} | (limits or {})),
+            sandbox=SandboxConfig(),
+            prime_rl=PrimeRlConfig(
+                **{"start_seconds": 120, "stall_seconds": 120} | script.get("waits", {})
+            ),
+        )
+        self.engine, self.reports = make_engine(self.sandbox, compute), []
+        self.weights = scratch / "model.safetensors"
+        try:
+            return self.engine.train(request, self.weights, self.reports.append, interrupt)
+        finally:
+            assert set(scratch.iterdir()) <= {self.weights}, "it cleans up after every ending"
+            assert not psutil.pid_exists(int((self.folder / "straggler").read_text()))
+
+    def launch(self):
+        return json.loads((self.folder / "launch.json").read_text())
+
+
+@pytest.fixture
+def bench(tmp_path, sandbox, monkeypatch):
+    for name, value in install_rl(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    trained = {name: tensor * 1.5 for name, tensor in base_tensors().items()}
+    save_as_prime_rl(tmp_path / "full", trained)
+    return Bench(tmp_path, sandbox, trained)
+
+
+def test_a_run_that_succeeds_streams_its_curve_and_is_evaluated_with_its_weights(bench):
+    training = bench.train({REWARD: "    return 0.25"}, **{"step 1": {"sleep": 0.5}})
+    assert (training.fault, training.curve, training.updates) == (None, [0.25, 0.25], 2)
+    assert (training.sampled_tokens, training.seconds > 0.5) == (2 * 16 * 2, True)
+    assert [0.25] in [report.curve for report in bench.reports]
+    kept = safetensors.torch.load_file(bench.weights)
+    name = "model.layers.0.mlp.up_proj.weight"
+    assert torch.equal(kept[name], bench.trained[name].bfloat16().float())
+    asked = GenerateRequest(
+        base_model="nano-small", temperature=1, prompts=[Prompt(0, [3, 9], 3, 0)]
+    )
+    before, after = (
+        bench.engine.generate(asked, w, never_interrupt) for w in (None, bench.weights)
+    )
+    assert before != after
+    variables = bench.launch()["variables"]
+    assert not [name for name in variables if name.endswith(("API_KEY", "ACCESS_KEY"))]
+    assert "CUDA_VISIBLE_DEVICES" not in variables
+
+
+def test_with_lora_the_adapter_is_merged_as_peft_would(bench):
+    layers = ["q_proj", "v_proj", "down_proj"]
+    config = LoraConfig(r=4, lora_alpha=12, target_modules=layers, init_lora_weights=False)
+    adapted = get_peft_model(load_model("nano-small"), config)
+    folder = save_as_prime_rl(bench.folder / "lora", base_tensors())
+    (folder / "lora_adapters").mkdir()
+    adapter = get_peft_model_state_dict(adapted)
+    safetensors.torch.save_file(adapter, folder / "lora_adapters/adapter_model.safetensors")
+    assert bench.train(LORA, weights=folder).fault is None
+    kept, expected = (
+        safetensors.torch.load_file(bench.weights),
+        adapted.merge_and_unload().state_dict(),
+    )
+    assert all(torch.allclose(kept[name], expected[name], atol=1e-6) for name in kept)
+    name = "model.layers.0.self_attn.q_proj.weight"
+    assert not torch.allclose(kept[name], base_tensors()[name], atol=1e-3)
+
+
+@pytest.mark.parametrize("end", [{"hang": True}, {"exit": 1}])
+def test_what_happens_after_the_last_weights_does_not_matter(bench, end):
+    assert bench.train(end=end, stubborn=True).fault is None
+
+
+def test_one_gpu_is_shared_by_both_roles(bench):
+    bench.train(compute=PRIME_RL.model_copy(update={"gpus": 1}))
+    launch = bench.launch()
+    assert launch["variables"]["CUDA_VISIBLE_DEVICES"] == "0,0"
+    assert launch["config"]["inference"]["gpu_memory_utilization"] == 0.3
+
+
+CALL = {"says": '<tool_call>{"name": "add", "arguments": {"a": 1, "b": 2}}</tool_call>'}
+# No rollout ends within the time that counts as a stall, but each keeps sampling.
+SLOW_TOOL = {
+    "return (a + b) % 100": "return __import__('time').sleep(0.1 * (a == 1)) or (a + b) % 100"
+}
+BRIEF = {"waits": {"stall_seconds": 3}}
+
+
+@pytest.mark.parametrize(
+    ("cause", "given"),
+    [
+        ("out_of_memory", {"step 2": {"log": {"trainer": OUT_OF_MEMORY}, "exit": 1}}),
+        ("no_learning_signal", {"step 1": {"log": {"orchestrator": NO_SIGNAL}, "exit": 1}}),
+        ("no_learning_signal", {"reply": {"failed": True}}),
+        ("diverged", {"step 1": {"diverge": True}, "step 2": {"hang": True}}),
+        ("token_limit", {"limits": {"max_sampled_tokens": 40}}),
+        ("time_limit", {"limits": {"max_seconds": 0.5}, "step 1": {"sleep": 1}}),
+        (
+            "time_limit",
+            {"limits": {"max_seconds": 3.5}, "reply": CALL, "changes": SLOW_TOOL, **BRIEF},
+        ),
+        ("max_turns", {"limits": {"max_turns": 3}, "reply": CALL}),
+        ("exit", {"changes": {REWARD: "    __import__('os')._exit(3)"}}),
+        ("bad_reward", {"changes": {REWARD: "    return float('nan')"}}),
+        ("bad_reward", {"changes": {REWARD: "    return 1e308"}}),
+        (
+            "stalled",
+            {"changes": {REWARD: "    return __import__('time').sleep(0.5) or 0"}, **BRIEF},
+        ),
+    ],
+)
+def test_the_jobs_own_faults_are_results(bench, cause, given):
+    assert bench.train(**given).fault.cause == cause
+    assert not bench.weights.exists()
+
+
+@pytest.mark.parametrize(
+    ("said", "given"),
+    [
+        (
+            "hung: it stayed at step 1",
+            {"step 2": {"hang": True}, "limits": {"max_seconds": 2.9}, **BRIEF},
+        ),
+        ("hung: it stayed at step 2", {"saving": {"hang": True}, **BRIEF}),
+        ("began no rollout", {"start": {"hang": True}, "waits": {"start_seconds": 3}}),
+        ("CUDA out of memory", {"start": {"log": {"trainer": OUT_OF_MEMORY}, "exit": 1}}),
+        ("NCCL error", {"step 2": {"log": {"trainer": "NCCL error"}, "exit": 1}}),
+        ("status 0 and no weights", {"saving": {"exit": 0}}),
+        ("cannot sample: refused", {"reply": {"failed": True, "blame": "host", "why": "refused"}}),
+        ("no safetensors in lora_adapters", {"changes": LORA}),
+        ("do not fit nano-large", {"changes": {"nano-small": "nano-large"}}),
+    ],
+)
+def test_the_hosts_faults_are_raised_and_never_a_result(bench, said, given):
+    with pytest.raises(OSError, match=said):
+        bench.train(**given)
+
+
+def test_a_cancel_ends_every_process(bench):
+    def interrupt():
+        if bench.reports:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        bench.train(interrupt=interrupt, **{"step 1": {"hang": True}})
+
+
+def test_without_prime_rl_the_error_says_what_to_do(sandbox, monkeypatch):
+    monkeypatch.setenv("TRAINSMITH_RL", "/nowhere/rl")
+    with pytest.raises(UsageError, match="Set TRAINSMITH_RL"):
+        make_engine(sandbox, PRIME_RL)
+
+
+# A tool that keeps state, a reward of two weighted parts, and one that needs its whole group.
+STATEFUL = {
+    "def reward(": "def correct(",
+    "def load_environment()": """def share(states):
+    return [len(state["trajectory"]) / len(states) for state in states]
+
+
+def calls(state):
+    return state["calls"]
+
+
+class Counting(vf.StatefulToolEnv):
+    async def setup_state(self, state):
+        state["calls"] = 0
+
+    def update_tool_args(self, tool_name, tool_args, messages, state, **_):
+        state["calls"] += 1
+        return tool_args
+
+
+def load_environment()""",
+    "funcs=[reward]": "funcs=[correct, calls, share], weights=[2, 0.1, 0.01]",
+    "vf.ToolEnv(": "Counting(",
+}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"def reward(": "def correct(", "[reward]": "[correct]"}, STATEFUL],
+    ids=["plain", "grouped"],
+)
+def test_under_the_real_bridge_the_shim_gives_the_rewards_of_the_job_itself(bench, changes):
+    changes = changes | {"= 24": "= 80", "group_size = 8": "group_size = 2", "= 16": "= 32"}
+    # At the example's own depth, for rollouts of many turns.
+    changes |= {"seq_len = 192": "seq_len = 1024", "randint(3, 4)": "randint(3, 4)"}
+    changes["nano-small"] = qwen = save_qwen(bench.folder / "qwen")
+    write_job(quick_job(changes), bench.folder / "job")
+    training = bench.train(
+        changes,
+        {"max_seq_len": 1024, "base_models": (qwen,)},
+        tokenizer=qwen,
+        weights=qwen,
+        renderers=pod_renderers(),
+        job=bench.folder / "job",
+        seed=SEED,
+    )
+    steps = list(map(json.loads, (bench.folder / "rollouts.jsonl").read_text().splitlines()))
+    shim, direct = ([r for step in steps for r in step[name]] for name in ("shim", "direct"))
+    assert shim == direct
+    assert (len(shim), shim[0]["rows"], shim[0]["grouped"]) == (64, 128, "vf.ToolEnv(" in changes)
+    assert len({rollout["reward"] for rollout in shim}) > 1
+    assert {rollout["ok"] for rollout in shim} == {True, False}
+    assert max(rollout["turns"] for rollout in shim) >= 5
+    assert {rollout["sequences"] for rollout in shim} == {1}, "each is one training sequence"
+    assert (training.fault, training.sampled_tokens) == (None, sum(r["sampled"] for r in shim))

@@ -1,0 +1,78 @@
+import pytest
+
+from tests.support.example_jobs import example_job
+from trainsmith.config import JobLimits
+from trainsmith.episode.duplicates import job_id
+from trainsmith.episode.grade import close_episode
+from trainsmith.episode.validate import expected_size, plan_job
+from trainsmith.jobs.config import JobConfig, parse_job_config
+from trainsmith.loop.setup import create_or_resume
+from trainsmith.runs.records import AppliedTurn, Briefing, Marker
+from trainsmith.types import Problem, Score, Training, Verdict
+
+JOB, OTHER = (example_job("calc_chain", change) for change in ({}, {"5e-4": "4e-4"}))
+
+
+@pytest.fixture
+def run(home):
+    return create_or_resume(home.store, {"seed": 1, "steps": 4, "held_out.every": 2}, "a")
+
+
+def submit(run, name, files=JOB):
+    episode = run.episode(name)
+    episode.briefing.write(Briefing(messages=[], baselines={"nano-large": 0.4}))
+    episode.turn(0).applied.write(AppliedTurn(text="", replies=[], files=files, submitted=True))
+    episode.turn(0).verdict.write(Verdict(base_model="nano-large"))
+    return episode
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "files", "twins"),
+    [
+        ("s000-g00-e00", "s000-g00-e07", JOB, True),
+        ("s000-g00-e00", "s000-g00-e01", OTHER, False),
+        ("s000-g00-e00", "s000-g01-e00", JOB, False),
+        ("s000-g00-e00", "s001-g00-e00", JOB, False),
+        ("h000-g03-e00", "h004-g03-e00", JOB, True),
+        ("h000-g03-e00", "h002-g07-e00", JOB, False),
+    ],
+)
+def test_only_the_same_files_seed_and_items_share_a_result(run, first, second, files, twins):
+    first, second = submit(run, first), submit(run, second, files)
+    assert (plan_job(run, first).key == plan_job(run, second).key) == twins
+    first.training.write(Training(sampled_tokens=9))
+    assert not plan_job(run, second).shared, "it is trained, and not yet scored"
+    first.score.write(Score(score=0.7, items=200))
+    assert plan_job(run, second).shared == twins
+    if twins:
+        assert close_episode(run, second).reward == close_episode(run, first).reward
+
+
+def test_a_twins_own_fault_is_shared_too(run):
+    first, second = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
+    first.training.write(Training(fault=Problem(cause="exit", message="it left")))
+    assert close_episode(run, second).outcome == "job_failed"
+
+
+def test_a_job_that_has_begun_keeps_its_id_when_sharing_is_switched_off(run, home):
+    begun, waiting = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
+    begun.training_began.write(Marker(job=(shared := job_id(run, begun, JOB))))
+    apart = create_or_resume(home.store, {"tasks.share_twins": False}, "a")
+    assert job_id(apart, begun, JOB) == shared != job_id(apart, waiting, JOB)
+    assert plan_job(apart, waiting).key == ""
+
+
+@pytest.mark.parametrize(
+    "rising",
+    [
+        [{"base_model": name} for name in ("nano-small", "nano-large", "x/SmolLM2-135M-Instruct")],
+        [{"base_model": f"Qwen/Qwen3-{size}"} for size in ("0.6B", "1.7B", "30B-A3B")],
+        [{"max_steps": 1}, {"max_steps": 2}, {"max_steps": 2, "batch_size": 64}],
+    ],
+)
+def test_more_work_is_expected_to_take_longer(rising):
+    job, _ = parse_job_config(JOB["config.toml"], limits := JobLimits())
+    sizes = [
+        expected_size(JobConfig(None, job.rl.model_copy(update=each)), limits) for each in rising
+    ]
+    assert sizes == sorted(set(sizes))

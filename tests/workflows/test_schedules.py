@@ -1,0 +1,176 @@
+"""The real run, steps and pool on stand-in pods, with times of a second or so."""
+
+import asyncio
+from collections import Counter
+from contextlib import asynccontextmanager
+
+import pytest
+from temporalio import activity
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
+
+from tests.support.stand_ins import StandIns, Times, serving
+from tests.support.waiting import eventually
+from trainsmith.runs import messages as refs
+from trainsmith.runs.run import open_run
+from workers import workflow_setup
+from workflows import overlap
+
+SMALL = {"tasks.per_step": 1, "tasks.group_size": 2, "tasks.variants": 1, "compute.pods": 4}
+OVERLAP = {"agent.overlap": True, "steps": 4}
+
+
+class Watched(StandIns):
+    """Work waits for as long as it is in `held`, and fails once if it is in `broke`."""
+
+    def __init__(self, home):
+        super().__init__(home, Times())
+        self.seen, self.held, self.broke = [], set(), set()
+
+    async def meet(self, what):
+        self.seen.append(what)
+        while what in self.held:
+            activity.heartbeat()
+            await asyncio.sleep(0.05)
+        if what in self.broke:
+            self.broke.remove(what)
+            raise ApplicationError("no money", type="OverBudget", non_retryable=True)
+
+    @activity.defn
+    async def agent_turn(self, ref: refs.TurnRef) -> refs.TurnEnd:
+        await self.meet(f"turn {ref.episode}")
+        return "submitted"
+
+    @activity.defn
+    async def train_job(self, ref: refs.LeasedEpisode) -> bool:
+        await self.meet(f"job {ref.episode}")
+        return True
+
+    @activity.defn
+    async def score_baseline(self, ref: refs.LeasedBaseline) -> None:
+        await self.meet(f"baseline {ref.baseline.family} {ref.baseline.model}")
+
+    @activity.defn
+    async def update_agent(self, ref: refs.StepRef) -> refs.StepSummary:
+        await self.meet(f"update {ref.step}")
+        return await super().update_agent(ref)
+
+    @property
+    def updates(self):
+        return [int(what[-1]) for what in self.seen if what.startswith("update")]
+
+
+@pytest.fixture
+def playing(client, home, monkeypatch):
+    monkeypatch.setitem(workflow_setup.OPTIONS, "workflow_runner", UnsandboxedWorkflowRunner())
+
+    @asynccontextmanager
+    async def play(settings, held=(), broke=()):
+        work = Watched(home)
+        work.held, work.broke = set(held), set(broke)
+        async with serving(client, work), asyncio.timeout(120):
+            yield await work.start(client, SMALL | settings), work
+
+    return play
+
+
+async def running_steps(client):
+    steps = [client.get_workflow_handle(f"run/s00{step}") for step in (0, 1)]
+    return [step.id for step in steps if (await step.describe()).status.name == "RUNNING"]
+
+
+@pytest.mark.parametrize(("schedule", "pods"), [("planned", 2), ("first-come", 0)])
+async def test_pods_boot_while_the_agent_writes(playing, schedule, pods):
+    turns = {"turn s000-g00-e00", "turn s000-g00-e01"}
+    async with playing({"steps": 1, "compute.schedule": schedule}, turns) as (handle, work):
+        await eventually(lambda: turns <= set(work.seen) and len(work.billing) == pods)
+        await asyncio.sleep(0.5)
+        assert work.boots == pods
+        work.held.clear()
+        await handle.result()
+
+
+async def test_an_episode_waits_only_for_its_own_baselines(playing, home):
+    held = {"baseline multi_hop nano-large", "update 0"}
+    async with playing(
+        {"steps": 2, "tasks.per_step": 2, "tasks.families": ["calc_chain", "multi_hop"]}, held
+    ) as (handle, work):
+        await eventually(lambda: "update 0" in work.seen)
+        for key in home.store.keys("baselines"):
+            home.store.delete(key)
+        work.held.remove("update 0")
+        await eventually(lambda: "job s001-g00-e01" in work.seen)
+        assert "turn s001-g01-e00" not in work.seen
+        work.held.clear()
+        await handle.result()
+
+
+async def test_a_pod_that_would_wait_for_longer_than_a_boot_goes_and_another_comes(playing):
+    slow = {"job s000-g00-e00", "job s000-g00-e01", "job s001-g00-e00", "job s001-g00-e01"}
+    async with playing({"steps": 3}, slow | {"turn s002-g00-e00", "turn s002-g00-e01"}) as (
+        handle,
+        work,
+    ):
+        await eventually(lambda: len(slow & set(work.seen)) == 2)
+        await asyncio.sleep(3)
+        work.held -= {"job s000-g00-e00", "job s000-g00-e01", "job s001-g00-e00"}
+        await eventually(lambda: slow <= set(work.seen) and len(work.billing) == 1)
+        work.held.remove("job s001-g00-e01")
+        await eventually(lambda: "turn s002-g00-e00" in work.seen and len(work.billing) == 2)
+        work.held.clear()
+        await handle.result()
+    assert work.billing == {}
+
+
+async def test_two_steps_overlap_and_close_in_order(playing, client, monkeypatch):
+    monkeypatch.setattr(overlap, "STEPS_PER_EXECUTION", 3)
+    settings = OVERLAP | {"held_out.every": 1, "held_out.episodes": 1}
+    async with playing(settings, {"job s000-g00-e00"}) as (handle, work):
+        await eventually(lambda: {"job s001-g00-e00", "job s001-g00-e01"} <= set(work.seen))
+        await asyncio.sleep(0.5)
+        assert not [
+            what for what in work.seen if what.startswith(("update", "turn h001", "turn s002"))
+        ]
+        work.held.clear()
+        assert (await handle.result())["steps_done"] == 4
+    assert work.updates == [0, 1, 2, 3]
+    replayer = Replayer(
+        workflows=workflow_setup.WORKFLOWS,
+        data_converter=pydantic_data_converter,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+    )
+    await replayer.replay_workflows(client.list_workflows().map_histories())
+
+
+async def test_a_pause_lets_the_jobs_of_both_steps_finish(playing, client):
+    jobs = {"job s000-g00-e00", "job s001-g00-e00"}
+    async with playing(OVERLAP | {"steps": 2}, jobs) as (handle, work):
+        await eventually(lambda: jobs <= set(work.seen))
+        await handle.signal("pause")
+        await asyncio.sleep(0.5)
+        work.held.remove("job s000-g00-e00")
+        await asyncio.sleep(1)
+        assert (open_run("run").state, await running_steps(client)) == ("running", ["run/s001"])
+        work.held.clear()
+        await eventually(lambda: open_run("run").state == "paused" and not work.billing)
+        assert work.updates == []
+        await handle.signal("resume")
+        await handle.result()
+    assert work.updates == [0, 1]
+
+
+async def test_a_cancel_stops_both_steps(playing, client):
+    jobs = {"job s000-g00-e00", "job s001-g00-e00"}
+    async with playing(OVERLAP | {"retry.heartbeat_seconds": 2}, jobs) as (handle, work):
+        await eventually(lambda: jobs <= set(work.seen))
+        await handle.signal("cancel")
+        assert (await handle.result())["state"] == "cancelled"
+    assert (await running_steps(client), work.updates, work.billing) == ([], [], {})
+
+
+@pytest.mark.parametrize("short", ["turn s000-g00-e00", "turn s001-g00-e00"])
+async def test_a_step_that_is_refused_money_is_finished_alone(playing, short):
+    async with playing(OVERLAP | {"steps": 3}, broke={short}) as (handle, work):
+        assert (await handle.result())["state"] == "finished"
+    assert (work.updates, Counter(work.seen)[short], work.billing) == ([0, 1, 2], 2, {})

@@ -1,0 +1,16 @@
+"""Chooses the engine that a pod's settings name."""
+
+from trainsmith.config import ComputeConfig
+from trainsmith.engine import Engine
+from trainsmith.sandbox.host import Sandbox
+
+
+def make_engine(sandbox: Sandbox, compute: ComputeConfig) -> Engine:
+    """Imports torch."""
+    if compute.engine == "prime-rl":
+        from trainsmith.engine.prime_rl.engine import PrimeRlEngine
+
+        return PrimeRlEngine(sandbox, compute)
+    from trainsmith.engine.builtin import BuiltinEngine
+
+    return BuiltinEngine(sandbox, compute)

@@ -1,0 +1,100 @@
+"""What the agent is told: the task spec at the start, and the probe's verdicts later."""
+
+from collections.abc import Iterator
+
+from trainsmith.config import RunConfig
+from trainsmith.jobs.files import template_files
+from trainsmith.jobs.sft_job import has_starting_job, starting_job
+from trainsmith.jobs.stages import TRAIN_ROWS
+from trainsmith.jobs.task_files import SCORER, task_files
+from trainsmith.models.chat import Message
+from trainsmith.runs.episodes import TurnSlots
+from trainsmith.sandbox.folders import CONFIG, INSTRUCTIONS
+from trainsmith.tasks import Item, Task, dev_examples
+from trainsmith.tasks.data_task import DataTask
+from trainsmith.types import JobFiles, Verdict
+from trainsmith.utils.words import cut
+
+SYSTEM_PROMPT = (
+    "Write a training job that teaches a small model the task. INSTRUCTIONS.md explains how. "
+    "Fill in environment.py and config.toml, then call submit_job."
+)
+DATA_SYSTEM_PROMPT = (
+    "Improve a training job that teaches a small model the task. INSTRUCTIONS.md explains how. "
+    "It works as it is. Edit config.toml, then call submit_job."
+)
+_MOST_LABELS_SHOWN, _LONGEST_EXAMPLE = 200, 600
+
+
+def task_spec(task: Task, variant: int, config: RunConfig) -> str:
+    """All that the agent is told of its task."""
+    limits = config.job
+    examples = dev_examples(task, variant)
+    if isinstance(task, DataTask):
+        about = [*_data_lines(task, config), "Examples:", *map(_short_example, examples)]
+    else:
+        tools = (f"{tool.signature()}: {tool.description}" for tool in task.tools)
+        shown = (f"{item.question} Answer: {item.answer}" for item in examples)
+        about = ["Tools in the eval:", *tools, "Examples:", *shown]
+    lines = [
+        f"Task: {task.description}",
+        *about,
+        f"Base models: {', '.join(limits.base_models)}",
+        f"Limits: max_steps {limits.max_steps}, batch_size {limits.max_batch_size}, "
+        f"seq_len {limits.max_seq_len}, max_turns {limits.max_turns}, "
+        f"rows {limits.max_dataset_rows}, sampled tokens {limits.max_sampled_tokens}"
+        + (f", trained tokens {limits.max_trained_tokens}" if limits.max_trained_tokens else "")
+        + (f", seconds of training {limits.max_seconds:g}" if limits.max_seconds else ""),
+        f"You have {config.agent.max_turns} turns and {config.agent.max_attempts} attempts.",
+    ]
+    if job := starting_job(task, config):
+        lines.append(f"{CONFIG} is now:\n{job[CONFIG].rstrip()}")
+    elif not config.compute.trains_sft:
+        lines.append("This run's engine does not train an [sft] table.")
+    return "\n".join(lines)
+
+
+def opening_messages(task: Task, variant: int, config: RunConfig) -> list[Message]:
+    system = DATA_SYSTEM_PROMPT if has_starting_job(task, config) else SYSTEM_PROMPT
+    return [
+        {"role": "system", "content": system},
+        {"role": "user", "content": task_spec(task, variant, config)},
+    ]
+
+
+def opening_files(task: Task, config: RunConfig) -> JobFiles:
+    """The workspace before the first turn: a working job on a data task, and else a skeleton."""
+    template, job = template_files(), starting_job(task, config)
+    return {INSTRUCTIONS: template[INSTRUCTIONS], **job} if job else template
+
+
+def _data_lines(task: DataTask, config: RunConfig) -> Iterator[str]:
+    yield f"Scoring: one greedy reply to each question. {task.scorer.rule}"
+    if labels := task.scorer.labels:
+        more = len(labels) - _MOST_LABELS_SHOWN
+        yield f"Labels: {', '.join(labels[:_MOST_LABELS_SHOWN])}" + (
+            f" and {more} more" if more > 0 else ""
+        )
+    if task.system:
+        yield f"System prompt in the eval: {task.system}"
+    if rows := task_files(task, config.job).get(TRAIN_ROWS):
+        size = rows.count("\n")
+        yield f"{TRAIN_ROWS} has {size} training rows."
+    else:
+        yield "You get no rows of this task: write your own."
+    yield f"{SCORER} has the eval's scorer."
+
+
+def _short_example(item: Item) -> str:
+    question, reply = (cut(text, _LONGEST_EXAMPLE) for text in (item.question, item.right_reply))
+    return f"{question} Answer: {reply}"
+
+
+def answers_to(turn: TurnSlots) -> list[Message]:
+    applied = turn.applied.read()
+    return applied.replies + ([verdict_message(turn.verdict.read())] if applied.submitted else [])
+
+
+def verdict_message(verdict: Verdict) -> Message:
+    headline = "The job passed." if verdict.valid else "The job failed the check:"
+    return {"role": "tool", "content": "\n".join([headline, *verdict.lines()])}

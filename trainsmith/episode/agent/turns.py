@@ -1,0 +1,117 @@
+"""One turn of the agent: sample, store what was sampled, then apply the tool calls."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import structlog
+
+from trainsmith.config import FIXED_JOBS
+from trainsmith.episode.agent.prompt import answers_to, opening_files, opening_messages
+from trainsmith.episode.agent.tools import SCHEMAS, apply_reply, calls_line
+from trainsmith.episode.agent.workspace import Workspace
+from trainsmith.episode.eval_sets import exam_of
+from trainsmith.episode.fixed_jobs import fixed_job
+from trainsmith.errors import Interrupt
+from trainsmith.jobs.task_files import task_files
+from trainsmith.models.sequences import Prompt
+from trainsmith.models.tool_calls import Reply
+from trainsmith.policy import Policy
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.messages import TurnEnd
+from trainsmith.runs.records import AppliedTurn, Briefing, SampledTurn
+from trainsmith.runs.run import Run
+
+log = structlog.get_logger()
+
+
+class Voice(Protocol):
+    """Where turns come from: a policy's tokens, or an endpoint's messages."""
+
+    def sample(
+        self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
+    ) -> SampledTurn | None:
+        """None if the context has no room for a reply."""
+
+    def read(self, turn: SampledTurn) -> tuple[Reply, str]:
+        """Its calls, and its text for the transcript."""
+
+
+def take_turn(
+    run: Run, episode: StoredEpisode, number: int, voice: Voice, interrupt: Interrupt
+) -> TurnEnd:
+    """Picks up from whatever an earlier attempt at this turn stored."""
+    slots = episode.turn(number)
+    applied = slots.applied.find()
+    if applied is None:
+        briefing = episode.briefing.find() or episode.briefing.commit(_briefing(run, episode))
+        if episode.assignment.entrant in FIXED_JOBS:
+            return _hand_in_fixed_job(episode, number, briefing)
+        sampled = slots.sampled.find()
+        if sampled is None:
+            log.info("turn_sampling", turn=number)
+            drawn = voice.sample(run, episode, number, interrupt)
+            if drawn is None:
+                return "out_of_context"
+            sampled = slots.sampled.commit(drawn)
+        task, config = exam_of(episode.assignment).task, run.config
+        last = episode.turn(number - 1).applied.read() if number else None
+        files = last.files if last else opening_files(task, config)
+        workspace = Workspace(files, config.agent, task_files(task, config.job))
+        reply, text = voice.read(sampled)
+        answers, submitted = apply_reply(reply, sampled.cut_off, workspace, briefing.baselines)
+        applied = slots.applied.commit(
+            AppliedTurn(
+                text=text,
+                replies=answers,
+                files=workspace.files,
+                submitted=submitted,
+                calls=calls_line(reply),
+            )
+        )
+    return "submitted" if applied.submitted else "continued"
+
+
+def _hand_in_fixed_job(episode: StoredEpisode, number: int, briefing: Briefing) -> TurnEnd:
+    """No agent takes part, so nobody is there to mend a job that the probe refused."""
+    if number:
+        return "out_of_context"
+    files = fixed_job(episode.assignment, briefing.baselines)
+    episode.turn(0).applied.commit(AppliedTurn(text="", replies=[], files=files, submitted=True))
+    return "submitted"
+
+
+def _briefing(run: Run, episode: StoredEpisode) -> Briefing:
+    assignment = episode.assignment
+    exam = exam_of(assignment)
+    messages = opening_messages(exam.task, assignment.variant, run.config)
+    return Briefing(messages=messages, baselines=exam.baselines(run.store))
+
+
+@dataclass(frozen=True)
+class TokenVoice:
+    policy: Policy
+
+    def sample(
+        self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
+    ) -> SampledTurn | None:
+        chat, history = self.policy.chat, episode.trajectory(number).tokens
+        if number:
+            told = chat.continuation(history, answers_to(episode.turn(number - 1)))
+        else:
+            told = chat.prompt(episode.briefing.read().messages, SCHEMAS)
+        max_tokens = run.config.agent.room_for_reply(len(history) + len(told))
+        if not max_tokens:
+            return None
+        assignment = episode.assignment
+        prompt = Prompt(0, history + told, max_tokens, assignment.sampling_seed(number))
+        reply = self.policy.sample(run.player(assignment), prompt, interrupt)
+        return SampledTurn(
+            prompt=told,
+            tokens=reply.tokens,
+            logprobs=reply.logprobs,
+            cut_off=reply.cut_off,
+            cached_tokens=reply.cached_tokens,
+        )
+
+    def read(self, turn: SampledTurn) -> tuple[Reply, str]:
+        return self.policy.chat.parse(turn.tokens), self.policy.chat.text(turn.tokens)

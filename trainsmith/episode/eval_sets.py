@@ -1,0 +1,226 @@
+"""One task's hidden eval within a run, and the cache of untrained scores on it."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from heapq import nlargest
+
+from trainsmith.config import REFERENCES, EvalConfig, RunConfig
+from trainsmith.engine import GenerateRequest
+from trainsmith.models.chat import VERSION as CHAT_VERSION
+from trainsmith.models.chat import ChatFormat
+from trainsmith.models.loading import fingerprint, load_chat, model_context
+from trainsmith.models.sequences import Completion, Generate, Prompt
+from trainsmith.models.tool_calls import parse_reply
+from trainsmith.runs.planning import Assignment
+from trainsmith.store import Slot, Store
+from trainsmith.tasks import Item, Task, hidden_items, scorers
+from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.loading import data_task, make_task
+from trainsmith.types import Score, ScoredReply
+from trainsmith.utils.seeds import derive_seed, digest
+
+# The edition that shares no item with edition 0, on which `teach` makes its choice.
+FRESH = -1
+# The edition that gives a person feedback on a data task.
+DEV = -2
+_REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
+
+
+class Exam:
+    """A task has the same items and draws all through a run, so each baseline is measured once."""
+
+    def __init__(self, config: RunConfig, family: str, variant: int, edition: int = 0) -> None:
+        self._config, self._family, self._variant, self._edition = config, family, variant, edition
+        later = [edition] if edition else []
+        self._seed = derive_seed(config.chosen_seed, "eval", family, variant, *later)
+        self.task = make_task(family, variant, config.tasks.level)
+
+    @cached_property
+    def items(self) -> list[Item]:
+        drawing = self.task, self._variant, self._seed, self._config.eval.items
+        if self._edition != FRESH:
+            return hidden_items(*drawing)
+        used = exam_for(self._config, self._family, self._variant).items
+        return hidden_items(*drawing, "fresh", apart_from=used)
+
+    @property
+    def source(self) -> str:
+        """What its items are, in a user's words."""
+        return "fresh items" if self._edition == FRESH else "hidden items"
+
+    def settings(self, model: str) -> EvalConfig:
+        """How that model is sampled."""
+        return self._config.eval
+
+    def practice_items(self, seed: int, count: int) -> list[Item]:
+        """For a job to train on. None is one of the exam's."""
+        seed = derive_seed(seed, "practice")
+        return hidden_items(self.task, self._variant, seed, count, "practice", self.items)
+
+    def score(
+        self,
+        base_model: str,
+        job: str | None,
+        answer: Callable[[GenerateRequest], list[Completion]],
+    ) -> Score:
+        config = self.settings(base_model)
+
+        def generate(prompts: Sequence[Prompt]) -> list[Completion]:
+            return answer(
+                GenerateRequest(
+                    base_model=base_model,
+                    job=job,
+                    temperature=config.temperature,
+                    prompts=list(prompts),
+                )
+            )
+
+        # Derived again, since the pod sees the sampling seeds and must not learn the items' one.
+        draws = derive_seed(self._seed, "sampling")
+        return evaluate(self.task, self.items, load_chat(base_model), generate, config, draws)
+
+    def baseline(self, store: Store, model: str) -> Slot[Score]:
+        key = digest(fingerprint(model), CHAT_VERSION, self._content)
+        return Slot(store, f"baselines/{key}.json", Score)
+
+    def baselines(self, store: Store) -> dict[str, float]:
+        models = self._config.job.base_models
+        return {model: self.baseline(store, model).read().score for model in models}
+
+    @cached_property
+    def _content(self) -> str:
+        """Covers the items themselves, so that an edited family cannot meet a stale score."""
+        return digest(
+            scorers.VERSION,
+            self._seed,
+            self._config.eval.model_dump(),
+            # As text, since a prompt shows the keys in their order and `digest` sorts them.
+            json.dumps([tool.schema() for tool in self.task.tools]),
+            [(item.question, item.answer) for item in self.items],
+        )
+
+
+class DataExam(Exam):
+    """A split of a data task, scored as the model will be served. No seed has a say in it."""
+
+    task: DataTask
+
+    @cached_property
+    def items(self) -> list[Item]:
+        rows: list[Item] = getattr(self.task.splits, self._split)
+        return rows if self._edition == FRESH else rows[: self._config.eval.items]
+
+    @property
+    def source(self) -> str:
+        return f"{self._split} rows"
+
+    def settings(self, model: str) -> EvalConfig:
+        """Greedy, with room for the longest answer, and fewer rows at once if they are long."""
+        chat, config = load_chat(model), self._config.eval
+        longest = max(len(chat.reply(text)) for text in self._long_replies)
+        room = max(config.max_turn_tokens, longest + longest // 4)
+        context = min(model_context(model), _LONGEST_CONTEXT)
+        width = room + max(len(chat.prompt(item.messages, item.tools or [])) for item in self.items)
+        fitting = max(1, config.batch_size * config.max_context_tokens // width)
+        changes = {
+            "temperature": 0,
+            "max_turn_tokens": room,
+            "max_context_tokens": int(context),
+            "batch_size": min(config.batch_size, fitting),
+        }
+        return config.model_copy(update=changes)
+
+    @property
+    def _split(self) -> str:
+        """A run rewards its agent on the hidden rows, so no study quotes that agent on them."""
+        study, has_test = self._config.study, bool(self.task.splits.test)
+        from_a_run = not set(study.entrants) <= set(REFERENCES)
+        if study.kind == "teach" and from_a_run and not has_test:
+            return "dev" if self._edition == FRESH else "hidden"
+        if self._edition == FRESH:
+            return "test" if has_test else "hidden"
+        is_study = study.kind in {"teach", "eval"}
+        return "dev" if is_study or self._edition == DEV else "hidden"
+
+    @cached_property
+    def _long_replies(self) -> list[str]:
+        replies = {item.right_reply for item in (*self.task.splits.train, *self.items)}
+        return nlargest(_REPLIES_MEASURED, replies, key=lambda text: (len(text.encode()), text))
+
+    @cached_property
+    def _content(self) -> str:
+        return digest(
+            scorers.VERSION,
+            repr(self.task.scorer),
+            self._config.eval.max_turn_tokens,
+            self._long_replies,
+            [(item.messages, json.dumps(item.tools), item.answers) for item in self.items],
+        )
+
+
+@lru_cache(maxsize=64)
+def exam_for(config: RunConfig, family: str, variant: int, edition: int = 0) -> Exam:
+    return (DataExam if data_task(family) else Exam)(config, family, variant, edition)
+
+
+def exam_of(assignment: Assignment) -> Exam:
+    return exam_for(assignment.config, assignment.family, assignment.variant, assignment.edition)
+
+
+def evaluate(
+    task: Task,
+    items: Sequence[Item],
+    chat: ChatFormat,
+    generate: Generate,
+    config: EvalConfig,
+    seed: int,
+) -> Score:
+    """An item that runs out of turns, tokens or context scores 0.
+
+    Each item's random draws depend only on `seed`, so two models differ by their weights alone.
+    """
+    tools = [tool.schema() for tool in task.tools]
+    items, replies, scores = (
+        [item.attempt() for item in items],
+        [""] * len(items),
+        [0.0] * len(items),
+    )
+    for start in range(0, len(items), config.batch_size):
+        going = {
+            number: chat.prompt(item.messages, item.tools or tools)
+            for number, item in enumerate(items[start : start + config.batch_size], start)
+        }
+        for turn in range(task.max_calls + 1 + config.spare_turns):
+            prompts = [
+                Prompt(
+                    number,
+                    tokens,
+                    min(room, config.max_turn_tokens),
+                    derive_seed(seed, number, turn),
+                )
+                for number, tokens in going.items()
+                if (room := config.max_context_tokens - len(tokens)) > 0
+            ]
+            going = {}
+            for prompt, completion in zip(
+                prompts, generate(prompts) if prompts else [], strict=True
+            ):
+                item, text = items[prompt.key], chat.text(completion.tokens)
+                reply, replies[prompt.key] = parse_reply(text), text
+                if reply.calls and tools:
+                    results = [
+                        {"role": "tool", "content": task.call(item, call.name, call.arguments)}
+                        for call in reply.calls
+                    ]
+                    told = chat.continuation(completion.tokens, results)
+                    going[prompt.key] = prompt.tokens + completion.tokens + told
+                elif not completion.cut_off:
+                    # Where no tool can be run, a call is part of the answer.
+                    answer = text if reply.attempts and not tools else reply.content
+                    scores[prompt.key] = task.score(item, answer)
+    scored = [
+        ScoredReply(question=item.question, answer=str(item.answer), reply=reply, score=score)
+        for item, reply, score in zip(items, replies, scores, strict=True)
+    ]
+    return Score(score=sum(scores) / len(items), items=len(items), replies=scored)

@@ -1,0 +1,90 @@
+"""Turns what an episode stored into its outcome and reward."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from trainsmith.config import RunConfig
+from trainsmith.episode.duplicates import is_finished, take_twins_result
+from trainsmith.episode.integrity import integrity_notes
+from trainsmith.reward import RewardTerms, episode_reward
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.records import EpisodeResult
+from trainsmith.runs.run import Run
+from trainsmith.types import Outcome, Training
+
+
+def close_episode(run: Run, episode: StoredEpisode) -> EpisodeResult:
+    """A valid job that is not finished has left its work to a twin."""
+    passed = any(turn.verdict and turn.verdict.valid for turn in episode.turns()[-1:])
+    if passed and not is_finished(episode):
+        take_twins_result(run, episode)
+    return episode.result.commit(grade(episode))
+
+
+def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeResult:
+    assignment, turns = episode.assignment, episode.turns()
+    config = assignment.config
+    briefing = episode.briefing.find()
+    baselines = briefing.baselines if briefing else {}
+    verdicts = [turn.verdict for turn in turns if turn.verdict]
+    base_model = verdicts[-1].base_model if verdicts else None
+    outcome: Outcome
+    cause, post, notes = None, None, []
+    if infra_failure is not None:
+        outcome, cause, terms = "infra_failed", infra_failure, RewardTerms()
+    elif not verdicts:
+        outcome, terms = "no_submission", episode_reward(config.reward, "no_submission")
+        cause = "out of turns" if len(turns) == config.agent.max_turns else "out of context"
+    elif not verdicts[-1].valid:
+        outcome, terms = "invalid", episode_reward(config.reward, "invalid")
+        cause = str(verdicts[-1].problems[0])
+    else:
+        training = episode.training.read()
+        outcome, cause = training.outcome, training.cause
+        if training.fault is None:
+            post = (score := episode.score.read()).score
+            notes = integrity_notes(training, baselines[base_model or ""], post, score.items)
+        terms = job_reward(config, training, post, baselines, len(verdicts))
+    return EpisodeResult(
+        id=assignment.id,
+        step=assignment.step,
+        family=assignment.family,
+        variant=assignment.variant,
+        outcome=outcome,
+        cause=cause,
+        attempts=len(verdicts),
+        turns=len(turns),
+        base_model=base_model,
+        pre=baselines.get(base_model or ""),
+        best_pre=max(baselines.values(), default=None),
+        post=post,
+        entrant=assignment.entrant,
+        integrity=notes,
+        revision=episode.revision,
+        policy_version=None if assignment.entrant else assignment.policy_version,
+        **asdict(terms),
+    )
+
+
+def job_reward(
+    config: RunConfig,
+    training: Training,
+    post: float | None,
+    baselines: Mapping[str, float],
+    attempts: int,
+) -> RewardTerms:
+    """The reward of a job that passed the probe."""
+    limits = config.job
+    if config.reward.speed_in == "seconds" and limits.max_seconds:
+        used = training.seconds / limits.max_seconds
+    else:
+        used = training.sampled_tokens / limits.max_sampled_tokens
+        used += training.trained_tokens / limits.trained_tokens
+    return episode_reward(
+        config.reward,
+        training.outcome,
+        attempts=attempts,
+        post=post,
+        best_pre=max(baselines.values()),
+        budget_used=used,
+    )

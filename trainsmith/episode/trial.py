@@ -1,0 +1,82 @@
+"""Trains and scores one job in this process, as an episode would, with no agent and no server."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainsmith.config import RunConfig
+from trainsmith.engine import WEIGHTS_FILE, Engine, TrainRequest
+from trainsmith.episode.breakdown import break_down
+from trainsmith.episode.eval_sets import DEV, Exam, exam_for
+from trainsmith.episode.grade import job_reward
+from trainsmith.episode.integrity import integrity_notes, with_overlap
+from trainsmith.errors import never_interrupt
+from trainsmith.jobs.task_files import with_task_files
+from trainsmith.reward import RewardTerms
+from trainsmith.runs.planning import Assignment
+from trainsmith.runs.records import Breakdown
+from trainsmith.store import Store
+from trainsmith.tasks.loading import data_task
+from trainsmith.types import JobFiles, Problem, Score, Training
+from trainsmith.utils.seeds import derive_seed
+
+
+@dataclass(frozen=True)
+class Trial:
+    baselines: dict[str, float]
+    training: Training
+    post: float | None
+    terms: RewardTerms
+    integrity: list[Problem]
+    exam: Exam
+    breakdown: Breakdown
+
+    @property
+    def items(self) -> int:
+        return len(self.exam.items)
+
+
+def run_trial(
+    engine: Engine,
+    store: Store,
+    config: RunConfig,
+    files: JobFiles,
+    base_model: str,
+    family: str,
+    variant: int,
+    report: Callable[[Training], None] = lambda _: None,
+    like: Assignment | None = None,
+    weights: Path | None = None,
+) -> Trial:
+    """`files` must have passed the probe. `store` caches the baselines. `like` gives the seeds.
+
+    The trained model is left in the file `weights`, if that is given.
+    """
+    # A person who mends a job by its wrong replies must not be shown the hidden rows.
+    edition = like.edition if like else DEV if data_task(family) else 0
+    exam = exam_for(config, family, variant, edition)
+    for model in config.job.base_models:
+        measure_baseline(engine, store, exam, model)
+    seed = like.training_seed if like else derive_seed(config.chosen_seed, "training")
+    request = TrainRequest.of(config, with_task_files(files, exam.task, config.job), seed)
+    with tempfile.TemporaryDirectory(prefix="trainsmith-weights-") as folder:
+        weights = weights or Path(folder, WEIGHTS_FILE)
+        training = engine.train(request, weights, report, never_interrupt)
+        score = None if training.fault else _sit(engine, exam, base_model, weights)
+    post, breakdown = (score.score, break_down(exam, score)) if score else (None, Breakdown())
+    baselines = exam.baselines(store)
+    terms = job_reward(config, training, post, baselines, 1)
+    training, items = with_overlap(training, exam.items, exam.task), len(exam.items)
+    notes = [] if post is None else integrity_notes(training, baselines[base_model], post, items)
+    return Trial(baselines, training, post, terms, notes, exam, breakdown)
+
+
+def measure_baseline(engine: Engine, store: Store, exam: Exam, model: str) -> Score:
+    slot = exam.baseline(store, model)
+    return slot.find() or slot.commit(_sit(engine, exam, model, None).without_replies())
+
+
+def _sit(engine: Engine, exam: Exam, model: str, weights: Path | None) -> Score:
+    engine.forget()
+    return exam.score(model, None, lambda asked: engine.generate(asked, weights, never_interrupt))

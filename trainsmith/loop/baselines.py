@@ -1,0 +1,35 @@
+"""Which untrained scores a run needs."""
+
+from collections.abc import Iterable
+
+from trainsmith.config import RunConfig
+from trainsmith.episode.eval_sets import FRESH, exam_for
+from trainsmith.runs.messages import BaselineRef
+from trainsmith.runs.planning import Assignment
+from trainsmith.runs.run import Run
+
+
+def every_task(config: RunConfig) -> list[tuple[str, int]]:
+    families = dict.fromkeys(config.tasks.families)
+    return [(family, variant) for family in families for variant in range(config.tasks.variants)]
+
+
+def missing_baselines(run: Run, left: Iterable[Assignment]) -> list[BaselineRef]:
+    """Those that the episodes `left` are scored against, and those that a study reports."""
+    config = run.config
+    exams = [(each.family, each.variant, each.edition) for each in left]
+    if config.study.kind == "baseline":
+        exams += [(family, variant, 0) for family, variant in every_task(config)]
+    if config.study.kind == "teach":
+        exams.append((config.tasks.families[0], config.study.variant, FRESH))
+    return [
+        BaselineRef(run=run.ref, model=model, family=family, variant=variant, edition=edition)
+        for family, variant, edition in dict.fromkeys(exams)
+        for model in dict.fromkeys(config.job.base_models)
+        if exam_for(config, family, variant, edition).baseline(run.store, model).find() is None
+    ]
+
+
+def needs(assignment: Assignment, exam: tuple[str, int, int]) -> bool:
+    """Whether the episode must wait for the baselines of a family's variant and edition."""
+    return exam in {(assignment.family, assignment.variant, e) for e in (assignment.edition, FRESH)}

@@ -1,0 +1,173 @@
+"""Creates a run, or finds the one to resume."""
+
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from trainsmith.billing.budget import check_budget
+from trainsmith.compute.runpod.order import check_models
+from trainsmith.config import FIXED_JOBS, SFT, BreakerConfig, RunConfig, RunpodConfig
+from trainsmith.errors import UsageError
+from trainsmith.jobs.sft_job import has_starting_job, starting_job
+from trainsmith.loop.warm_start import enter, trace_lineage
+from trainsmith.models.loading import adapter_base
+from trainsmith.runs.records import RunRecord
+from trainsmith.runs.run import Run, record_slot
+from trainsmith.sandbox.host import self_test
+from trainsmith.settings import differences, resolve
+from trainsmith.store import Slot, Store, check_store
+from trainsmith.tasks.copies import look_in, store_copies
+from trainsmith.tasks.loading import data_task
+from trainsmith.utils.toml import flatten
+
+# None of these decides what an episode or a reward means.
+CHANGEABLE = (
+    *("steps", "retry.heartbeat_seconds", "retry.attempts", "sandbox.without"),
+    *("retry.patience_seconds", "checkpoints.keep_last", "checkpoints.keep_every"),
+    *("tinker.prefill_price", "tinker.cached_prefill_price", "tinker.sample_price"),
+    *("tinker.train_price", "endpoint.key_variable"),
+    *("endpoint.prefill_price", "endpoint.cached_prefill_price", "endpoint.sample_price"),
+    *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
+    *("compute.schedule", "held_out.every", "tasks.share_twins", "agent.max_kl"),
+    *("tracking.wandb", "tracking.tensorboard"),
+    *(f"breaker.{key}" for key in BreakerConfig.model_fields),
+    *("budget.usd", "prime_rl.start_seconds", "prime_rl.stall_seconds"),
+    # Another GPU type can change a job's speed, and a run that finds no stock must go on somehow.
+    *(f"runpod.{key}" for key in RunpodConfig.model_fields),
+)
+
+
+def run_name(settings: Mapping[str, Any], default: str) -> str:
+    """Refused if it is no name."""
+    given = settings.get("name")
+    return str(resolve({"name": default if given is None else given}).name)
+
+
+def create_or_resume(
+    store: Store,
+    settings: Mapping[str, Any],
+    default_name: str,
+    approve: Callable[[RunConfig | None, RunConfig], None] = lambda *_: None,
+) -> Run:
+    """A resumed run keeps what `settings` leave out, except for a weakened sandbox.
+
+    `approve` is shown the old config and the new one before either is replaced, and may refuse.
+    """
+    look_in(store)
+    chosen: dict[str, Any] = {"sandbox.without": ()} | flatten(settings)
+    chosen = {key: value for key, value in chosen.items() if value is not None or key != "seed"}
+    name = chosen["name"] = run_name(chosen, default_name)
+    # Listed first, since a command that races with this one stores the record before the rest.
+    slot, stored = record_slot(store, name), store.children(f"runs/{name}")
+    if slot.find() is None:
+        if set(stored) - {"adapters"} and store.keys(f"runs/{name}"):
+            raise UsageError(
+                f"{store.url(f'runs/{name}')} holds part of a run, but not its record. Choose "
+                f"another name, or remove the rest with `trainsmith delete {name}`"
+            )
+        record = _new_record(store, resolve(chosen))
+        approve(None, record.config)
+        slot.commit(record)
+    elif _failed_before_any_work(run := Run(store, name)):
+        # A mistyped model's name should not use up the run's name.
+        same_preset = chosen.get("preset", run.config.preset) == run.config.preset
+        record = _new_record(store, resolve(chosen, base=run.config if same_preset else None))
+        approve(run.config, record.config)
+        _replace(run, record.model_copy(update={"account": run.account}))
+    run = Run(store, name)
+    config = resolve(chosen, base=run.config)
+    if run.state != "finished" or config != run.config:
+        run.refuse_if_split_changed()
+    _refuse_changes(run, config)
+    _check(config)
+    config = config.model_copy(update={"steps": max(config.steps, run.steps_done)})
+    run.note_weakening({*run.config.sandbox.without, *config.sandbox.without})
+    if config != run.config:
+        approve(run.config, config)
+        slot.write(slot.read().model_copy(update={"config": config}))
+    return Run(store, name)
+
+
+def _new_record(store: Store, config: RunConfig) -> RunRecord:
+    lineage, entrants = trace_lineage(store, config), enter(store, config)
+    check_store(store)
+    _check(config)
+    store_copies(store, (*config.tasks.families, *config.held_out.families))
+    return RunRecord(
+        config=config.with_seed(),
+        uid=uuid.uuid4().hex,
+        lineage=lineage,
+        entrants=entrants,
+        references=_references(config),
+        created=time.time(),
+    )
+
+
+def _references(config: RunConfig) -> list[int]:
+    families = config.tasks.families
+    names = dict.fromkeys(families) if config.study.kind == "train" else ()
+    return [families.index(name) for name in names if has_starting_job(data_task(name), config)]
+
+
+def _replace(run: Run, record: RunRecord) -> None:
+    """Of two commands that race to do this, both go on with the first one's record."""
+    slot = record_slot(run.store, run.name)
+    record = Slot(run.store, f"{run.folder}/successors/{run.uid}.json", RunRecord).commit(record)
+    if slot.read().uid == run.uid:
+        run.first_checkpoint.delete()
+        slot.write(record)
+        run.status.delete()
+
+
+def _check(config: RunConfig) -> None:
+    check_budget(config)
+    check_agent(config)
+    _check_data_tasks(config)
+    if config.compute.provider == "runpod":
+        check_models(config)
+    self_test(config.sandbox)
+
+
+def _check_data_tasks(config: RunConfig) -> None:
+    """A starting job that cannot be made would otherwise fail every episode."""
+    for name in config.tasks.families if config.study.kind != "baseline" else ():
+        if (task := data_task(name)) and not task.shares_rows and SFT in config.study.entrants:
+            raise UsageError(f"{name} has share_rows = false, so the sft job has no rows")
+        starting_job(task, config)
+
+
+def check_agent(config: RunConfig) -> None:
+    study = config.study
+    needed = study.kind == "train" or set(study.entrants) - set(FIXED_JOBS)
+    if not needed:
+        return
+    if config.preset == "smol" and config.agent.model.startswith("nano-"):
+        raise UsageError(
+            "the nano agent writes jobs for the nano models alone. Name another with agent.model, "
+            "and agent.policy if it is hosted"
+        )
+    for name in config.tasks.families if adapter_base(config.agent.model) else ():
+        if not has_starting_job(data_task(name), config):
+            raise UsageError(
+                f"{config.agent.model} can only edit the sft job that a data task starts with, and "
+                f"{name} has none. Set tasks.families to files from `trainsmith family new "
+                "--questions`, or name a larger agent with agent.model"
+            )
+
+
+def _failed_before_any_work(run: Run) -> bool:
+    return run.state == "failed" and not run.store.keys(f"{run.folder}/steps")
+
+
+def _refuse_changes(run: Run, config: RunConfig) -> None:
+    changes = [
+        f"{key} is {old!r}, not {new!r}"
+        for key, (old, new) in differences(run.config, config).items()
+        if key not in CHANGEABLE
+    ]
+    if changes:
+        raise UsageError(
+            f"the run {run.name!r} exists with other settings: {'; '.join(changes)}. "
+            "Leave them as they were to resume it, or choose another name."
+        )

@@ -1,0 +1,152 @@
+"""A step's GRPO update of the agent: build the batch, train, and commit exactly one result."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import overload
+
+import structlog
+
+from trainsmith.errors import Interrupt
+from trainsmith.models.sequences import Trajectory
+from trainsmith.policy import Policy, Update
+from trainsmith.reward import advantages
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.records import Diagnostics, Tokens, UpdateRecord
+from trainsmith.runs.run import Run
+from trainsmith.runs.scores import mean
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Member:
+    episode: StoredEpisode
+    turns: int
+    reward: float
+
+
+def rewarded_groups(run: Run, step: int) -> list[list[Member]]:
+    """An episode that was lost to the infrastructure has no reward, and is in no group."""
+    return [
+        [
+            Member(episode, result.turns, result.reward)
+            for episode in members
+            if (result := episode.result.read()).reward is not None
+        ]
+        for _, members in groupby(run.step(step), lambda episode: episode.assignment.group)
+    ]
+
+
+@dataclass(frozen=True)
+class Batch(Sequence[Trajectory]):
+    """Reads each trajectory from the store when it is asked for, since a step's can fill memory.
+
+    A member is an episode, its number of turns and its advantage.
+    """
+
+    members: list[tuple[StoredEpisode, int, float]]
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @overload
+    def __getitem__(self, index: int) -> Trajectory: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "Batch": ...
+
+    def __getitem__(self, index: int | slice) -> "Trajectory | Batch":
+        if isinstance(index, slice):
+            return Batch(self.members[index])
+        episode, turns, advantage = self.members[index]
+        trajectory = episode.trajectory(turns)
+        trajectory.advantage = advantage
+        return trajectory
+
+
+def build_batch(run: Run, step: int) -> Batch:
+    """In the order of episode ids. It leaves out episodes with no reward or no advantage.
+
+    Results are committed once and never change, so every attempt builds the same batch.
+    """
+    return Batch(
+        [
+            (member.episode, member.turns, advantage)
+            for group in rewarded_groups(run, step)
+            if len(group) >= run.config.tasks.group_floor
+            for member, advantage in zip(group, advantages([m.reward for m in group]), strict=True)
+            if advantage and member.turns
+        ]
+    )
+
+
+def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrupt) -> UpdateRecord:
+    """Every attempt starts from the parent checkpoint, and the first to commit is adopted.
+
+    With no `policy` the step is closed and the agent stays as it is.
+    """
+    if adopted := run.update(step).find():
+        return adopted
+    parent, batch = run.checkpoint(step), build_batch(run, step) if policy else Batch([])
+    # Counted first, so that little stands between a paid update and its commit.
+    diagnostics, trained_tokens = diagnose(run, step, [episode for episode, _, _ in batch.members])
+    log.info("update_started", step=step, episodes=len(batch))
+    # With no gradient, Adam's momentum alone would still move the weights.
+    update = None
+    if policy and batch:
+        update = policy.update(parent, batch, interrupt)
+        diagnostics = diagnostics.model_copy(update={"kl": update.kl, "resumed": update.resumed})
+        if _strayed(run, step, update):
+            log.warning("update_refused", step=step, kl=update.kl)
+            diagnostics = diagnostics.model_copy(update={"over_max_kl": True})
+    adopted = run.update(step).commit(
+        UpdateRecord(
+            parent=parent,
+            checkpoint=update.checkpoint if update and not diagnostics.over_max_kl else parent,
+            episodes=len(batch),
+            trained_tokens=trained_tokens,
+            max_logprob_gap=update.max_logprob_gap if update else None,
+            diagnostics=diagnostics,
+        )
+    )
+    # Tinker lets a checkpoint expire by itself.
+    dropped = diagnostics.over_max_kl and not adopted.updated and run.config.agent.policy == "local"
+    if policy and update and dropped:
+        policy.discard(update.checkpoint, interrupt)
+    return adopted
+
+
+def _strayed(run: Run, step: int, update: Update) -> bool:
+    """Whether the agent has moved too far from the one that played the step to learn from it.
+
+    It then stays as it is, and so the next step's samples are its own.
+    """
+    stale = run.player(run.step(step)[0].assignment) != run.checkpoint(step)
+    return stale and (update.kl or 0) > run.config.agent.max_kl
+
+
+def diagnose(run: Run, step: int, batch: Collection[StoredEpisode]) -> tuple[Diagnostics, int]:
+    """All but what the trainer reports; and how many sampled tokens `batch` holds."""
+    groups = [[member.reward for member in group] for group in rewarded_groups(run, step)]
+    whole = [group for group in groups if len(group) >= run.config.tasks.group_floor]
+    trained = {episode.folder for episode in batch}
+    tokens, surprise, in_batch = Tokens(), 0.0, 0
+    for episode in run.step(step):
+        usage = episode.usage()
+        tokens += usage.tokens
+        surprise -= usage.logprob
+        if episode.folder in trained:
+            # The last token is only a target.
+            tokens += Tokens(trained=usage.length - 1)
+            in_batch += usage.tokens.sampled
+    has_logprobs = tokens.sampled and run.config.agent.policy != "openai"
+    diagnostics = Diagnostics(
+        mean_reward=mean(reward for group in groups for reward in group),
+        groups=len(groups),
+        tied_groups=sum(len(set(group)) == 1 for group in whole),
+        short_groups=len(groups) - len(whole),
+        tokens=tokens,
+        entropy=surprise / tokens.sampled if has_logprobs else None,
+    )
+    return diagnostics, in_batch

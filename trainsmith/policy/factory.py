@@ -1,0 +1,19 @@
+"""Chooses the policy that a run's settings name."""
+
+from trainsmith.config import UNTRAINABLE
+from trainsmith.errors import UsageError
+from trainsmith.policy import Policy
+from trainsmith.runs.run import Run
+
+
+def open_policy(run: Run) -> Policy:
+    config = run.config
+    if config.agent.policy == "openai":
+        raise UsageError(UNTRAINABLE)
+    if config.agent.policy == "tinker":
+        from trainsmith.policy.tinker import TinkerPolicy
+
+        return TinkerPolicy(run)
+    from trainsmith.policy.local import LocalPolicy
+
+    return LocalPolicy(run.store, f"{run.folder}/adapters", config.agent, config.chosen_seed)

@@ -1,0 +1,71 @@
+"""The folder that `teach` and `train --out` hand back: a model, its job, its scores and a card."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from trainsmith.config import EvalConfig
+from trainsmith.results.export.adapter import deliver
+from trainsmith.results.export.model import write_model
+from trainsmith.results.export.model_card import SCORES_FILE, CardRow, model_card
+from trainsmith.sandbox.folders import ENVIRONMENT, INSTRUCTIONS, write_job
+from trainsmith.tasks import Task
+from trainsmith.tasks.data_task import DataTask
+from trainsmith.types import JobFiles
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """`sampling` is how it was scored, and `origin` a sentence on where its job came from.
+
+    The folder may be shared, so `scores` must hold none of the user's rows.
+    """
+
+    base_model: str
+    weights: Path
+    job: JobFiles
+    task: Task
+    sampling: EvalConfig
+    origin: str
+    rows: list[CardRow]
+    scores: dict[str, Any]
+
+
+def write_folder(model: TrainedModel, target: Path) -> None:
+    """No half-written file appears in `target`."""
+    task, sampling = model.task, model.sampling
+    with TemporaryDirectory(dir=target.parent, prefix=".model-") as scratch:
+        write_model(
+            draft := Path(scratch),
+            model.base_model,
+            model.weights,
+            system=task.system if isinstance(task, DataTask) else None,
+            temperature=sampling.temperature,
+            max_new_tokens=sampling.max_turn_tokens,
+        )
+        write_job(
+            {name: model.job[name] for name in model.job if name != INSTRUCTIONS}, draft / "job"
+        )
+        tools = [tool.schema() for tool in task.tools]
+        scores = {"format_version": 1, **model.scores, "tools": tools}
+        (draft / SCORES_FILE).write_text(json.dumps(scores, indent=2))
+        about = model.base_model, model.origin, model.rows, sampling, _how_to_ask(task)
+        card = model_card(target.name, *about, has_code=ENVIRONMENT in model.job)
+        (draft / "README.md").write_text(card, encoding="utf-8", errors="replace")
+        deliver(draft, target)
+
+
+def _how_to_ask(task: Task) -> str:
+    if task.tools:
+        return f"Send the tools that `{SCORES_FILE}` lists with it, as `tools`."
+    if isinstance(task, DataTask) and task.splits.train[0].tools:
+        return (
+            "Send the tools that it may call with it, as `tools`. Write them as in the training "
+            "file, with JSON Schema's names for their types."
+        )
+    return (
+        "Word it as in training: a question that was made of several columns has a line for each, "
+        "as `column: value`."
+    )

@@ -1,0 +1,75 @@
+"""Hands back the model that `teach` chose."""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from trainsmith.config import FIXED_JOBS
+from trainsmith.engine import WEIGHTS_FILE
+from trainsmith.episode.trained_models import drop_other_weights, read_weights
+from trainsmith.errors import TrainsmithError
+from trainsmith.results.export.adapter import empty_target
+from trainsmith.results.export.model_card import SCORES_FILE, CardRow, score_rows
+from trainsmith.results.export.model_folder import TrainedModel, write_folder
+from trainsmith.results.study.findings import Json, lesson
+from trainsmith.runs.run import Run
+
+
+def deliver_pupil(run: Run, folder: str | Path) -> Path:
+    """`folder` must be new or empty. Only the weights come from the pod; the rest is the base's."""
+    found, target = lesson(run), empty_target(folder)
+    if found["best"] is None:
+        raise TrainsmithError(
+            f"no attempt gave a trained model; see `trainsmith episodes {run.name}`"
+        )
+    best = run.episode(found["best"]["id"])
+    (files, base_model), pupil = best.accepted_job(), best.pupil.read()
+    del found["wrong"]
+    with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
+        with (weights := Path(scratch, WEIGHTS_FILE)).open("wb") as file:
+            file.writelines(read_weights(run.store, pupil))
+        model = TrainedModel(
+            base_model=base_model,
+            weights=weights,
+            job=files,
+            task=best.assignment.task,
+            sampling=pupil.sampling or run.config.eval,
+            origin=" ".join(filter(None, (_origin(run, found), run.sandbox_warning))),
+            rows=_rows(found["best"]),
+            scores={"seed": run.config.seed, "sandbox_without": run.weakened, **found},
+        )
+        write_folder(model, target)
+    drop_other_weights(run, pupil)
+    return target
+
+
+def already_delivered(run: Run, folder: str | Path) -> bool:
+    """Whether `folder` holds this study's model."""
+    try:
+        scores = json.loads((Path(folder).expanduser() / SCORES_FILE).read_text())
+        there, best = scores["best"], lesson(run)["best"]
+        return bool(scores["seed"] == run.config.seed and there == {k: best[k] for k in there})
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _origin(run: Run, found: Json) -> str:
+    entrant, attempts = run.config.study.entrants[0], len(found["attempts"])
+    who = (
+        f"It is trainsmith's `{entrant}` job"
+        if entrant in FIXED_JOBS
+        else f"An agent (`{entrant}`) wrote it"
+    )
+    origin = f"{who} for task {found['variant']} of the family `{found['family']}`."
+    if attempts == 1:
+        return origin
+    return (
+        f"{origin} The model is the best of {attempts} attempts, with "
+        f"{found['best']['chosen_on']:.3f} on the items that it was chosen on. The items below "
+        "played no part in that choice."
+    )
+
+
+def _rows(best: Json) -> list[CardRow]:
+    scores = best["fresh"], best["fresh_untrained"], best["constant"]
+    return score_rows(*scores, best["fresh_items"], best["fresh_source"])

@@ -1,0 +1,98 @@
+"""An episode in words, for `show` and for the report."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from trainsmith.config import FIXED_JOBS, RewardConfig
+from trainsmith.episode.agent.prompt import verdict_message
+from trainsmith.models.tool_calls import MalformedCall, parse_reply
+from trainsmith.reward import RewardTerms, unchanged_reward
+from trainsmith.runs.episodes import StoredEpisode, Turn
+from trainsmith.runs.records import EpisodeResult
+from trainsmith.sandbox.folders import INSTRUCTIONS
+from trainsmith.types import JobFiles, Training
+from trainsmith.utils.words import count, number
+
+
+def messages(episode: StoredEpisode, turns: Sequence[Turn]) -> Iterator[tuple[str, str]]:
+    """Each with who said it."""
+    briefing = episode.briefing.find()
+    for message in briefing.messages if briefing else ():
+        yield message["role"], message["content"]
+    for turn_number, turn in enumerate(turns, start=1):
+        if episode.assignment.entrant not in FIXED_JOBS:
+            yield f"agent, turn {turn_number}", _readable(turn.applied.text)
+        verdict = [verdict_message(turn.verdict)] if turn.verdict else []
+        for message in turn.applied.replies + verdict:
+            yield message["role"], message["content"]
+
+
+def final_files(turns: Sequence[Turn]) -> JobFiles:
+    files = turns[-1].applied.files if turns else {}
+    return {name: text for name, text in sorted(files.items()) if name != INSTRUCTIONS}
+
+
+def training_lines(training: Training) -> list[str]:
+    counts = [count(training.updates, "update")]
+    if training.losses:
+        counts.append(count(training.trained_tokens, "trained token"))
+    if training.curve or not training.losses:
+        counts.append(count(training.sampled_tokens, "sampled token"))
+        counts.append(count(training.reward_errors, "reward error"))
+    first, lines = training.first_reward_error, [", ".join(counts)]
+    lines += [f"The first: {first}"] if first else []
+    return lines + ([long_rows_line(training.long_rows)] if training.long_rows else [])
+
+
+def long_rows_line(rows: int) -> str:
+    return f"Left out of training: {count(rows, 'row')} with more tokens than the job's seq_len."
+
+
+def result_lines(config: RewardConfig, result: EpisodeResult) -> list[str]:
+    lines = [f"{result.outcome}, after {count(result.attempts, 'attempt')}"]
+    if result.cause:
+        lines.append(f"Cause: {result.cause}")
+    if result.post is not None:
+        lines.append(
+            f"Hidden score of {result.base_model}: {number(result.pre)} before, "
+            f"{number(result.post)} after. "
+            f"The best untrained model scores {number(result.best_pre)}."
+        )
+    if result.reward is not None:
+        lines.append(reward_sum(config, result, result.best_pre))
+    lines += [f"Integrity note: {note}" for note in result.integrity]
+    if result.revision:
+        lines.append(f"This is revision {result.revision}, which is in no update.")
+    return lines
+
+
+def reward_sum(config: RewardConfig, terms: RewardTerms | EpisodeResult, best: float | None) -> str:
+    parts = (
+        f"{config.validation_weight:g} x validation {number(terms.validation)} + "
+        f"{config.quality_weight:g} x quality {number(terms.quality)} + "
+        f"{config.speed_weight:g} x speed {number(terms.speed)}"
+    )
+    line = f"Reward {number(terms.reward)}" + (f" = {parts}." if terms.validation else ".")
+    if best is None:
+        return line
+    return (
+        f"{line}\nA job that changes nothing earns up to {number(unchanged_reward(config, best))}."
+    )
+
+
+def _readable(text: str) -> str:
+    """Calls with their line breaks restored. XML, or a reply that did not parse, stays as it is."""
+    reply = parse_reply(text)
+    if any(isinstance(attempt, MalformedCall) for attempt in reply.attempts):
+        return text
+    lines = [f"<think>\n{reply.thinking}\n</think>"] if reply.thinking else []
+    lines += [reply.content] if reply.content else []
+    for call in reply.calls:
+        lines.append(call.name)
+        for name, value in call.arguments.items():
+            if isinstance(value, str) and "\n" in value:
+                lines += [f"  {name}:", textwrap.indent(value.rstrip(), "    ")]
+            else:
+                lines.append(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
+    return "\n".join(lines)

@@ -1,0 +1,358 @@
+"""What workflows pass around: names and small numbers. All else is in the store.
+
+A field called `run` holds a run's `ref`. None of this is trusted: see `activities/access.py`.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from trainsmith.config import ComputeConfig, RunpodConfig
+from trainsmith.config import RetryConfig as RetryConfig
+from trainsmith.runs.records import RunState
+from trainsmith.types import Frozen, Outcome
+
+Queue = Literal["trainsmith", "agent", "agent-hosted", "probe", "train", "eval", "update", "pool"]
+WORKFLOW_QUEUE: Queue = "trainsmith"
+# An idle pod is kept for a wait of this many boots, as estimates err and Runpod may have no other.
+BOOTS_WORTH_WAITING = 1.25
+# It names files, and whoever reaches Temporal can send one.
+PodName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,62}$")]
+
+
+def step_workflow_id(run: str, step: int) -> str:
+    return f"{run}/s{step:03}"
+
+
+def episode_workflow_id(run: str, episode: str) -> str:
+    return f"{run}/{episode}"
+
+
+class RunOpening(Frozen):
+    """`settings` is whatever the user started the workflow with."""
+
+    settings: Any
+    first_execution: str = ""
+
+
+class RunPlan(Frozen):
+    """The part of a run's config that steers its workflows. The seed is not part of it.
+
+    `runpod` is there only if pods are rented. `tripped` is the breaker's reason to play no step.
+    `indexed` says that the server knows our search attributes. A history that began with a lower
+    `edition` replays the workflows' older paths; a patch would cost each episode two more writes.
+    """
+
+    name: str
+    steps: int
+    steps_done: int
+    max_turns: int
+    max_attempts: int
+    pool_id: str
+    compute: ComputeConfig
+    retry: RetryConfig
+    agent_queue: Queue = "agent"
+    head_will_expire: bool = False
+    runpod: RunpodConfig | None = None
+    held_out_left: bool = False
+    failed_share: float = 0.5
+    tripped: str | None = None
+    indexed: bool = False
+    edition: int = 0
+    overlap: bool = False
+    step_size: int = 0
+    uid: str = ""
+    warning: str | None = None
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@{self.uid}"
+
+    @property
+    def announces(self) -> bool:
+        """Whether the pool is told of jobs before they ask."""
+        return self.edition >= 1 and self.compute.schedule == "planned"
+
+
+class RunEnding(Frozen):
+    run: str
+    state: RunState
+    error: str | None = None
+    breaker: bool = False
+    by_user: bool = False
+
+
+class RunSummary(Frozen):
+    name: str
+    steps_done: int
+    adapter: str | None
+    state: RunState = "finished"
+
+
+class StepRef(Frozen):
+    run: str
+    step: int
+
+
+class StepInput(Frozen):
+    """A step is `behind` until told that the last has closed. If `thrifty`, no pod boots ahead."""
+
+    plan: RunPlan
+    step: int
+    behind: bool = False
+    thrifty: bool = False
+
+
+class BaselineRef(Frozen):
+    run: str
+    model: str
+    family: str
+    variant: int
+    edition: int = 0
+
+
+class StepWork(Frozen):
+    """What a step still lacks. `size` and `held_out` count its finished episodes too.
+
+    After a run's last step there may be one more with held-out episodes alone, and no `update`.
+    An episode `needs` the baselines at those places in the list; all of them, if it is not named.
+    """
+
+    baselines: list[BaselineRef]
+    episodes: list[str]
+    size: int
+    update: bool = True
+    held_out: int = 0
+    families: dict[str, str] = {}
+    needs: dict[str, list[int]] = {}
+
+
+class StepSummary(Frozen):
+    episodes: int
+    mean_reward: float | None
+    updated: bool
+    halted: bool = False
+
+
+class EpisodeRef(Frozen):
+    """A `rerun` is a workflow that was reset, or that `retry` started."""
+
+    run: str
+    episode: str
+    rerun: bool = False
+
+
+class EpisodeInput(Frozen):
+    plan: RunPlan
+    episode: str
+    retry: bool = False
+    rank: float = 0.0
+
+
+class EpisodeFailure(EpisodeRef):
+    cause: str
+    workflow_id: str
+
+
+class EpisodeSummary(Frozen):
+    outcome: Outcome
+    reward: float | None
+    base_model: str | None = None
+    revision: int = 0
+
+
+class TurnRef(EpisodeRef):
+    turn: int
+
+
+TurnEnd = Literal["continued", "submitted", "out_of_context"]
+
+
+class TurnReport(Frozen):
+    """`calls` is one short line, with no words of the agent's but plain file names."""
+
+    end: TurnEnd
+    calls: str
+
+
+class JobPlan(Frozen):
+    """Twins have the same `key`. A job is `shared` if one of its twins has finished."""
+
+    size: float = 0.0
+    key: str = ""
+    shared: bool = False
+
+
+class Lease(Frozen):
+    """A runner refuses a `number` below the highest that it has seen.
+
+    `holder` is the id of the workflow execution that it was granted to.
+    """
+
+    pod: PodName
+    number: int
+    holder: str = ""
+
+
+class LeasedEpisode(EpisodeRef):
+    lease: Lease
+
+
+class LeasedRun(Frozen):
+    run: str
+    lease: Lease
+
+
+class LeasedBaseline(Frozen):
+    baseline: BaselineRef
+    lease: Lease
+    step: int = 0
+
+
+class LeaseRequest(Frozen):
+    """`ticket` names the request, so asking again changes nothing.
+
+    The lowest `rank` is served first, and within it the largest `size`. Of the requests with one
+    `key`, one at a time gets a pod.
+    """
+
+    ticket: str
+    workflow_id: str
+    run_id: str
+    run: str = ""
+    rank: float = 0.0
+    size: float = 0.0
+    key: str = ""
+
+
+class LeaseAnswer(Frozen):
+    """`shared` says that another holder has done the same work.
+
+    With nothing in it, the pool only wants to know that the asker is alive.
+    """
+
+    ticket: str
+    lease: Lease | None = None
+    error: str | None = None
+    over_budget: bool = False
+    shared: bool = False
+    unattended: bool = False
+
+
+class LeaseReturn(Frozen):
+    ticket: str
+    pod_lost: bool = False
+    done: bool = False
+
+
+class Outlook(Frozen):
+    """A step's word of the jobs that it and the next step may bring. With none, it is withdrawn.
+
+    `buyer` is the step itself, with the rank of its jobs.
+    """
+
+    buyer: LeaseRequest
+    jobs: int = 0
+    next_jobs: int = 0
+    overlapping: bool = False
+
+    @property
+    def run(self) -> str:
+        return self.buyer.run
+
+
+class Announcement(Frozen):
+    plan: RunPlan
+    outlook: Outlook
+
+
+class PoolCall(Frozen):
+    plan: RunPlan
+    request: LeaseRequest
+    rerun: bool = False
+
+
+class PodRef(Frozen):
+    """A pod is bought for the workflow `user` of the run `payer`. `pool` lasts a pool's life."""
+
+    name: PodName
+    compute: ComputeConfig
+    payer: str = ""
+    pool: str = ""
+    user: str = ""
+
+
+class PoolRound(Frozen):
+    pool: str
+    runpod: RunpodConfig
+    pods: list[str]
+
+
+class Survey(Frozen):
+    """Which of a pool's pods are `gone`, and all that the ledger has `recorded` for it."""
+
+    gone: list[str]
+    recorded: list[str]
+
+
+class Setbacks(Frozen):
+    """Since the last pod that started. `dry_since` is when Runpod first had none to give."""
+
+    not_before: float = 0.0
+    cautious: bool = False
+    failed_boots: int = 0
+    dry_since: float | None = None
+    stopped_by: str | None = None
+
+
+class PooledPod(Frozen):
+    """`due` is when a lease runs out or, with no holder, when the idle pod is deleted."""
+
+    name: str
+    due: float
+    holder: LeaseRequest | None = None
+    lease_number: int = 0
+    overdue: bool = False
+    leased_at: float = 0.0
+
+
+class Wave(Frozen):
+    """An outlook, and what has come of it. `freed` is when the last of its work ended.
+
+    The step before took `lead` seconds to its first job, and `pause` from its last to this step.
+    """
+
+    outlook: Outlook
+    opened: float
+    freed: float
+    may_boot: int
+    lead: float = 0.0
+    pause: float = 0.0
+    asked: list[str] = []
+    first_asked: float = 0.0
+    forgone: list[str] = []
+    called: bool = False
+
+    @property
+    def coming(self) -> int:
+        return max(0, self.outlook.jobs - len({*self.asked, *self.forgone}))
+
+
+class Experience(Frozen):
+    """The seconds of the latest `boots`, and the size and seconds of the latest `jobs`."""
+
+    boots: list[float] = []
+    jobs: list[tuple[float, float]] = []
+    waves: list[Wave] = []
+
+
+class PoolState(Frozen):
+    """The pool's input, and all that it carries through continue-as-new."""
+
+    compute: ComputeConfig
+    retry: RetryConfig
+    pods: list[PooledPod] = []
+    waiting: list[LeaseRequest] = []
+    runpod: RunpodConfig | None = None
+    setbacks: Setbacks = Setbacks()
+    experience: Experience = Experience()

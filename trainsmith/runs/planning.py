@@ -1,0 +1,119 @@
+"""Which episodes a step has, with their tasks and seeds. A pure function of the config."""
+
+import re
+from dataclasses import dataclass
+
+from trainsmith.config import SFT, RunConfig
+from trainsmith.errors import UsageError
+from trainsmith.tasks import Task
+from trainsmith.tasks.loading import make_task
+from trainsmith.utils.seeds import derive_seed
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A group shares its task and training seed, so its members differ by their jobs alone.
+
+    A `held_out` episode has the same task and seeds at every step, so that steps can be paired.
+    A `reference` episode plays the `sft` job once on a data task, as the bar for the agent.
+    """
+
+    config: RunConfig
+    step: int
+    group: int
+    member: int
+    held_out: bool = False
+    reference: bool = False
+
+    @classmethod
+    def parse(cls, config: RunConfig, episode_id: str) -> "Assignment":
+        match = re.fullmatch(r"([shr])(\d{1,6})-g(\d{1,3})-e(\d{1,3})", episode_id)
+        if not match:
+            raise UsageError(f"{episode_id[:40]!r} is not an episode id such as s000-g00-e00")
+        step, group, member = map(int, match.groups()[1:])
+        return cls(config, step, group, member, match[1] == "h", match[1] == "r")
+
+    @property
+    def id(self) -> str:
+        kind = "h" if self.held_out else "r" if self.reference else "s"
+        return f"{kind}{self.step:03}-g{self.group:02}-e{self.member:02}"
+
+    @property
+    def family(self) -> str:
+        """In rotation, so that every step is as even a mix as its size allows."""
+        return self._families[self._place % len(self._families)]
+
+    @property
+    def variant(self) -> int:
+        if self.held_out or self._compared:
+            return self._place // len(self._families) % self.config.tasks.variants
+        if self.config.study.kind == "teach":
+            return self.config.study.variant
+        return self._seed("variant") % self.config.tasks.variants
+
+    @property
+    def edition(self) -> int:
+        """Which draw of the task's hidden items. An eval's groups share none, nor training's."""
+        if not self._compared:
+            return 0
+        return 1 + self._place // len(self._families) // self.config.tasks.variants
+
+    @property
+    def entrant(self) -> str | None:
+        """Who writes the job, if not the run's own agent."""
+        entrants = (SFT,) if self.reference else self.config.study.entrants
+        return entrants[self.member % len(entrants)] if entrants else None
+
+    @property
+    def policy_version(self) -> int:
+        """The checkpoint that plays it. The lag is fixed, so that overlapping steps repeat too."""
+        lags = self.config.agent.overlap and not self.held_out
+        return max(0, self.step - 1) if lags else self.step
+
+    @property
+    def task(self) -> Task:
+        return make_task(self.family, self.variant, self.config.tasks.level)
+
+    @property
+    def training_seed(self) -> int:
+        return self._seed("training")
+
+    def sampling_seed(self, turn: int) -> int:
+        """An eval's entrants share their draws, so that they differ by their weights alone."""
+        return self._seed("agent", 0 if self._compared else self.member, turn)
+
+    @property
+    def _compared(self) -> bool:
+        return self.config.study.kind == "eval"
+
+    @property
+    def _families(self) -> tuple[str, ...]:
+        return (self.config.held_out if self.held_out else self.config.tasks).families
+
+    @property
+    def _place(self) -> int:
+        return self.group + (0 if self.held_out else self.step * self.config.tasks.per_step)
+
+    def _seed(self, *purpose: object) -> int:
+        step = "held out" if self.held_out else "reference" if self.reference else self.step
+        return derive_seed(self.config.chosen_seed, step, self.group, *purpose)
+
+
+def assignments(config: RunConfig, step: int) -> list[Assignment]:
+    return [
+        Assignment(config, step, group, member)
+        for group in range(0 if config.study.kind == "baseline" else config.tasks.per_step)
+        for member in range(config.tasks.group_size)
+    ]
+
+
+def held_out_assignments(config: RunConfig, step: int) -> list[Assignment]:
+    """For the agent after `step` steps, which may be all of the run's."""
+    groups = range(config.held_out.episodes_at(step))
+    return [Assignment(config, step, group, 0, held_out=True) for group in groups]
+
+
+def episodes_before(config: RunConfig, step: int) -> int:
+    """Held-out ones included."""
+    own = min(step, config.steps) * len(assignments(config, 0))
+    return own + sum(map(config.held_out.episodes_at, range(step)))

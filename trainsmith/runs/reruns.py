@@ -1,0 +1,78 @@
+"""An episode that is played again once it has a result. No update ever reads a revision."""
+
+import time
+
+from trainsmith.errors import UsageError
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.records import Demand, Revision
+from trainsmith.runs.run import Run
+from trainsmith.store import Slot
+
+_INHERITED = ("briefing.json", "turn-", "training", "score.json")
+
+
+def episode_to_play(run: Run, episode_id: str, execution: str, rerun: bool) -> StoredEpisode:
+    """Where this workflow execution stores its work. A revision starts with all that was done."""
+    first = run.episode(episode_id)
+    result = first.result.find()
+    # Without `rerun`, a result is this execution's own, unless it is a failure: that is recorded
+    # only after the workflow has ended.
+    if result is None or not (rerun or result.outcome == "infra_failed"):
+        return first
+    source, mark = first, Revision(execution=execution)
+    while True:
+        episode = _revision(run, first, source.revision + 1)
+        if (owner := _mark(run, episode).find()) is None:
+            _inherit(run, source, episode)
+            owner = _mark(run, episode).commit(mark)
+        if owner == mark:
+            return episode
+        source = episode
+
+
+def versions(run: Run, episode_id: str) -> list[StoredEpisode]:
+    """The episode as it was first played, and then each revision."""
+    found = [first := run.episode(episode_id)]
+    while _mark(run, episode := _revision(run, first, len(found))).find():
+        found.append(episode)
+    return found
+
+
+def version(run: Run, episode_id: str, revision: int) -> StoredEpisode:
+    played = versions(run, episode_id)
+    if not 0 <= revision < len(played):
+        raise UsageError(f"{episode_id} has no revision {revision}; its last is {len(played) - 1}")
+    return played[revision]
+
+
+def execution_of(run: Run, episode: StoredEpisode) -> str | None:
+    """The id of the workflow execution that played it, if it is a revision."""
+    return _mark(run, episode).read().execution if episode.revision else None
+
+
+def revised_ids(run: Run) -> list[str]:
+    return run.store.children(f"{run.folder}/revisions")
+
+
+def ask_for_pods(run: Run) -> None:
+    """It runs out by itself, since a workflow that is terminated could not withdraw it."""
+    config = run.config
+    waiting = config.compute.lease_seconds + config.compute.boot_seconds
+    working = config.prime_rl.start_seconds + (config.job.max_seconds or 0)
+    seconds = waiting + working + config.runpod.eval_seconds
+    run.demand.write(Demand(until=time.time() + seconds))
+
+
+def _revision(run: Run, first: StoredEpisode, number: int) -> StoredEpisode:
+    folder = f"{run.folder}/revisions/{first.assignment.id}/{number:03}"
+    return StoredEpisode(run.store, folder, first.assignment, number)
+
+
+def _mark(run: Run, episode: StoredEpisode) -> Slot[Revision]:
+    return Slot(run.store, f"{episode.folder}/revision.json", Revision)
+
+
+def _inherit(run: Run, source: StoredEpisode, heir: StoredEpisode) -> None:
+    for name in run.store.children(source.folder):
+        if name.startswith(_INHERITED) and (data := run.store.get(f"{source.folder}/{name}")):
+            run.store.put_if_absent(f"{heir.folder}/{name}", data)

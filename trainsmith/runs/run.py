@@ -1,0 +1,255 @@
+"""A run as it lies in the store. Reading one needs no server."""
+
+import re
+import shlex
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from operator import attrgetter
+from pathlib import Path
+
+from trainsmith.config import ADAPTER_KEYS, RUN_NAME_PATTERN
+from trainsmith.errors import RecordDamaged, Superseded, UsageError
+from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.fence import FencedStore
+from trainsmith.runs.planning import Assignment, assignments, held_out_assignments
+from trainsmith.runs.records import (
+    BootFailure,
+    Calibration,
+    Checkpoint,
+    Demand,
+    Driver,
+    EpisodeResult,
+    Marker,
+    Origin,
+    RunRecord,
+    RunState,
+    RunStatus,
+    Trip,
+    UpdateRecord,
+)
+from trainsmith.runs.waits import Waits
+from trainsmith.store import Slot, Store
+from trainsmith.store.home import Home
+from trainsmith.tasks.copies import look_in
+from trainsmith.tasks.loading import data_task
+
+
+def record_slot(store: Store, name: str) -> Slot[RunRecord]:
+    return Slot(store, f"runs/{name}/run.json", RunRecord)
+
+
+class Run:
+    """Users rely on `name`, `config`, `state`, `steps_done`, `adapter`, `lineage`, `episodes`."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        record = record_slot(store, name).find() if re.fullmatch(RUN_NAME_PATTERN, name) else None
+        if record is None:
+            raise UsageError(f"there is no run named {name[:100]!r} in {store.url('runs')}")
+        self.store, self.name, self.config, self.uid = store, name, record.config, record.uid
+        self.lineage, self.account = record.lineage, record.account or record.uid
+        self.entrants, self.folder = record.entrants, f"runs/{name}"
+        self.created = record.created
+        self._references, self._format = record.references, record.format_version
+        look_in(store)
+        self.waits = Waits(store, self.folder)
+        self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
+        self.trip = Slot(store, f"{self.folder}/trip.json", Trip)
+        self.demand = Slot(store, f"{self.folder}/demand.json", Demand)
+        self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
+        self.calibration = Slot(store, f"{self.folder}/calibration.json", Calibration)
+        self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)
+
+    @property
+    def ref(self) -> str:
+        """How workflows name it. A later run of the same name has another."""
+        return f"{self.name}@{self.uid}"
+
+    @property
+    def state(self) -> RunState:
+        return self.current_status().state
+
+    @property
+    def driver(self) -> Driver | None:
+        status = self.status.find()
+        return status.driver if status else None
+
+    def current_status(self) -> RunStatus:
+        status = self.status.find() or RunStatus(state="running")
+        if status.state == "running" and status.driver:
+            return self.ending(status.driver).find() or status
+        return status
+
+    def ending(self, driver: Driver) -> Slot[RunStatus]:
+        """For a workflow that ended without saying so. Apart, or it could undo a resume."""
+        return Slot(self.store, f"{self.folder}/endings/{driver.execution}.json", RunStatus)
+
+    @property
+    def weakened(self) -> list[str]:
+        """The sandbox's layers that any of its jobs may have run without."""
+        noted = (name.removesuffix(".json") for name in self.store.children(self._weakenings))
+        return sorted({*noted, *self.config.sandbox.without})
+
+    def note_weakening(self, layers: Iterable[str]) -> None:
+        for layer in layers:
+            Slot(self.store, f"{self._weakenings}/{layer}.json", Marker).claim(Marker())
+
+    @property
+    def sandbox_warning(self) -> str | None:
+        if layers := ", ".join(self.weakened):
+            return f"WEAKENED SANDBOX: jobs of {self.name} ran without {layers}, and could cheat."
+        return None
+
+    @property
+    def _weakenings(self) -> str:
+        return f"{self.folder}/weakened"
+
+    @property
+    def may_rent(self) -> bool:
+        return self.state == "running" or self.revision_needs_pods
+
+    @property
+    def revision_needs_pods(self) -> bool:
+        demand = self.demand.find()
+        return bool(demand and time.time() < demand.until)
+
+    @property
+    def steps_done(self) -> int:
+        # Steps commit in order, so a binary search finds the first that has not.
+        low, high = 0, self.config.steps
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self.update(middle).find() else (low, middle)
+        return low
+
+    @property
+    def steps_begun(self) -> int:
+        """With those that may be under way: one, or two if they overlap."""
+        return min(self.steps_done + (2 if self.config.agent.overlap else 1), self.config.steps + 1)
+
+    @property
+    def adapter(self) -> str | None:
+        """The path or URL of the agent's latest adapter."""
+        if self.first_checkpoint.find() is None:
+            return None
+        return self.locate(self.checkpoint(self.steps_done))
+
+    def locate(self, checkpoint: Checkpoint) -> str | None:
+        """Where a person finds it. An endpoint's model is not ours to find."""
+        policy = self.config.agent.policy
+        if policy == "local":
+            return self.store.url(checkpoint.sampler)
+        return checkpoint.sampler if policy == "tinker" else None
+
+    def borrowed(self) -> list[Origin]:
+        """Other runs' checkpoints that it needs: a study's, or a warm start's until copied."""
+        begun = self.store.get(self.first_checkpoint.key) is not None
+        return [*self.entrants.values(), *([] if begun else self.lineage[-1:])]
+
+    def episodes(self) -> list[EpisodeResult]:
+        """Every finished episode, in the order of their ids."""
+        return [result for step in range(self.steps_begun) for result in self.results(step)]
+
+    def results(self, step: int) -> list[EpisodeResult]:
+        return [result for episode in self.step(step) if (result := episode.result.find())]
+
+    def step(self, step: int) -> list[StoredEpisode]:
+        return [self._stored(assignment) for assignment in assignments(self.config, step)]
+
+    def group_of(self, episode: StoredEpisode) -> list[StoredEpisode]:
+        """The others of its group."""
+        own = episode.assignment
+        members = range(0 if own.held_out or own.reference else self.config.tasks.group_size)
+        return [self._stored(replace(own, member=each)) for each in members if each != own.member]
+
+    def held_out(self, step: int) -> list[StoredEpisode]:
+        """They are played beside the step's own episodes, and no update ever reads them."""
+        return [self._stored(assignment) for assignment in held_out_assignments(self.config, step)]
+
+    def held_out_results(self, step: int) -> list[EpisodeResult]:
+        return [result for episode in self.held_out(step) if (result := episode.result.find())]
+
+    def references(self) -> list[StoredEpisode]:
+        """The `sft` job on each data task. They are played beside step 0, and are in no update."""
+        places = self._references
+        return [self._stored(Assignment(self.config, 0, at, 0, reference=True)) for at in places]
+
+    def to_play(self, step: int) -> list[StoredEpisode]:
+        own = self.step(step) if step < self.config.steps else []
+        return own + self.held_out(step) + ([] if step else self.references())
+
+    def refuse_if_split_changed(self) -> None:
+        """Format 1 split a file of questions in another way, so its scores do not compare."""
+        if self._format > 1:
+            return
+        for family in filter(
+            data_task, (*self.config.tasks.families, *self.config.held_out.families)
+        ):
+            words = ["--name=NEW", f"--from={self.name}", f"--preset={self.config.preset}"]
+            words += [f"--set={key}={attrgetter(key)(self.config)}" for key in ADAPTER_KEYS]
+            way_on = shlex.join(["trainsmith", "run", *words, "--set=tasks.families=FILE.toml"])
+            trains = self.config.study.kind == "train"
+            raise UsageError(
+                f"the run {self.name!r} cannot go on: {family} is now split and scored in another "
+                "way than when it began. All that it stored can still be read. "
+                + (f"To train its agent further: {way_on}" if trains else "Give another --name.")
+            )
+
+    @property
+    def held_out_left(self) -> bool:
+        """Whether the agent that the run ends with has yet to be measured."""
+        last = self.config.steps
+        return len(self.held_out_results(last)) < len(self.held_out(last))
+
+    def player(self, assignment: Assignment) -> Checkpoint:
+        entered = self.entrants.get(assignment.entrant or "")
+        return entered.checkpoint if entered else self.checkpoint(assignment.policy_version)
+
+    def episode(self, episode_id: str) -> StoredEpisode:
+        return self._stored(Assignment.parse(self.config, episode_id))
+
+    def update(self, step: int) -> Slot[UpdateRecord]:
+        return Slot(self.store, f"{self.step_folder(step)}/update.json", UpdateRecord)
+
+    def checkpoint(self, step: int) -> Checkpoint:
+        """The agent after that many steps."""
+        return self.update(step - 1).read().checkpoint if step else self.first_checkpoint.read()
+
+    def step_folder(self, step: int) -> str:
+        return f"{self.folder}/steps/{step:03}"
+
+    def _stored(self, assignment: Assignment) -> StoredEpisode:
+        folder = f"{self.step_folder(assignment.step)}/{assignment.id}"
+        return StoredEpisode(self.store, folder, assignment)
+
+
+def open_run(name: str, home: str | Path | None = None) -> Run:
+    """`home` defaults to `$TRAINSMITH_HOME`, and then to `./.trainsmith`."""
+    place = Home.from_environment() if home is None else Home(Path(home).expanduser().resolve())
+    return Run(place.store, name)
+
+
+def open_ref(store: Store, ref: str) -> Run:
+    """The very run that `ref` names. Once that is removed, nothing can be written through it."""
+    name, _, uid = ref.partition("@")
+    if not isinstance(store, FencedStore):
+        store = FencedStore(store, f"runs/{name}", uid)
+    with suppress(UsageError):
+        if (run := Run(store, name)).uid == uid:
+            return run
+    why = "was removed" if uid else "has a workflow of an earlier release; resume it"
+    raise Superseded(f"the run {name[:100]!r} {why}")
+
+
+def run_names(store: Store) -> list[str]:
+    return [name for name in store.children("runs") if store.get(record_slot(store, name).key)]
+
+
+def other_runs(store: Store, name: str) -> list[Run]:
+    """All that can be read, but for that one."""
+    runs = []
+    for other in run_names(store):
+        with suppress(UsageError, RecordDamaged):
+            runs += [Run(store, other)] if other != name else []
+    return runs

@@ -1,0 +1,119 @@
+"""What is stored. Each `Record` is one JSON document that carries its format version."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from trainsmith.errors import JobFault
+
+FORMAT_VERSION = 2
+
+Outcome = Literal["trained", "job_failed", "invalid", "no_submission", "infra_failed"]
+JobFiles = dict[str, str]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Record(Frozen):
+    format_version: int = FORMAT_VERSION
+
+
+class Problem(Frozen):
+    """Something wrong with a job, and where."""
+
+    cause: str
+    message: str
+    file: str | None = None
+    line: int | None = None
+
+    @classmethod
+    def of(cls, fault: JobFault) -> "Problem":
+        return cls(cause=fault.cause, message=fault.message, file=fault.file, line=fault.line)
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        return f"{place}{': ' if place else ''}{self.cause}: {self.message}"
+
+
+class Verdict(Record):
+    """The probe's answer. Notes do not make a job invalid."""
+
+    problems: list[Problem] = []
+    notes: list[Problem] = []
+    base_model: str | None = None
+
+    @property
+    def valid(self) -> bool:
+        return not self.problems
+
+    def lines(self) -> list[str]:
+        return [*map(str, self.problems), *(f"Note: {note}" for note in self.notes)]
+
+
+class Training(Record):
+    """`curve` is the job's own mean reward at each step. `seconds` leave out the engine's start.
+
+    A pod reports the `prompts` that it trained on. Only their `overlap` with the eval is stored.
+    Supervised training gives `losses` by step, `trained_tokens` and `rows_used`, and leaves out
+    `long_rows`.
+    """
+
+    fault: Problem | None = None
+    losses: list[float] = []
+    trained_tokens: int = 0
+    rows_used: int = 0
+    long_rows: int = 0
+    curve: list[float | None] = []
+    updates: int = 0
+    sampled_tokens: int = 0
+    seconds: float = 0.0
+    gpu: str | None = None
+    reward_errors: int = 0
+    first_reward_error: Problem | None = None
+    weights_changed: bool | None = None
+    prompts: list[str] = []
+    overlap: int | None = None
+
+    @property
+    def outcome(self) -> Literal["trained", "job_failed"]:
+        return "job_failed" if self.fault else "trained"
+
+    @property
+    def cause(self) -> str | None:
+        return str(self.fault) if self.fault else None
+
+
+class ScoredReply(Frozen):
+    """A model's last reply to one item."""
+
+    question: str
+    answer: str
+    reply: str
+    score: float
+
+
+class Score(Record):
+    """The mean over `items`. Its `replies` are never stored with it."""
+
+    score: float
+    items: int
+    replies: list[ScoredReply] = []
+
+    def without_replies(self) -> "Score":
+        return self.model_copy(update={"replies": []})
+
+
+class Pod(Record):
+    """How to reach a runner. It stays in the store, so that the token enters no history.
+
+    `rented_for` is how long a rented pod goes on without word from us. A `remote` one is a runner
+    of the user's own.
+    """
+
+    name: str
+    url: str
+    token: str
+    rented_for: float | None = None
+    remote: bool = False

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of training: keys, logs, processes, seeds and text."""
