@@ -14,6 +14,8 @@ from trainsmith.types import Frozen, Outcome
 
 Queue = Literal["trainsmith", "agent", "agent-hosted", "probe", "train", "eval", "update", "pool"]
 WORKFLOW_QUEUE: Queue = "trainsmith"
+# Raise it when a change to a workflow would not replay the histories of the last release.
+WORKFLOW_VERSION = 2
 # An idle pod is kept for a wait of this many boots, as estimates err and Runpod may have no other.
 BOOTS_WORTH_WAITING = 1.25
 # It names files, and whoever reaches Temporal can send one.
