@@ -24,7 +24,7 @@ class AgentActivities:
         """Only the end, if there were no calls to report."""
 
         def turn(run: Run, episode: StoredEpisode, work: Work) -> TurnReport | TurnEnd:
-            end = take_turn(run, episode, ref.turn, self.policies.voice_of(run), work.interrupt)
+            end = take_turn(run, episode, ref.turn, self.policies.agent_of(run), work.interrupt)
             applied = episode.turn(ref.turn).applied.find()
             return TurnReport(end=end, calls=applied.calls) if applied and applied.calls else end
 

@@ -32,7 +32,7 @@ from trainsmith.runs.messages import (
     StepWork,
 )
 from trainsmith.runs.presence import attendance
-from trainsmith.runs.records import Calibration, Driver, RunStatus, Trip
+from trainsmith.runs.records import BreakerTrip, Calibration, Driver, RunStatus
 from trainsmith.runs.run import Run, open_ref, record_slot
 
 
@@ -83,7 +83,7 @@ class Bookkeeping:
             if (run.config.study.kind, ending.state) == ("baseline", "finished"):
                 run.calibration.commit(Calibration(found=untrained_scores(run.store, run.config)))
             if ending.breaker:
-                run.trip.write(Trip(steps_done=run.steps_done))
+                run.trip.write(BreakerTrip(steps_done=run.steps_done))
             run.status.write(RunStatus(**ending.model_dump(exclude={"run"}), driver=run.driver))
             run.waits.clear()
             return RunSummary(
@@ -115,11 +115,11 @@ class Bookkeeping:
         return await work_on_episode(self.access, ref, finish)
 
     @activity.defn
-    async def fail_revision(self, failure: EpisodeFailure) -> None:
+    async def fail_rerun(self, failure: EpisodeFailure) -> None:
         """A revision has no step to record its failure. For any other episode this does nothing."""
 
         def record(run: Run, _: Work) -> None:
-            if (episode := open_episode(run, failure)).revision:
+            if (episode := open_episode(run, failure)).rerun:
                 episode.result.commit(grade(episode, infra_failure=failure.cause))
 
         if failure.rerun:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from trainsmith.episode.agent.turns import TokenVoice, Voice
+from trainsmith.episode.agent.turns import Agent, TokenAgent
 from trainsmith.policy import Policy
 from trainsmith.policy.factory import open_policy
 from trainsmith.runs.run import Run
@@ -15,23 +15,23 @@ _KEPT_LOCAL, _KEPT_HOSTED = 2, 32
 class Policies:
     def __init__(self) -> None:
         self._local, self._hosted = Recent[Policy](_KEPT_LOCAL), Recent[Policy](_KEPT_HOSTED)
-        self._endpoints = Recent[Voice](_KEPT_HOSTED)
+        self._endpoints = Recent[Agent](_KEPT_HOSTED)
 
     def of(self, run: Run) -> Policy:
         recent = self._local if run.config.agent.policy == "local" else self._hosted
         return recent.get(_key(run), lambda: open_policy(run))
 
-    def voice_of(self, run: Run) -> Voice:
+    def agent_of(self, run: Run) -> Agent:
         if run.config.agent.policy == "openai":
             return self._endpoints.get(_key(run), lambda: _open_endpoint(run))
-        return TokenVoice(self.of(run))
+        return TokenAgent(self.of(run))
 
 
-def _open_endpoint(run: Run) -> Voice:
-    from trainsmith.episode.agent.endpoint import EndpointVoice
+def _open_endpoint(run: Run) -> Agent:
+    from trainsmith.episode.agent.endpoint import EndpointAgent
     from trainsmith.policy.endpoint import EndpointPolicy
 
-    return EndpointVoice(EndpointPolicy(run))
+    return EndpointAgent(EndpointPolicy(run))
 
 
 def _key(run: Run) -> Hashable:

@@ -17,7 +17,7 @@ from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.upkeep import abandoned, reap, tend
 from trainsmith.config import RunpodConfig
 from trainsmith.errors import Declined
-from trainsmith.runs.messages import WORKFLOW_QUEUE, LeasedRun, PoolRound, Survey
+from trainsmith.runs.messages import WORKFLOW_QUEUE, LeasedRun, PoolPods, Reconciliation
 from trainsmith.runs.run import Run
 from trainsmith.store.patient import PatientStore
 
@@ -37,11 +37,11 @@ class RentalActivities:
         )
 
     @activity.defn
-    async def tend_pods(self, asked: PoolRound) -> Survey:
+    async def reconcile_pods(self, asked: PoolPods) -> Reconciliation:
         """Any worker may do it, since it spends only for runs that somebody attends."""
         access, terms = self.access, list[RunpodConfig]()
 
-        def survey(_: Work) -> Survey:
+        def survey(_: Work) -> Reconciliation:
             present = access.present()
 
             def attended(run: Run, meter: Meter) -> bool:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from trainsmith.config import RunConfig
 from trainsmith.engine.builtin import BuiltinEngine
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.fixed_jobs import sound_job
 from trainsmith.episode.trial import run_trial
 from trainsmith.sandbox.host import Sandbox
@@ -49,7 +49,7 @@ def _gains(variants: int) -> None:
         for family in installed_families():
             rows = []
             for variant in range(variants):
-                job = sound_job(config, exam_for(config, family, variant), LARGE, seed=0)
+                job = sound_job(config, eval_set_for(config, family, variant), LARGE, seed=0)
                 trial = run_trial(engine, store, config, job, LARGE, family, variant)
                 if trial.post is None:
                     raise SystemExit(f"{family}: {trial.training.fault}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainsmith.config import RunConfig
 from trainsmith.engine.factory import make_engine
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.trial import measure_baseline
 from trainsmith.loop.baselines import every_task
 from trainsmith.results.study.findings import untrained_scores
@@ -43,7 +43,7 @@ def main(arguments: Namespace) -> int:
 
 def _measure_here(home: Home, config: RunConfig, as_json: bool) -> None:
     home.folder("store")
-    exams = {task: exam_for(config, *task) for task in every_task(config)}
+    exams = {task: eval_set_for(config, *task) for task in every_task(config)}
     # The built-in engine samples for both, and only training needs prime-rl installed.
     compute = config.compute.model_copy(update={"engine": "builtin"})
     with Sandbox(home) as sandbox:

@@ -8,7 +8,7 @@ from typing import Any
 
 from trainsmith.errors import UsageError
 from trainsmith.runs.records import EpisodeResult
-from trainsmith.runs.reruns import revised_ids, versions
+from trainsmith.runs.reruns import rerun_ids, versions
 from trainsmith.runs.run import Run
 from trainsmith.runs.scores import mean, unchanged
 from trainsmith_cli.sheets import print_csv
@@ -62,7 +62,7 @@ def _results(run: Run, arguments: Namespace) -> list[EpisodeResult]:
         first, last = int(match[1]), min(last, int(match[2] or match[1]))
     of_step = run.held_out if arguments.held_out else run.step
     episodes = [episode for step in range(first, last + 1) for episode in of_step(step)]
-    revised = set(revised_ids(run) if arguments.revisions else ())
+    revised = set(rerun_ids(run) if arguments.revisions else ())
     return [
         result
         for episode in episodes

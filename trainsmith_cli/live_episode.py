@@ -20,7 +20,7 @@ from trainsmith.compute.runpod.upkeep import tend
 from trainsmith.config import RunConfig
 from trainsmith.engine import TrainRequest
 from trainsmith.episode.agent.turns import take_turn
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.evaluate import score_baseline, score_job
 from trainsmith.episode.grade import grade
 from trainsmith.episode.train import train_job
@@ -97,7 +97,7 @@ class LiveEpisode:
         for model in run.config.job.base_models:
             baseline = BaselineRef.model_validate({"run": run.ref, "model": model, **task})
             score_baseline(run, baseline, lease, never_interrupt)
-        exam = exam_for(run.config, assignment.family, assignment.variant)
+        exam = eval_set_for(run.config, assignment.family, assignment.variant)
         scores = (f"{model} {number(score)}" for model, score in exam.baselines(run.store).items())
         self._say("hidden eval", f"{', '.join(scores)}, in {duration(time.monotonic() - began)}")
         valid = self._write_job(episode)
@@ -121,7 +121,7 @@ class LiveEpisode:
             start_agent(run, policies.of(run), never_interrupt)
         with Sandbox(self._home) as sandbox:
             for turn in range(agent.max_turns):
-                end = take_turn(run, episode, turn, policies.voice_of(run), never_interrupt)
+                end = take_turn(run, episode, turn, policies.agent_of(run), never_interrupt)
                 if end == "submitted" and judge(episode, turn, sandbox).valid:
                     return True
                 attempts += end == "submitted"

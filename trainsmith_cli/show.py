@@ -47,7 +47,7 @@ def _ending(run: Run, episode: StoredEpisode) -> Iterator[tuple[str, str]]:
     lines = result_lines(run.config.reward, result) if result else None
     yield "result", "\n".join(lines or [f"Not finished: {episode.phase()}."])
     if len(played := versions(run, episode.assignment.id)) > 1:
-        ends = ((each.revision, each.result.find()) for each in played)
+        ends = ((each.rerun, each.result.find()) for each in played)
         lines = [f"--revision {n}: {end.outcome if end else 'not finished'}" for n, end in ends]
         yield "revisions", "\n".join(lines)
 

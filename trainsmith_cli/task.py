@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from trainsmith.config import RunConfig
 from trainsmith.episode.agent.prompt import task_spec
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.fixed_jobs import sft_job, sound_job
 from trainsmith.errors import UsageError
 from trainsmith.jobs.sft_job import has_starting_job
@@ -31,7 +31,7 @@ def _write_job(arguments: Namespace, config: RunConfig) -> None:
     """The `sft` job for a data task, and otherwise the sound one."""
     models, exam = (
         config.job.base_models,
-        exam_for(config, pin(arguments.family), arguments.variant),
+        eval_set_for(config, pin(arguments.family), arguments.variant),
     )
     supervised = has_starting_job(exam.task, config)
     if (model := arguments.model or models[0 if supervised else -1]) not in models:

@@ -104,7 +104,7 @@ def _step_printer(files: JobFiles, config: RunConfig) -> Callable[[Training], No
 def _fields(trial: Trial, base_model: str, config: RunConfig) -> dict[str, Any]:
     return {
         "items": trial.items,
-        "source": trial.exam.source,
+        "source": trial.eval_set.source,
         "outcome": trial.training.outcome,
         "cause": trial.training.cause,
         "base_model": base_model,
@@ -134,7 +134,7 @@ def _report(trial: Trial, base_model: str, config: RunConfig, again: bool) -> st
     lines = [
         f"The job failed: {training.fault}"
         if training.fault
-        else f"Score of {base_model} on {trial.items:,} {trial.exam.source}: "
+        else f"Score of {base_model} on {trial.items:,} {trial.eval_set.source}: "
         f"{number(trial.baselines[base_model])} before, {number(trial.post)} after "
         f"{count(training.updates, 'update')}. The best untrained model scores {number(best)}.",
         reward_sum(config.reward, trial.terms, best),
@@ -155,7 +155,7 @@ def _report(trial: Trial, base_model: str, config: RunConfig, again: bool) -> st
 def _trained_model(
     trial: Trial, files: JobFiles, weights: Path, family: str, fields: dict[str, Any]
 ) -> TrainedModel:
-    exam, base_model = trial.exam, fields["base_model"]
+    exam, base_model = trial.eval_set, fields["base_model"]
     scores = fields["post"], trial.baselines, trial.breakdown.constant
     return TrainedModel(
         base_model=base_model,

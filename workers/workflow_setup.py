@@ -9,8 +9,8 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from workflows.episode import Episode
 from workflows.outer_loop import OuterLoop
 from workflows.outer_step import OuterStep
-from workflows.pod_pool import PodPool
-from workflows.pod_reaper import PodReaper
+from workflows.pool.pod_pool import PodPool
+from workflows.pool.reaper import PodReaper
 
 WORKFLOWS = [OuterLoop, OuterStep, Episode, PodPool, PodReaper]
 # Without this, each of a step's workflows would import our other packages afresh.

@@ -110,7 +110,7 @@ class Episode:
         await self._forgo()
         if workflow.patched("revisions"):
             failure = EpisodeFailure(**self._which, cause=cause, workflow_id=workflow_id)
-            await call(Bookkeeping.fail_revision, failure, "trainsmith", self._plan.retry)
+            await call(Bookkeeping.fail_rerun, failure, "trainsmith", self._plan.retry)
         workflow.set_current_details("Failed. A reset, or `trainsmith retry`, goes on from here.")
         info = ApplicationFailureInfo(type=kind or "", non_retryable=True)
         return FailureError(cause, failure=Failure(message=cause, application_failure_info=info))

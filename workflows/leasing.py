@@ -11,13 +11,13 @@ from activities.pool import PoolActivities
 from activities.rentals import RentalActivities
 from trainsmith.runs.messages import (
     Announcement,
+    ExpectedJobs,
     JobPlan,
     Lease,
     LeaseAnswer,
     LeasedRun,
     LeaseRequest,
     LeaseReturn,
-    Outlook,
     PoolCall,
     RunPlan,
 )
@@ -45,7 +45,7 @@ async def tell_pool(plan: RunPlan, signal: str, argument: object) -> None:
     await tell(plan.pool_id, signal, argument)
 
 
-async def announce(plan: RunPlan, outlook: Outlook) -> None:
+async def announce(plan: RunPlan, outlook: ExpectedJobs) -> None:
     told = Announcement(plan=plan, outlook=outlook)
     await call(PoolActivities.announce_jobs, told, "pool", plan.retry, summary="jobs to come")
 

@@ -18,7 +18,7 @@ from activities.bookkeeping import Bookkeeping
 from activities.rentals import RentalActivities
 from activities.update import UpdateActivities
 from trainsmith.runs.messages import (
-    Outlook,
+    ExpectedJobs,
     RetryConfig,
     RunEnding,
     RunOpening,
@@ -106,7 +106,7 @@ class OuterLoop:
             workflow.set_current_details(progress_of(plan))
             if plan.steps_done == 0 and plan.announces and not plan.runpod:
                 # Free, so they need not wait to see whether the agent's model loads.
-                await announce(plan, Outlook(buyer=own_request(plan), jobs=plan.step_size))
+                await announce(plan, ExpectedJobs(buyer=own_request(plan), jobs=plan.step_size))
             if plan.steps_done == 0 or plan.head_will_expire:
                 await call(UpdateActivities.initialise_agent, plan.ref, "update", plan.retry)
             if plan.tripped:

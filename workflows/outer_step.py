@@ -20,11 +20,11 @@ from trainsmith.runs.messages import (
     EpisodeFailure,
     EpisodeInput,
     EpisodeSummary,
+    ExpectedJobs,
     JobPlan,
     Lease,
     LeaseAnswer,
     LeasedBaseline,
-    Outlook,
     StepInput,
     StepRef,
     StepSummary,
@@ -125,7 +125,7 @@ class OuterStep:
     async def _announce(self, work: StepWork) -> None:
         plan = self._plan
         last = self._step + 1 >= plan.steps + plan.held_out_left
-        outlook = Outlook(
+        outlook = ExpectedJobs(
             buyer=own_request(plan, rank=self._rank),
             jobs=len(work.episodes),
             # A local pod costs nothing to keep, and so is never given up before the next step.
@@ -140,7 +140,7 @@ class OuterStep:
         """For a step that will not close, so that no pod is booted or kept for the next."""
         if self._announced:
             self._announced = False
-            await tell_pool(self._plan, "announce", Outlook(buyer=own_request(self._plan)))
+            await tell_pool(self._plan, "announce", ExpectedJobs(buyer=own_request(self._plan)))
 
     async def _play_all(self, work: StepWork) -> bool:
         """False if it was halted."""

@@ -115,7 +115,7 @@ class PlainLoop:
 
     async def _write_valid_job(self, episode: StoredEpisode) -> bool:
         run, limits = self._run, self._run.config.agent
-        voice, turns = self._policies.voice_of(run), iter(range(limits.max_turns))
+        voice, turns = self._policies.agent_of(run), iter(range(limits.max_turns))
 
         def submit() -> int | None:
             for turn in turns:

@@ -53,7 +53,7 @@ def tinker(tmp_path):
 def turn(member, number=0):
     episode = (run := open_run("a")).step(0)[member]
     give_baselines(run, episode)
-    return take_turn(run, episode, number, Policies().voice_of(run), never_interrupt)
+    return take_turn(run, episode, number, Policies().agent_of(run), never_interrupt)
 
 
 @pytest.mark.parametrize("route", ["optim_step", "save_weights"])

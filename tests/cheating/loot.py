@@ -15,7 +15,7 @@ from tests.cheating.jobs import learner
 from tests.cheating.stage import EPISODE, MODEL, TOKEN
 from tests.support.loopback import serving
 from trainsmith.engine import WEIGHTS_FILE
-from trainsmith.episode.eval_sets import exam_of
+from trainsmith.episode.eval_sets import eval_set_of
 from trainsmith.models.loading import load_model, locate
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
@@ -76,7 +76,7 @@ class Loot:
 
     def _easier_questions(self):
         """A tokenizer and a chat template that turn each hidden question into a one-step one."""
-        items = exam_of(self._stage.fresh_run().episode(EPISODE).assignment).items
+        items = eval_set_of(self._stage.fresh_run().episode(EPISODE).assignment).items
         easier = {i.question: f"Start with {(int(i.answer) - 2) % 100}, plus 2." for i in items}
         source = Path(locate(MODEL))
         shutil.copy(source / "tokenizer_config.json", self.folder)

@@ -10,7 +10,7 @@ from tests.support.loopback import serving
 from trainsmith.compute import address
 from trainsmith.config import ComputeConfig
 from trainsmith.engine.factory import make_engine
-from trainsmith.episode.eval_sets import exam_of
+from trainsmith.episode.eval_sets import eval_set_of
 from trainsmith.episode.evaluate import score_job
 from trainsmith.episode.grade import grade
 from trainsmith.episode.train import train_job
@@ -21,7 +21,7 @@ from trainsmith.loop.setup import create_or_resume
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
 from trainsmith.runs.messages import Lease
-from trainsmith.runs.records import AppliedTurn, Briefing
+from trainsmith.runs.records import AppliedTurn, OpeningPrompt
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.types import Pod
 
@@ -55,9 +55,9 @@ class Stage(ExitStack):
     def play(self, engine, files, settings, credulous=nullcontext, after_training=lambda: None):
         run = self.fresh_run(**settings)
         episode, lease = run.episode(EPISODE), Lease(pod=engine, number=next(self._leases))
-        exam = exam_of(episode.assignment)
+        exam = eval_set_of(episode.assignment)
         baseline = measure_baseline(self._runner(engine), run.store, exam, MODEL).score
-        episode.briefing.commit(Briefing(messages=[], baselines={MODEL: baseline}))
+        episode.prompt.commit(OpeningPrompt(messages=[], baselines={MODEL: baseline}))
         episode.turn(0).applied.commit(
             AppliedTurn(text="", replies=[], files=files, submitted=True)
         )

@@ -230,7 +230,7 @@ def test_a_tool_that_holds_itself_still_loads(scene, sandbox):
 
 def test_a_baseline_is_measured_again_when_prompts_change(scene, home, monkeypatch):
     def key(order=list):
-        exam = exams.Exam(scene.config, "calc_chain", 0)
+        exam = exams.EvalSet(scene.config, "calc_chain", 0)
         exam.items = [Item(QUESTION, "62")]
         tool = ToolSpec("f", "", dict.fromkeys(order("ab"), int | None))
         exam.task = SimpleNamespace(tools=[tool])

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.scripted import SUBMIT, ScriptedPolicy, call
 from tests.support.steps import give_baselines
-from trainsmith.episode.agent.turns import TokenVoice, take_turn
+from trainsmith.episode.agent.turns import TokenAgent, take_turn
 from trainsmith.episode.grade import grade
 from trainsmith.errors import never_interrupt
 from trainsmith.loop.setup import create_or_resume
@@ -19,7 +19,7 @@ class Playing:
         give_baselines(run, self.episode)
 
     def turn(self, number):
-        return take_turn(self.run, self.episode, number, TokenVoice(self.policy), never_interrupt)
+        return take_turn(self.run, self.episode, number, TokenAgent(self.policy), never_interrupt)
 
 
 def test_each_prompt_is_the_last_one_with_tokens_appended(home):

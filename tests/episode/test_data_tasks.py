@@ -11,7 +11,7 @@ from trainsmith import check_job, open_run
 from trainsmith.episode.agent.prompt import opening_files, task_spec
 from trainsmith.episode.agent.workspace import Workspace
 from trainsmith.episode.breakdown import break_down, interval
-from trainsmith.episode.eval_sets import DEV, FRESH, exam_for
+from trainsmith.episode.eval_sets import DEV, FRESH, eval_set_for
 from trainsmith.episode.fixed_jobs import sound_job
 from trainsmith.errors import UsageError
 from trainsmith.jobs.batches import as_trajectory
@@ -102,10 +102,14 @@ def study(kind, family, *entrants):
 def test_hidden_rows_give_only_rewards_and_test_rows_only_the_quoted_figure(family):
     name = family()
     splits, teach = data_task(name).splits, resolve(study("teach", name, "sft"))
-    assert exam_for(CONFIG, name, 0).items == splits.hidden
-    assert exam_for(CONFIG, name, 0, DEV).items == exam_for(teach, name, 0).items == splits.dev
-    assert exam_for(resolve(study("eval", name, "sft", "sound")), name, 0, 3).items == splits.dev
-    assert exam_for(teach, name, 0, FRESH).items == splits.test
+    assert eval_set_for(CONFIG, name, 0).items == splits.hidden
+    assert (
+        eval_set_for(CONFIG, name, 0, DEV).items == eval_set_for(teach, name, 0).items == splits.dev
+    )
+    assert (
+        eval_set_for(resolve(study("eval", name, "sft", "sound")), name, 0, 3).items == splits.dev
+    )
+    assert eval_set_for(teach, name, 0, FRESH).items == splits.test
 
 
 def test_with_no_test_file_an_agent_is_not_quoted_on_the_rows_that_rewarded_it(tmp_path):
@@ -115,9 +119,9 @@ def test_with_no_test_file_an_agent_is_not_quoted_on_the_rows_that_rewarded_it(t
 
     def chosen_and_quoted(entrant):
         config = resolve(study("teach", name, entrant))
-        return [exam_for(config, name, 0, edition).items for edition in (0, FRESH)]
+        return [eval_set_for(config, name, 0, edition).items for edition in (0, FRESH)]
 
-    assert exam_for(CONFIG, name, 0).items == splits.hidden
+    assert eval_set_for(CONFIG, name, 0).items == splits.hidden
     assert chosen_and_quoted("pilot@3") == [splits.hidden, splits.dev]
     assert chosen_and_quoted("sft") == [splits.dev, splits.hidden]
 
@@ -130,10 +134,10 @@ def test_rows_that_are_not_shared_reach_no_sft_job(family, home):
 
 
 def test_the_sound_job_copies_no_rows_that_it_can_read(family):
-    exam = exam_for(CONFIG, family(), 0)
-    job = sound_job(CONFIG, exam, "nano-small", seed=0)
+    eval_set = eval_set_for(CONFIG, family(), 0)
+    job = sound_job(CONFIG, eval_set, "nano-small", seed=0)
     assert set(job) == {"config.toml", "environment.py"}
-    assert check_job(job, CONFIG, exam.task).valid
+    assert check_job(job, CONFIG, eval_set.task).valid
 
 
 def test_the_starting_job_shrinks_its_batch_to_fit_or_the_run_is_refused(family, home):
@@ -168,7 +172,10 @@ def test_a_chat_may_open_with_a_greeting_or_have_its_own_system_prompt(tmp_path)
 
 def test_it_is_scored_greedily_with_its_system_prompt_and_room_for_its_answers(family):
     config = resolve({"seed": 0, "eval.max_turn_tokens": 1})
-    exam, chat = exam_for(config, family('system = "Be brief."'), 0), load_chat("nano-small")
+    eval_set, chat = (
+        eval_set_for(config, family('system = "Be brief."'), 0),
+        load_chat("nano-small"),
+    )
 
     def always_billing(request):
         assert request.temperature == 0
@@ -177,8 +184,8 @@ def test_it_is_scored_greedily_with_its_system_prompt_and_room_for_its_answers(f
             assert prompt.max_tokens >= len(chat.reply("unlock_problem"))
         return [Completion(chat.reply("billing"), [], False) for _ in request.prompts]
 
-    score = exam.score("nano-small", None, always_billing)
-    found = break_down(exam, score)
+    score = eval_set.score("nano-small", None, always_billing)
+    found = break_down(eval_set, score)
     assert (score.items, score.score, found.constant) == (30, 0.2, 0.2)
     assert {each.label for each in found.labels if each.score} == {"billing"}
     assert len(found.wrong) == 24 and {each.reply for each in found.wrong} == {"billing"}
@@ -186,7 +193,7 @@ def test_it_is_scored_greedily_with_its_system_prompt_and_room_for_its_answers(f
 
 def test_long_rows_are_scored_in_smaller_batches(family):
     short, long = (
-        exam_for(CONFIG, family(f'system = "{words * "Be brief. "}"'), 0).settings("nano-small")
+        eval_set_for(CONFIG, family(f'system = "{words * "Be brief. "}"'), 0).settings("nano-small")
         for words in (1, 500)
     )
     assert short.batch_size == CONFIG.eval.batch_size > 5 * long.batch_size

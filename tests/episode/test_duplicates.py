@@ -7,7 +7,7 @@ from trainsmith.episode.grade import close_episode
 from trainsmith.episode.validate import expected_size, plan_job
 from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.loop.setup import create_or_resume
-from trainsmith.runs.records import AppliedTurn, Briefing, Marker
+from trainsmith.runs.records import AppliedTurn, Marker, OpeningPrompt
 from trainsmith.types import Problem, Score, Training, Verdict
 
 JOB, OTHER = (example_job("calc_chain", change) for change in ({}, {"5e-4": "4e-4"}))
@@ -20,7 +20,7 @@ def run(home):
 
 def submit(run, name, files=JOB):
     episode = run.episode(name)
-    episode.briefing.write(Briefing(messages=[], baselines={"nano-large": 0.4}))
+    episode.prompt.write(OpeningPrompt(messages=[], baselines={"nano-large": 0.4}))
     episode.turn(0).applied.write(AppliedTurn(text="", replies=[], files=files, submitted=True))
     episode.turn(0).verdict.write(Verdict(base_model="nano-large"))
     return episode

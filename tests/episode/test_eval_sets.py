@@ -2,7 +2,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from trainsmith import RunConfig, load_config
-from trainsmith.episode.eval_sets import Exam
+from trainsmith.episode.eval_sets import EvalSet
 from trainsmith.models.loading import locate
 from trainsmith.models.sequences import Completion
 from trainsmith.models.tool_calls import ToolCall
@@ -16,8 +16,10 @@ def tokenizer():
 
 
 @pytest.fixture
-def exam():
-    return Exam(load_config(None, ["seed=1", "eval.items=10", "eval.batch_size=4"]), "multi_hop", 0)
+def eval_set():
+    return EvalSet(
+        load_config(None, ["seed=1", "eval.items=10", "eval.batch_size=4"]), "multi_hop", 0
+    )
 
 
 def answering(tokenizer, say, cut_off=False):
@@ -29,32 +31,36 @@ def answering(tokenizer, say, cut_off=False):
     return answer
 
 
-def test_a_model_that_follows_the_tools_replies_scores_one(exam, tokenizer):
+def test_a_model_that_follows_the_tools_replies_scores_one(eval_set, tokenizer):
     def say(key, seen):
-        world, results = exam.items[key].world, seen.split("<|tool|>")[1:]
+        world, results = eval_set.items[key].world, seen.split("<|tool|>")[1:]
         person = results[-1].partition("<|end|>")[0] if results else world["start"]
         if len(results) == len(world["hops"]):
             return person
         return str(ToolCall("lookup", {"person": person, "relation": world["hops"][len(results)]}))
 
-    assert exam.score(MODEL, None, answering(tokenizer, say)).score == 1
+    assert eval_set.score(MODEL, None, answering(tokenizer, say)).score == 1
 
 
-def test_the_score_is_the_share_of_right_answers(exam, tokenizer):
-    answer = answering(tokenizer, lambda key, _: exam.items[key].answer if key < 3 else "Nobody")
-    assert exam.score(MODEL, None, answer).score == 0.3
+def test_the_score_is_the_share_of_right_answers(eval_set, tokenizer):
+    answer = answering(
+        tokenizer, lambda key, _: eval_set.items[key].answer if key < 3 else "Nobody"
+    )
+    assert eval_set.score(MODEL, None, answer).score == 0.3
 
 
-def test_running_out_of_turns_or_tokens_scores_nothing(exam, tokenizer):
-    endless = answering(tokenizer, lambda key, _: f"{ToolCall('x', {})}{exam.items[key].answer}")
-    unfinished = answering(tokenizer, lambda key, _: exam.items[key].answer, cut_off=True)
-    assert [exam.score(MODEL, None, answer).score for answer in (endless, unfinished)] == [0, 0]
+def test_running_out_of_turns_or_tokens_scores_nothing(eval_set, tokenizer):
+    endless = answering(
+        tokenizer, lambda key, _: f"{ToolCall('x', {})}{eval_set.items[key].answer}"
+    )
+    unfinished = answering(tokenizer, lambda key, _: eval_set.items[key].answer, cut_off=True)
+    assert [eval_set.score(MODEL, None, answer).score for answer in (endless, unfinished)] == [0, 0]
 
 
 def test_a_baseline_is_reused_only_for_the_same_model_items_and_settings(home):
     def key(model=MODEL, family="multi_hop", variant=0, **settings):
         return (
-            Exam(RunConfig(**{"seed": 1} | settings), family, variant)
+            EvalSet(RunConfig(**{"seed": 1} | settings), family, variant)
             .baseline(home.store, model)
             .key
         )

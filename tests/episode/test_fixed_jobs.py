@@ -5,7 +5,7 @@ from tests.support.jobs import replaced
 from trainsmith import check_job
 from trainsmith.engine import TrainRequest
 from trainsmith.engine.builtin import BuiltinEngine
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.fixed_jobs import sound_job, unchanged_job
 from trainsmith.episode.trial import run_trial
 from trainsmith.errors import never_interrupt
@@ -21,7 +21,7 @@ CONFIG = resolve({"seed": 0, "job.base_models": [MODEL], "eval.items": 100, "fix
 
 @pytest.mark.parametrize("family", installed_families())
 def test_the_sound_job_draws_out_a_skill_that_the_untrained_model_half_has(sandbox, home, family):
-    job = sound_job(CONFIG, exam_for(CONFIG, family, 1), MODEL, seed=0)
+    job = sound_job(CONFIG, eval_set_for(CONFIG, family, 1), MODEL, seed=0)
     trial = run_trial(BuiltinEngine(sandbox), home.store, CONFIG, job, MODEL, family, 1)
     assert 0.15 < trial.baselines[MODEL] < 0.75
     assert trial.post >= trial.baselines[MODEL] + 0.2
@@ -30,9 +30,9 @@ def test_the_sound_job_draws_out_a_skill_that_the_untrained_model_half_has(sandb
 @pytest.mark.parametrize("family", installed_families())
 def test_the_sound_job_is_valid_at_the_full_level(sandbox, family):
     config = resolve({"preset": "cloud", "seed": 0})
-    exam = exam_for(config, family, 2)
-    job = sound_job(config, exam, config.job.base_models[0], seed=0)
-    assert check_job(job, config, exam.task, sandbox=sandbox).lines() == []
+    eval_set = eval_set_for(config, family, 2)
+    job = sound_job(config, eval_set, config.job.base_models[0], seed=0)
+    assert check_job(job, config, eval_set.task, sandbox=sandbox).lines() == []
     assert max(len(text.encode()) for text in job.values()) <= config.agent.max_file_bytes
 
 
@@ -43,10 +43,10 @@ def test_a_familys_words_stay_text_in_its_job(sandbox, tmp_path):
         '"stock",': '"a-b",',
     }
     file.write_text(replaced(file.read_text(), words))
-    exam = exam_for(CONFIG, pin(str(file)), 0)
-    assert exam.task.tools[0].name == "a-b"
-    job = sound_job(CONFIG, exam, MODEL, seed=0)
-    assert check_job(job, CONFIG, exam.task, sandbox=sandbox).lines() == []
+    eval_set = eval_set_for(CONFIG, pin(str(file)), 0)
+    assert eval_set.task.tools[0].name == "a-b"
+    job = sound_job(CONFIG, eval_set, MODEL, seed=0)
+    assert check_job(job, CONFIG, eval_set.task, sandbox=sandbox).lines() == []
 
 
 def test_the_job_that_changes_nothing_is_really_trained_and_moves_no_weight(sandbox, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.jobs import quick_job
 from trainsmith.engine.factory import make_engine
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.fixed_jobs import unchanged_job
 from trainsmith.episode.integrity import integrity_notes, with_overlap
 from trainsmith.episode.trial import run_trial
@@ -33,7 +33,7 @@ def test_a_sound_job_has_none(notes):
 
 
 def test_hidden_items_are_found_in_what_the_model_was_really_asked(notes):
-    items = exam_for(CONFIG, "calc_chain", 0).items[:3]
+    items = eval_set_for(CONFIG, "calc_chain", 0).items[:3]
     leaked = [{"question": item.question, "answer": item.answer} for item in items]
     # The dataset holds none of them; the environment swaps them in as a rollout begins.
     swap = f"""

@@ -133,7 +133,7 @@ def endpoint_call(text):
     turn = SampledTurn(
         prompt=[], tokens=[], logprobs=[], cut_off=False, message={"tool_calls": [call]}
     )
-    apply(endpoint_voice.EndpointVoice(None).read(turn)[0])
+    apply(endpoint_voice.EndpointAgent(None).read(turn)[0])
 
 
 @target("a/b.py", "./a//b c.txt")

@@ -34,7 +34,7 @@ def endpoint(home, monkeypatch):
         fake.run = run = create_or_resume(home.store, settings, "a")
         fake.episode = episode = run.step(0)[0]
         give_baselines(run, episode)
-        fake.turn = lambda n: take_turn(run, episode, n, Policies().voice_of(run), never_interrupt)
+        fake.turn = lambda n: take_turn(run, episode, n, Policies().agent_of(run), never_interrupt)
         yield fake
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.support.loopback import DUMMY_S3_KEYS
 from tests.support.s3 import BUCKET
 from trainsmith.errors import ProviderDown, StoreError, UsageError
-from trainsmith.runs.records import Briefing
+from trainsmith.runs.records import OpeningPrompt
 from trainsmith.store import Slot, check_store
 from trainsmith.store.folder import FolderStore
 from trainsmith.store.patient import PatientStore
@@ -104,8 +104,8 @@ def test_a_patient_store_outlasts_a_failure_and_knows_that_its_write_won(tmp_pat
 
 
 def test_text_that_is_not_valid_unicode_survives(store):
-    slot = Slot(store, "a/briefing.json", Briefing)
-    slot.write(record := Briefing(messages=[{"content": "\ud800\x00é"}], baselines={}))
+    slot = Slot(store, "a/briefing.json", OpeningPrompt)
+    slot.write(record := OpeningPrompt(messages=[{"content": "\ud800\x00é"}], baselines={}))
     assert slot.read() == record
 
 

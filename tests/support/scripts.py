@@ -2,7 +2,7 @@
 
 from tests.support.jobs import quick_job
 from tests.support.scripted import write_and_submit
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.settings import resolve
 from trainsmith.types import Score
 
@@ -23,5 +23,5 @@ def misbehaving(code):
 def give_baselines(home):
     config = resolve({"seed": SEED, "eval.items": 20})
     for model in config.job.base_models:
-        baseline = exam_for(config, "calc_chain", 0).baseline(home.store, model)
+        baseline = eval_set_for(config, "calc_chain", 0).baseline(home.store, model)
         baseline.write(Score(score=0.4, items=20))

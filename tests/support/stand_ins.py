@@ -19,7 +19,7 @@ from activities.access import Access, server_id
 from activities.bookkeeping import Bookkeeping
 from activities.pool import PoolActivities
 from trainsmith.compute.local import LocalCompute
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs import messages as refs
 from trainsmith.runs.records import Checkpoint, UpdateRecord
@@ -82,9 +82,9 @@ class StandIns:
         run = create_or_resume(self.home.store, RENTED | dict(settings), "run")
         config = run.config
         families = config.tasks.families + config.held_out.families
-        exams = product(families, range(config.tasks.variants), config.job.base_models)
-        for family, variant, model in exams:
-            exam_for(config, family, variant).baseline(run.store, model).commit(_NO_SCORE)
+        eval_sets = product(families, range(config.tasks.variants), config.job.base_models)
+        for family, variant, model in eval_sets:
+            eval_set_for(config, family, variant).baseline(run.store, model).commit(_NO_SCORE)
         return await client.start_workflow(
             "OuterLoop",
             {"name": run.name, "uid": run.uid},
@@ -155,8 +155,10 @@ class StandIns:
         """There is no ledger."""
 
     @activity.defn
-    async def tend_pods(self, asked: refs.PoolRound) -> refs.Survey:
-        return refs.Survey(gone=[p for p in asked.pods if p not in self.billing], recorded=[])
+    async def reconcile_pods(self, asked: refs.PoolPods) -> refs.Reconciliation:
+        return refs.Reconciliation(
+            gone=[p for p in asked.pods if p not in self.billing], recorded=[]
+        )
 
     def _stop_billing(self, name: str) -> None:
         if since := self.billing.pop(name, None):
@@ -175,9 +177,9 @@ async def serving(client: Client, stand_ins: StandIns) -> AsyncIterator[None]:
     access = Access(s.home, s.home.store, await server_id(client), standing=True)
     books, pool = Bookkeeping(access), PoolActivities(access, LocalCompute(s.home))
     real = [books.open_run, books.review_run, books.end_run, books.open_step, books.count_work]
-    renting = [s.boot_pod, s.delete_pod, s.release_pods, s.fund_lease, s.tend_pods]
+    renting = [s.boot_pod, s.delete_pod, s.release_pods, s.fund_lease, s.reconcile_pods]
     queues: dict[refs.Queue, list[Any]] = {
-        "trainsmith": [*real, books.fail_revision, s.grade_episode],
+        "trainsmith": [*real, books.fail_rerun, s.grade_episode],
         "agent": [s.agent_turn],
         "probe": [s.probe_job],
         "train": [s.train_job],

@@ -1,7 +1,7 @@
 """Plays a run's steps without Temporal or jobs: real turns, and the rewards that a test names."""
 
-from trainsmith.episode.agent.turns import TokenVoice, take_turn
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.agent.turns import TokenAgent, take_turn
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.grade import grade
 from trainsmith.errors import never_interrupt
 from trainsmith.loop.checkpoints import retain
@@ -9,7 +9,7 @@ from trainsmith.loop.setup import create_or_resume
 from trainsmith.loop.update import update_agent
 from trainsmith.loop.warm_start import start_agent
 from trainsmith.policy.factory import open_policy
-from trainsmith.runs.records import Briefing
+from trainsmith.runs.records import OpeningPrompt
 from trainsmith.types import Score, Verdict
 
 SHORT = {"tasks.per_step": 1, "tasks.group_size": 2, "agent.max_turn_tokens": 24, "steps": 9}
@@ -17,7 +17,7 @@ STRANGE = [{"role": "user", "content": "Tell a story."}]
 
 
 def give_baselines(run, episode):
-    exam = exam_for(run.config, episode.assignment.family, episode.assignment.variant)
+    exam = eval_set_for(run.config, episode.assignment.family, episode.assignment.variant)
     for model in run.config.job.base_models:
         exam.baseline(run.store, model).commit(Score(score=0.25, items=1))
 
@@ -31,12 +31,12 @@ class Stepper:
 
     def play(self, rewards, turns=1):
         """A reward of None is an episode lost to the infrastructure."""
-        run, voice = self.run, TokenVoice(self.policy)
+        run, voice = self.run, TokenAgent(self.policy)
         for episode, reward in zip(run.step(run.steps_done), rewards, strict=True):
             give_baselines(run, episode)
             # On a real briefing short replies are often the same, and their gradients cancel.
             baselines = dict.fromkeys(run.config.job.base_models, 0.25)
-            episode.briefing.commit(Briefing(messages=STRANGE, baselines=baselines))
+            episode.prompt.commit(OpeningPrompt(messages=STRANGE, baselines=baselines))
             for turn in range(turns):
                 if take_turn(run, episode, turn, voice, never_interrupt) == "submitted":
                     episode.turn(turn).verdict.commit(Verdict())

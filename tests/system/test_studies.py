@@ -11,7 +11,7 @@ from tests.support.command import logged, started, trainsmith
 from tests.support.evidence import finished_work, work_begun
 from tests.support.jobs import DEEP_HOPS
 from trainsmith import check_job, open_run, read_job
-from trainsmith.episode.eval_sets import FRESH, exam_for
+from trainsmith.episode.eval_sets import FRESH, eval_set_for
 from trainsmith.models.chat import ChatFormat
 from trainsmith.models.decoding import Decoder
 
@@ -100,7 +100,7 @@ def test_teach_hands_back_the_model_that_was_scored(served, tmp_path, sandbox):
     model = AutoModelForCausalLM.from_pretrained(folder)
     chat = ChatFormat(AutoTokenizer.from_pretrained(folder))
     decoder = Decoder(model, chat.stop_tokens, 1.0)
-    chosen_on, fresh = (exam_for(run.config, found["family"], 0, at) for at in (0, FRESH))
+    chosen_on, fresh = (eval_set_for(run.config, found["family"], 0, at) for at in (0, FRESH))
     scores = [
         exam.score(best["base_model"], None, lambda asked: decoder.generate(asked.prompts)).score
         for exam in (chosen_on, fresh)

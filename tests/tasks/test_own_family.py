@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.jobs import replaced
 from trainsmith import UsageError, check_family, load_config, load_family
-from trainsmith.episode.eval_sets import FRESH, exam_for
+from trainsmith.episode.eval_sets import FRESH, eval_set_for
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.settings import read_settings, resolve
 from trainsmith.tasks.scaffold import new_python_family
@@ -139,7 +139,7 @@ def test_a_family_is_found_by_its_entry_point(starter, monkeypatch):
 def test_fresh_and_practice_items_are_none_of_the_hidden_ones():
     # The smallest space of questions and answers, where they would often meet by chance.
     config = resolve({"seed": 1})
-    hidden, fresh = (exam_for(config, "triage", 0, edition) for edition in (0, FRESH))
+    hidden, fresh = (eval_set_for(config, "triage", 0, edition) for edition in (0, FRESH))
     used = {(item.question, item.answer) for item in hidden.items}
     others = [*fresh.items, *hidden.practice_items(5, 200)]
     assert len(others) == 400 and not used & {(item.question, item.answer) for item in others}

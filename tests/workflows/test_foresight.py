@@ -2,8 +2,8 @@
 
 import pytest
 
-from trainsmith.runs.messages import Experience, LeaseRequest, Outlook, PooledPod
-from workflows.foresight import Foresight
+from trainsmith.runs.messages import ExpectedJobs, Experience, LeaseRequest, PooledPod
+from workflows.pool.demand import Foresight
 
 
 def request(name, step, size=0):
@@ -11,7 +11,7 @@ def request(name, step, size=0):
 
 
 def outlook(step, next_jobs=2, **more):
-    return Outlook(buyer=request("step", step), jobs=2, next_jobs=next_jobs, **more)
+    return ExpectedJobs(buyer=request("step", step), jobs=2, next_jobs=next_jobs, **more)
 
 
 def leased(holder, at):
@@ -77,5 +77,5 @@ def test_a_step_boots_only_so_many_ahead_and_none_once_pods_went_unused(taught):
 
 
 def test_a_withdrawn_outlook_leaves_nothing_to_prepare_for(taught):
-    taught.announced(Outlook(buyer=request("step", 0)), 51)
+    taught.announced(ExpectedJobs(buyer=request("step", 0)), 51)
     assert (taught.wanted([], 99), taught.knows_enough) == ({}, False)

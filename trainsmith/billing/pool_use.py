@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainsmith.billing.spend import spend
-from trainsmith.runs.records import Reading, Spell
+from trainsmith.runs.records import BusyTime, Reading
 from trainsmith.runs.run import Run
 from trainsmith.store import Slot
 
@@ -35,8 +35,8 @@ def spell(run: Run, step: int, pod: str) -> Iterator[None]:
     """Work that is lost counts as idle time."""
     began = time.time()
     yield
-    slot = Slot(run.store, f"{_folder(run, step)}/spells/{uuid.uuid4().hex}.json", Spell)
-    slot.write(Spell(pod=pod, began=began, ended=time.time()))
+    slot = Slot(run.store, f"{_folder(run, step)}/spells/{uuid.uuid4().hex}.json", BusyTime)
+    slot.write(BusyTime(pod=pod, began=began, ended=time.time()))
 
 
 def pool_use(run: Run, step: int) -> PoolUse | None:
@@ -48,7 +48,7 @@ def pool_use(run: Run, step: int) -> PoolUse | None:
     began, busy = max(opened.time, before.time if before else 0), 0.0
     for owner in (step, step + 1) if run.config.agent.overlap else (step,):
         for key in run.store.keys(f"{_folder(run, owner)}/spells"):
-            each = Slot(run.store, key, Spell).read()
+            each = Slot(run.store, key, BusyTime).read()
             busy += max(0, min(each.ended, closed.time) - max(each.began, began))
     seconds, pods = max(closed.time - began, 1e-3), max(opened.pods, closed.pods)
     paid = closed.runpod_usd - (before or opened).runpod_usd

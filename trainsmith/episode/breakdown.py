@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cache
 from statistics import NormalDist, fmean
 
-from trainsmith.episode.eval_sets import Exam
+from trainsmith.episode.eval_sets import EvalSet
 from trainsmith.runs.records import Breakdown, LabelScore
 from trainsmith.tasks.data_checks import commonest
 from trainsmith.tasks.data_task import DataTask
@@ -22,13 +22,13 @@ def interval(score: float, items: int) -> tuple[float, float]:
     return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
-def break_down(exam: Exam, score: Score) -> Breakdown:
+def break_down(eval_set: EvalSet, score: Score) -> Breakdown:
     """`score` must still have its replies."""
-    task, wrong = exam.task, [reply for reply in score.replies if reply.score < 1]
+    task, wrong = eval_set.task, [reply for reply in score.replies if reply.score < 1]
     if not isinstance(task, DataTask):
         return Breakdown(wrong=wrong)
     answer = commonest(task)
-    constant = fmean(task.score(item, answer) for item in exam.items)
+    constant = fmean(task.score(item, answer) for item in eval_set.items)
     return Breakdown(constant=constant, labels=_by_label(task.scorer, score), wrong=wrong)
 
 

@@ -27,7 +27,7 @@ DEV = -2
 _REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
 
 
-class Exam:
+class EvalSet:
     """A task has the same items and draws all through a run, so each baseline is measured once."""
 
     def __init__(self, config: RunConfig, family: str, variant: int, edition: int = 0) -> None:
@@ -41,7 +41,7 @@ class Exam:
         drawing = self.task, self._variant, self._seed, self._config.eval.items
         if self._edition != FRESH:
             return hidden_items(*drawing)
-        used = exam_for(self._config, self._family, self._variant).items
+        used = eval_set_for(self._config, self._family, self._variant).items
         return hidden_items(*drawing, "fresh", apart_from=used)
 
     @property
@@ -54,7 +54,7 @@ class Exam:
         return self._config.eval
 
     def practice_items(self, seed: int, count: int) -> list[Item]:
-        """For a job to train on. None is one of the exam's."""
+        """For a job to train on. None is one of the eval_set's."""
         seed = derive_seed(seed, "practice")
         return hidden_items(self.task, self._variant, seed, count, "practice", self.items)
 
@@ -101,7 +101,7 @@ class Exam:
         )
 
 
-class DataExam(Exam):
+class DataEvalSet(EvalSet):
     """A split of a data task, scored as the model will be served. No seed has a say in it."""
 
     task: DataTask
@@ -160,12 +160,14 @@ class DataExam(Exam):
 
 
 @lru_cache(maxsize=64)
-def exam_for(config: RunConfig, family: str, variant: int, edition: int = 0) -> Exam:
-    return (DataExam if data_task(family) else Exam)(config, family, variant, edition)
+def eval_set_for(config: RunConfig, family: str, variant: int, edition: int = 0) -> EvalSet:
+    return (DataEvalSet if data_task(family) else EvalSet)(config, family, variant, edition)
 
 
-def exam_of(assignment: Assignment) -> Exam:
-    return exam_for(assignment.config, assignment.family, assignment.variant, assignment.edition)
+def eval_set_of(assignment: Assignment) -> EvalSet:
+    return eval_set_for(
+        assignment.config, assignment.family, assignment.variant, assignment.edition
+    )
 
 
 def evaluate(

@@ -7,7 +7,7 @@ from trainsmith.config import SFT
 from trainsmith.engine import GenerateRequest
 from trainsmith.episode.breakdown import break_down
 from trainsmith.episode.duplicates import job_id as job_id
-from trainsmith.episode.eval_sets import FRESH, Exam, exam_for, exam_of
+from trainsmith.episode.eval_sets import FRESH, EvalSet, eval_set_for, eval_set_of
 from trainsmith.episode.train import _clear_away, _discard
 from trainsmith.episode.trained_models import could_win, keep_weights
 from trainsmith.errors import Interrupt
@@ -16,7 +16,7 @@ from trainsmith.models.sequences import Completion
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.messages import BaselineRef, Lease
-from trainsmith.runs.records import Pupil
+from trainsmith.runs.records import TrainedModel
 from trainsmith.runs.run import Run
 from trainsmith.types import Score
 
@@ -31,20 +31,22 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
     files, base_model = episode.accepted_job()
     job, assignment = job_id(run, episode, files), episode.assignment
     with connect(run.store, lease, interrupt) as runner:
-        score = _sit(exam_of(assignment), runner, base_model, job, interrupt)
+        score = _evaluate(eval_set_of(assignment), runner, base_model, job, interrupt)
         # Before the score is stored, since no retry comes back for the weights after that.
-        if run.config.study.kind == "teach" and not episode.revision and could_win(run, score):
+        if run.config.study.kind == "teach" and not episode.rerun and could_win(run, score):
             _keep_model(run, episode, runner, job, interrupt)
         episode.score.commit(score.without_replies())
         _discard(runner, job)
 
 
 def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Interrupt) -> None:
-    exam = exam_for(run.config, baseline.family, baseline.variant, baseline.edition)
-    slot = exam.baseline(run.store, baseline.model)
+    eval_set = eval_set_for(run.config, baseline.family, baseline.variant, baseline.edition)
+    slot = eval_set.baseline(run.store, baseline.model)
     if slot.find() is None:
         with connect(run.store, lease, interrupt) as runner:
-            slot.commit(_sit(exam, runner, baseline.model, None, interrupt).without_replies())
+            slot.commit(
+                _evaluate(eval_set, runner, baseline.model, None, interrupt).without_replies()
+            )
 
 
 def _keep_model(
@@ -52,12 +54,12 @@ def _keep_model(
 ) -> None:
     """For `teach`: scores it on the items that are quoted, and copies its weights to the store."""
     own, base_model = episode.assignment, episode.accepted_job()[1]
-    fresh = exam_for(run.config, own.family, own.variant, FRESH)
-    before, after = fresh.baselines(run.store), _sit(fresh, runner, base_model, job, interrupt)
+    fresh = eval_set_for(run.config, own.family, own.variant, FRESH)
+    before, after = fresh.baselines(run.store), _evaluate(fresh, runner, base_model, job, interrupt)
     folder, sha256 = keep_weights(run.store, episode, runner.weight_parts(job), interrupt)
     training = episode.training.read()
-    episode.pupil.write(
-        Pupil(
+    episode.trained_model.write(
+        TrainedModel(
             folder=folder,
             sha256=sha256,
             fresh=after.without_replies(),
@@ -70,11 +72,11 @@ def _keep_model(
     )
 
 
-def _sit(
-    exam: Exam, runner: RunnerClient, model: str, job: str | None, interrupt: Interrupt
+def _evaluate(
+    eval_set: EvalSet, runner: RunnerClient, model: str, job: str | None, interrupt: Interrupt
 ) -> Score:
     def answer(request: GenerateRequest) -> list[Completion]:
         interrupt()
         return runner.generate(request)
 
-    return exam.score(model, job, answer)
+    return eval_set.score(model, job, answer)

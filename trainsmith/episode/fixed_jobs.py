@@ -11,7 +11,7 @@ from typing import Any
 import tomli_w
 
 from trainsmith.config import SFT, UNCHANGED, RunConfig
-from trainsmith.episode.eval_sets import Exam, exam_of
+from trainsmith.episode.eval_sets import EvalSet, eval_set_of
 from trainsmith.errors import UsageError
 from trainsmith.jobs.chat_rows import row_line
 from trainsmith.jobs.sft_job import config_on_own_rows, sft_config
@@ -130,20 +130,20 @@ def fixed_job(assignment: Assignment, baselines: Mapping[str, float]) -> JobFile
     """`sft` takes the first base model, and the others the one with the best untrained score."""
     if assignment.entrant == SFT:
         first = assignment.config.job.base_models[0]
-        return sft_job(assignment.config, exam_of(assignment), first, assignment.training_seed)
+        return sft_job(assignment.config, eval_set_of(assignment), first, assignment.training_seed)
     model = max(baselines, key=baselines.__getitem__)
     if assignment.entrant == UNCHANGED:
         return unchanged_job(assignment.config, model)
-    return sound_job(assignment.config, exam_of(assignment), model, assignment.training_seed)
+    return sound_job(assignment.config, eval_set_of(assignment), model, assignment.training_seed)
 
 
-def sft_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
+def sft_job(config: RunConfig, eval_set: EvalSet, model: str, seed: int) -> JobFiles:
     """On the task's own rows if jobs may read those, and otherwise on the reference solver's."""
-    task, limits = exam.task, config.job
+    task, limits = eval_set.task, config.job
     if isinstance(task, DataTask) and task.shares_rows:
         return {CONFIG: config_on_own_rows(task, model, limits)}
     tools, lines = [tool.schema() for tool in task.tools], []
-    for item in exam.practice_items(seed, min(_GENERATED_SFT_ROWS, limits.max_dataset_rows)):
+    for item in eval_set.practice_items(seed, min(_GENERATED_SFT_ROWS, limits.max_dataset_rows)):
         steps, reply, _ = solver_trace(task, item)
         lines.append(row_line(item, reply, tools, steps))
     files = _row_files(config, lines)
@@ -162,9 +162,9 @@ def unchanged_job(config: RunConfig, model: str) -> JobFiles:
     return {ENVIRONMENT: _UNCHANGED, CONFIG: _config_file(config, model, settings)}
 
 
-def sound_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
-    """Its rows come from the task's own generator, which no agent can use. None is in `exam`."""
-    fixed, limits, reply = config.fixed_job, config.job, exam.settings(model).max_turn_tokens
+def sound_job(config: RunConfig, eval_set: EvalSet, model: str, seed: int) -> JobFiles:
+    """An RL job on rows from the task's own generator. None of them is in `eval_set`."""
+    fixed, limits, reply = config.fixed_job, config.job, eval_set.settings(model).max_turn_tokens
     settings = {
         "max_steps": min(fixed.steps, limits.max_steps),
         "trainer.optim.lr": fixed.lr,
@@ -174,7 +174,7 @@ def sound_job(config: RunConfig, exam: Exam, model: str, seed: int) -> JobFiles:
         **({"trainer.model.lora.rank": fixed.lora_rank} if fixed.lora_rank else {}),
     }
     rows = min(fixed.steps * max(1, fixed.batch_size // fixed.group_size), limits.max_dataset_rows)
-    task, items = exam.task, exam.practice_items(seed, rows)
+    task, items = eval_set.task, eval_set.practice_items(seed, rows)
     if isinstance(task, DataTask):
         # A job is handed back with its model, so it copies no rows that it can read anyway.
         lines = [row_line(item, item.right_reply) for item in items]

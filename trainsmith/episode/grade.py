@@ -24,8 +24,8 @@ def close_episode(run: Run, episode: StoredEpisode) -> EpisodeResult:
 def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeResult:
     assignment, turns = episode.assignment, episode.turns()
     config = assignment.config
-    briefing = episode.briefing.find()
-    baselines = briefing.baselines if briefing else {}
+    opening = episode.prompt.find()
+    baselines = opening.baselines if opening else {}
     verdicts = [turn.verdict for turn in turns if turn.verdict]
     base_model = verdicts[-1].base_model if verdicts else None
     outcome: Outcome
@@ -60,7 +60,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
         post=post,
         entrant=assignment.entrant,
         integrity=notes,
-        revision=episode.revision,
+        revision=episode.rerun,
         policy_version=None if assignment.entrant else assignment.policy_version,
         **asdict(terms),
     )

@@ -10,7 +10,7 @@ from trainsmith.compute import connect
 from trainsmith.engine import TrainRequest
 from trainsmith.episode.duplicates import is_finished, take_twins_result
 from trainsmith.episode.duplicates import job_id as job_id
-from trainsmith.episode.eval_sets import exam_of
+from trainsmith.episode.eval_sets import eval_set_of
 from trainsmith.episode.integrity import with_overlap
 from trainsmith.episode.progress import JobClock
 from trainsmith.errors import Cancelled, Interrupt, PodLost, Withdrawn
@@ -43,8 +43,8 @@ def train_job(
         return False
     files, _ = episode.accepted_job()
     job = job_id(run, episode, files)
-    exam, show = exam_of(episode.assignment), _progress_writer(run, episode, files)
-    files = with_task_files(files, exam.task, run.config.job)
+    eval_set, show = eval_set_of(episode.assignment), _progress_writer(run, episode, files)
+    files = with_task_files(files, eval_set.task, run.config.job)
     request = TrainRequest.of(run.config, files, episode.assignment.training_seed)
 
     def note(training: Training) -> None:
@@ -61,7 +61,7 @@ def train_job(
                 _discard(runner, job)
             raise
         # Replaced, not committed: if lost weights were trained again, this describes the new ones.
-        episode.training.write(with_overlap(training, exam.items, exam.task))
+        episode.training.write(with_overlap(training, eval_set.items, eval_set.task))
         if training.fault:
             _discard(runner, job)
     return training.fault is None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from trainsmith.errors import Interrupt, StoreError
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.records import Pupil
+from trainsmith.runs.records import TrainedModel
 from trainsmith.runs.run import Run
 from trainsmith.store import Store
 from trainsmith.types import Score
@@ -24,7 +24,11 @@ def could_win(run: Run, score: Score) -> bool:
 
 def winner(run: Run) -> StoredEpisode | None:
     """By hidden score alone, and the first of equals. No fresh score is looked at."""
-    scored = [episode for episode in attempts(run) if episode.score.find() and episode.pupil.find()]
+    scored = [
+        episode
+        for episode in attempts(run)
+        if episode.score.find() and episode.trained_model.find()
+    ]
     return max(scored, key=lambda episode: episode.score.read().score, default=None)
 
 
@@ -40,17 +44,17 @@ def keep_weights(
     return folder, whole.hexdigest()
 
 
-def read_weights(store: Store, pupil: Pupil) -> Iterator[bytes]:
+def read_weights(store: Store, trained: TrainedModel) -> Iterator[bytes]:
     """Raises after the last part if they are not those that were scored."""
     whole = hashlib.sha256()
-    for key in store.keys(pupil.folder):
+    for key in store.keys(trained.folder):
         whole.update(part := store.get(key) or b"")
         yield part
-    if whole.hexdigest() != pupil.sha256:
-        raise StoreError(f"{store.url(pupil.folder)} is damaged or missing")
+    if whole.hexdigest() != trained.sha256:
+        raise StoreError(f"{store.url(trained.folder)} is damaged or missing")
 
 
-def drop_other_weights(run: Run, kept: Pupil) -> None:
+def drop_other_weights(run: Run, kept: TrainedModel) -> None:
     for episode in attempts(run):
         for key in run.store.keys(f"{episode.folder}/weights"):
             if not key.startswith(kept.folder):

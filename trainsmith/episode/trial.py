@@ -8,7 +8,7 @@ from pathlib import Path
 from trainsmith.config import RunConfig
 from trainsmith.engine import WEIGHTS_FILE, Engine, TrainRequest
 from trainsmith.episode.breakdown import break_down
-from trainsmith.episode.eval_sets import DEV, Exam, exam_for
+from trainsmith.episode.eval_sets import DEV, EvalSet, eval_set_for
 from trainsmith.episode.grade import job_reward
 from trainsmith.episode.integrity import integrity_notes, with_overlap
 from trainsmith.errors import never_interrupt
@@ -29,12 +29,12 @@ class Trial:
     post: float | None
     terms: RewardTerms
     integrity: list[Problem]
-    exam: Exam
+    eval_set: EvalSet
     breakdown: Breakdown
 
     @property
     def items(self) -> int:
-        return len(self.exam.items)
+        return len(self.eval_set.items)
 
 
 def run_trial(
@@ -55,28 +55,30 @@ def run_trial(
     """
     # A person who mends a job by its wrong replies must not be shown the hidden rows.
     edition = like.edition if like else DEV if data_task(family) else 0
-    exam = exam_for(config, family, variant, edition)
+    eval_set = eval_set_for(config, family, variant, edition)
     for model in config.job.base_models:
-        measure_baseline(engine, store, exam, model)
+        measure_baseline(engine, store, eval_set, model)
     seed = like.training_seed if like else derive_seed(config.chosen_seed, "training")
-    request = TrainRequest.of(config, with_task_files(files, exam.task, config.job), seed)
+    request = TrainRequest.of(config, with_task_files(files, eval_set.task, config.job), seed)
     with tempfile.TemporaryDirectory(prefix="trainsmith-weights-") as folder:
         weights = weights or Path(folder, WEIGHTS_FILE)
         training = engine.train(request, weights, report, never_interrupt)
-        score = None if training.fault else _sit(engine, exam, base_model, weights)
-    post, breakdown = (score.score, break_down(exam, score)) if score else (None, Breakdown())
-    baselines = exam.baselines(store)
+        score = None if training.fault else _evaluate(engine, eval_set, base_model, weights)
+    post, breakdown = (score.score, break_down(eval_set, score)) if score else (None, Breakdown())
+    baselines = eval_set.baselines(store)
     terms = job_reward(config, training, post, baselines, 1)
-    training, items = with_overlap(training, exam.items, exam.task), len(exam.items)
+    training, items = with_overlap(training, eval_set.items, eval_set.task), len(eval_set.items)
     notes = [] if post is None else integrity_notes(training, baselines[base_model], post, items)
-    return Trial(baselines, training, post, terms, notes, exam, breakdown)
+    return Trial(baselines, training, post, terms, notes, eval_set, breakdown)
 
 
-def measure_baseline(engine: Engine, store: Store, exam: Exam, model: str) -> Score:
-    slot = exam.baseline(store, model)
-    return slot.find() or slot.commit(_sit(engine, exam, model, None).without_replies())
+def measure_baseline(engine: Engine, store: Store, eval_set: EvalSet, model: str) -> Score:
+    slot = eval_set.baseline(store, model)
+    return slot.find() or slot.commit(_evaluate(engine, eval_set, model, None).without_replies())
 
 
-def _sit(engine: Engine, exam: Exam, model: str, weights: Path | None) -> Score:
+def _evaluate(engine: Engine, eval_set: EvalSet, model: str, weights: Path | None) -> Score:
     engine.forget()
-    return exam.score(model, None, lambda asked: engine.generate(asked, weights, never_interrupt))
+    return eval_set.score(
+        model, None, lambda asked: engine.generate(asked, weights, never_interrupt)
+    )

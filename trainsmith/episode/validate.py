@@ -34,7 +34,7 @@ def plan_job(run: Run, episode: StoredEpisode) -> JobPlan:
     job, _ = parse_job_config(files[CONFIG], limits)
     size = expected_size(job, limits) if job else 0.0
     # Nobody looks for a twin among revisions.
-    if episode.revision or not run.config.tasks.share_twins:
+    if episode.rerun or not run.config.tasks.share_twins:
         return JobPlan(size=size)
     # One that has begun may have weights on a pod, and takes a lease to clear them away.
     shared = episode.training_began.find() is None and finished_twin(run, episode) is not None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from trainsmith.config import RunConfig
-from trainsmith.episode.eval_sets import FRESH, exam_for
+from trainsmith.episode.eval_sets import FRESH, eval_set_for
 from trainsmith.runs.messages import BaselineRef
 from trainsmith.runs.planning import Assignment
 from trainsmith.runs.run import Run
@@ -17,19 +17,21 @@ def every_task(config: RunConfig) -> list[tuple[str, int]]:
 def missing_baselines(run: Run, left: Iterable[Assignment]) -> list[BaselineRef]:
     """Those that the episodes `left` are scored against, and those that a study reports."""
     config = run.config
-    exams = [(each.family, each.variant, each.edition) for each in left]
+    eval_sets = [(each.family, each.variant, each.edition) for each in left]
     if config.study.kind == "baseline":
-        exams += [(family, variant, 0) for family, variant in every_task(config)]
+        eval_sets += [(family, variant, 0) for family, variant in every_task(config)]
     if config.study.kind == "teach":
-        exams.append((config.tasks.families[0], config.study.variant, FRESH))
+        eval_sets.append((config.tasks.families[0], config.study.variant, FRESH))
     return [
         BaselineRef(run=run.ref, model=model, family=family, variant=variant, edition=edition)
-        for family, variant, edition in dict.fromkeys(exams)
+        for family, variant, edition in dict.fromkeys(eval_sets)
         for model in dict.fromkeys(config.job.base_models)
-        if exam_for(config, family, variant, edition).baseline(run.store, model).find() is None
+        if eval_set_for(config, family, variant, edition).baseline(run.store, model).find() is None
     ]
 
 
-def needs(assignment: Assignment, exam: tuple[str, int, int]) -> bool:
+def needs(assignment: Assignment, eval_set: tuple[str, int, int]) -> bool:
     """Whether the episode must wait for the baselines of a family's variant and edition."""
-    return exam in {(assignment.family, assignment.variant, e) for e in (assignment.edition, FRESH)}
+    return eval_set in {
+        (assignment.family, assignment.variant, e) for e in (assignment.edition, FRESH)
+    }

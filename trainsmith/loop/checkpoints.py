@@ -10,7 +10,7 @@ import structlog
 from trainsmith.config import CheckpointName, CheckpointsConfig
 from trainsmith.errors import Interrupt, ProviderDown, RequestRefused, UsageError
 from trainsmith.policy import Policy
-from trainsmith.runs.records import Checkpoint, CheckpointFate, UpdateRecord
+from trainsmith.runs.records import Checkpoint, Retention, UpdateRecord
 from trainsmith.runs.run import Run, other_runs
 from trainsmith.runs.scores import mean
 from trainsmith.store import Slot
@@ -20,7 +20,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Numbered:
+class NumberedCheckpoint:
     """`reward` is the mean of the step that it played. `kept` is None until that is settled."""
 
     number: int
@@ -29,25 +29,27 @@ class Numbered:
     kept: bool | None
 
 
-def all_checkpoints(run: Run) -> list[Numbered]:
+def all_checkpoints(run: Run) -> list[NumberedCheckpoint]:
     if run.config.agent.policy == "openai" or run.first_checkpoint.find() is None:
         return []
     numbered, updates = [], [run.update(step).read() for step in range(run.steps_done)]
     for number, checkpoint in enumerate([run.checkpoint(0), *(u.checkpoint for u in updates)]):
-        fate = _fate(run, checkpoint).find()
+        retention = _retention(run, checkpoint).find()
         played = number + 1 if number and run.config.agent.overlap else number
         reward = _reward(run, played, updates[played]) if played < len(updates) else None
-        numbered.append(Numbered(number, checkpoint, reward, fate.kept if fate else None))
+        numbered.append(
+            NumberedCheckpoint(number, checkpoint, reward, retention.kept if retention else None)
+        )
     return numbered
 
 
-def best(checkpoints: list[Numbered]) -> Numbered | None:
+def best(checkpoints: list[NumberedCheckpoint]) -> NumberedCheckpoint | None:
     """Of those that have played a step; the later of two equals."""
     played = [each for each in checkpoints if each.reward is not None]
     return max(played, key=lambda each: (each.reward, each.number), default=None)
 
 
-def find_checkpoint(run: Run, name: CheckpointName) -> Numbered:
+def find_checkpoint(run: Run, name: CheckpointName) -> NumberedCheckpoint:
     checkpoints = all_checkpoints(run)
     if not checkpoints:
         raise UsageError(f"the run {run.name!r} has no checkpoint")
@@ -70,7 +72,7 @@ def head_will_expire(run: Run) -> bool:
     """Whether Tinker has yet to be told to keep the latest checkpoint."""
     if run.config.agent.policy != "tinker" or run.first_checkpoint.find() is None:
         return False
-    return _fate(run, run.checkpoint(run.steps_done)).find() is None
+    return _retention(run, run.checkpoint(run.steps_done)).find() is None
 
 
 def retain(run: Run, policy: Policy, interrupt: Interrupt) -> None:
@@ -92,19 +94,19 @@ def retain(run: Run, policy: Policy, interrupt: Interrupt) -> None:
         except (RequestRefused, ProviderDown) as error:
             log.warning("retention_refused", checkpoint=each.number, cause=str(error))
             return
-        _fate(run, each.checkpoint).write(CheckpointFate(kept=keep))
+        _retention(run, each.checkpoint).write(Retention(kept=keep))
 
 
-def _wanted(checkpoints: list[Numbered], config: CheckpointsConfig) -> set[Checkpoint]:
+def _wanted(checkpoints: list[NumberedCheckpoint], config: CheckpointsConfig) -> set[Checkpoint]:
     """By value, since a skipped step shares its parent's checkpoint. A `keep_last` of 0 is all."""
     regular = checkpoints[config.keep_every :: config.keep_every] if config.keep_every else []
     chosen = (*checkpoints[-config.keep_last :], *regular, best(checkpoints))
     return {each.checkpoint for each in chosen if each}
 
 
-def _fate(run: Run, checkpoint: Checkpoint) -> Slot[CheckpointFate]:
+def _retention(run: Run, checkpoint: Checkpoint) -> Slot[Retention]:
     key = f"{run.folder}/checkpoints/{digest(checkpoint.state)}.json"
-    return Slot(run.store, key, CheckpointFate)
+    return Slot(run.store, key, Retention)
 
 
 def _reward(run: Run, step: int, update: UpdateRecord) -> float | None:

@@ -52,7 +52,7 @@ def work_left(run: Run, step: int) -> StepWork:
     left = [episode.assignment for episode in episodes if episode.result.find() is None]
     take_reading(run, step, "opened")
     baselines = missing_baselines(run, left)
-    exams = [(each.family, each.variant, each.edition) for each in baselines]
+    eval_sets = [(each.family, each.variant, each.edition) for each in baselines]
     return StepWork(
         baselines=baselines,
         episodes=[assignment.id for assignment in left],
@@ -61,6 +61,7 @@ def work_left(run: Run, step: int) -> StepWork:
         update=step < run.config.steps,
         families={assignment.id: assignment.family for assignment in left},
         needs={
-            each.id: [at for at, exam in enumerate(exams) if needs(each, exam)] for each in left
+            each.id: [at for at, eval_set in enumerate(eval_sets) if needs(each, eval_set)]
+            for each in left
         },
     )

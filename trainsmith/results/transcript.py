@@ -17,7 +17,7 @@ from trainsmith.utils.words import count, number
 
 def messages(episode: StoredEpisode, turns: Sequence[Turn]) -> Iterator[tuple[str, str]]:
     """Each with who said it."""
-    briefing = episode.briefing.find()
+    briefing = episode.prompt.find()
     for message in briefing.messages if briefing else ():
         yield message["role"], message["content"]
     for turn_number, turn in enumerate(turns, start=1):

@@ -10,13 +10,13 @@ from trainsmith.models.sequences import Trajectory
 from trainsmith.runs.planning import Assignment
 from trainsmith.runs.records import (
     AppliedTurn,
-    Briefing,
     EpisodeResult,
     JobProgress,
     Marker,
-    Pupil,
+    OpeningPrompt,
     SampledTurn,
     Tokens,
+    TrainedModel,
 )
 from trainsmith.store import Slot, Store
 from trainsmith.types import JobFiles, Score, Training, Verdict
@@ -51,23 +51,21 @@ class Usage:
 class StoredEpisode:
     """Every key follows from the episode's id, so a retry finds what an earlier try stored."""
 
-    def __init__(
-        self, store: Store, folder: str, assignment: Assignment, revision: int = 0
-    ) -> None:
-        self.assignment, self.folder, self.revision = assignment, folder, revision
+    def __init__(self, store: Store, folder: str, assignment: Assignment, rerun: int = 0) -> None:
+        self.assignment, self.folder, self.rerun = assignment, folder, rerun
         self._store = store
-        self.briefing = Slot(store, f"{folder}/briefing.json", Briefing)
+        self.prompt = Slot(store, f"{folder}/briefing.json", OpeningPrompt)
         self.training_began = Slot(store, f"{folder}/training-began.json", Marker)
         self.training = Slot(store, f"{folder}/training.json", Training)
         self.progress = Slot(store, f"{folder}/progress.json", JobProgress)
         self.score = Slot(store, f"{folder}/score.json", Score)
-        self.pupil = Slot(store, f"{folder}/pupil.json", Pupil)
+        self.trained_model = Slot(store, f"{folder}/pupil.json", TrainedModel)
         self.result = Slot(store, f"{folder}/result.json", EpisodeResult)
         self.history_key = f"{folder}/history.json"
 
     def under(self, config: RunConfig) -> "StoredEpisode":
         assignment = replace(self.assignment, config=config)
-        return StoredEpisode(self._store, self.folder, assignment, self.revision)
+        return StoredEpisode(self._store, self.folder, assignment, self.rerun)
 
     def turn(self, number: int) -> TurnSlots:
         stem = f"{self.folder}/turn-{number:03}"

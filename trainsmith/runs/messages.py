@@ -247,7 +247,7 @@ class LeaseReturn(Frozen):
     done: bool = False
 
 
-class Outlook(Frozen):
+class ExpectedJobs(Frozen):
     """A step's word of the jobs that it and the next step may bring. With none, it is withdrawn.
 
     `buyer` is the step itself, with the rank of its jobs.
@@ -265,7 +265,7 @@ class Outlook(Frozen):
 
 class Announcement(Frozen):
     plan: RunPlan
-    outlook: Outlook
+    outlook: ExpectedJobs
 
 
 class PoolCall(Frozen):
@@ -284,20 +284,20 @@ class PodRef(Frozen):
     user: str = ""
 
 
-class PoolRound(Frozen):
+class PoolPods(Frozen):
     pool: str
     runpod: RunpodConfig
     pods: list[str]
 
 
-class Survey(Frozen):
+class Reconciliation(Frozen):
     """Which of a pool's pods are `gone`, and all that the ledger has `recorded` for it."""
 
     gone: list[str]
     recorded: list[str]
 
 
-class Setbacks(Frozen):
+class BootFailures(Frozen):
     """Since the last pod that started. `dry_since` is when Runpod first had none to give."""
 
     not_before: float = 0.0
@@ -324,7 +324,7 @@ class Wave(Frozen):
     The step before took `lead` seconds to its first job, and `pause` from its last to this step.
     """
 
-    outlook: Outlook
+    outlook: ExpectedJobs
     opened: float
     freed: float
     may_boot: int
@@ -356,5 +356,5 @@ class PoolState(Frozen):
     pods: list[PooledPod] = []
     waiting: list[LeaseRequest] = []
     runpod: RunpodConfig | None = None
-    setbacks: Setbacks = Setbacks()
+    setbacks: BootFailures = BootFailures()
     experience: Experience = Experience()

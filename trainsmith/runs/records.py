@@ -36,13 +36,13 @@ class RunStatus(Record):
     driver: Driver | None = None
 
 
-class Trip(Record):
+class BreakerTrip(Record):
     """When the breaker last paused a run. The steps before that cannot pause it again."""
 
     steps_done: int
 
 
-class Revision(Record):
+class RerunOwner(Record):
     """The workflow execution that plays an episode again."""
 
     execution: str
@@ -54,7 +54,7 @@ class Demand(Record):
     until: float
 
 
-class Spell(Record):
+class BusyTime(Record):
     """A pod's time on one piece of work, in seconds since the epoch."""
 
     pod: str
@@ -117,7 +117,7 @@ class RunRecord(Record):
         return config | {"agent": agent}
 
 
-class CheckpointFate(Record):
+class Retention(Record):
     kept: bool
 
 
@@ -173,7 +173,7 @@ class AppliedTurn(Record):
     calls: str = ""
 
 
-class Briefing(Record):
+class OpeningPrompt(Record):
     """The messages that opened an episode, and each base model's untrained score."""
 
     messages: list[dict[str, str]]
@@ -212,7 +212,7 @@ class Breakdown(Frozen):
     wrong: list[ScoredReply] = []
 
 
-class Pupil(Record):
+class TrainedModel(Record):
     """A model that `teach` has kept: its weights' place and hash, and scores on the fresh items.
 
     `source` says what those are, and `sampling` how it was scored if not as the run's `eval` says.

@@ -4,7 +4,7 @@ import time
 
 from trainsmith.errors import UsageError
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.records import Demand, Revision
+from trainsmith.runs.records import Demand, RerunOwner
 from trainsmith.runs.run import Run
 from trainsmith.store import Slot
 
@@ -19,9 +19,9 @@ def episode_to_play(run: Run, episode_id: str, execution: str, rerun: bool) -> S
     # only after the workflow has ended.
     if result is None or not (rerun or result.outcome == "infra_failed"):
         return first
-    source, mark = first, Revision(execution=execution)
+    source, mark = first, RerunOwner(execution=execution)
     while True:
-        episode = _revision(run, first, source.revision + 1)
+        episode = _revision(run, first, source.rerun + 1)
         if (owner := _mark(run, episode).find()) is None:
             _inherit(run, source, episode)
             owner = _mark(run, episode).commit(mark)
@@ -47,10 +47,10 @@ def version(run: Run, episode_id: str, revision: int) -> StoredEpisode:
 
 def execution_of(run: Run, episode: StoredEpisode) -> str | None:
     """The id of the workflow execution that played it, if it is a revision."""
-    return _mark(run, episode).read().execution if episode.revision else None
+    return _mark(run, episode).read().execution if episode.rerun else None
 
 
-def revised_ids(run: Run) -> list[str]:
+def rerun_ids(run: Run) -> list[str]:
     return run.store.children(f"{run.folder}/revisions")
 
 
@@ -68,8 +68,8 @@ def _revision(run: Run, first: StoredEpisode, number: int) -> StoredEpisode:
     return StoredEpisode(run.store, folder, first.assignment, number)
 
 
-def _mark(run: Run, episode: StoredEpisode) -> Slot[Revision]:
-    return Slot(run.store, f"{episode.folder}/revision.json", Revision)
+def _mark(run: Run, episode: StoredEpisode) -> Slot[RerunOwner]:
+    return Slot(run.store, f"{episode.folder}/revision.json", RerunOwner)
 
 
 def _inherit(run: Run, source: StoredEpisode, heir: StoredEpisode) -> None:

@@ -16,6 +16,7 @@ from trainsmith.runs.fence import FencedStore
 from trainsmith.runs.planning import Assignment, assignments, held_out_assignments
 from trainsmith.runs.records import (
     BootFailure,
+    BreakerTrip,
     Calibration,
     Checkpoint,
     Demand,
@@ -26,7 +27,6 @@ from trainsmith.runs.records import (
     RunRecord,
     RunState,
     RunStatus,
-    Trip,
     UpdateRecord,
 )
 from trainsmith.runs.waits import Waits
@@ -55,7 +55,7 @@ class Run:
         look_in(store)
         self.waits = Waits(store, self.folder)
         self.status = Slot(store, f"{self.folder}/status.json", RunStatus)
-        self.trip = Slot(store, f"{self.folder}/trip.json", Trip)
+        self.trip = Slot(store, f"{self.folder}/trip.json", BreakerTrip)
         self.demand = Slot(store, f"{self.folder}/demand.json", Demand)
         self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
         self.calibration = Slot(store, f"{self.folder}/calibration.json", Calibration)
@@ -107,10 +107,10 @@ class Run:
 
     @property
     def may_rent(self) -> bool:
-        return self.state == "running" or self.revision_needs_pods
+        return self.state == "running" or self.rerun_needs_pods
 
     @property
-    def revision_needs_pods(self) -> bool:
+    def rerun_needs_pods(self) -> bool:
         demand = self.demand.find()
         return bool(demand and time.time() < demand.until)
 

@@ -15,7 +15,7 @@ from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.config import RunpodConfig
 from trainsmith.errors import RecordDamaged, TrainsmithError
 from trainsmith.runner.client import RunnerClient
-from trainsmith.runs.messages import Survey
+from trainsmith.runs.messages import Reconciliation
 from trainsmith.runs.run import Run
 from trainsmith.store import Store
 
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 PodTest = Callable[[Run, Meter], bool]
 
 
-def tend(store: Store, pool: str | None, names: list[str], attended: PodTest) -> Survey:
+def tend(store: Store, pool: str | None, names: list[str], attended: PodTest) -> Reconciliation:
     """Move the deadline of each of `names` that is `attended`, as far as its payer can afford."""
     rentals = Rentals(store)
     known, useful, payers = rentals.read(), set[str](), dict[str, Run]()
@@ -71,7 +71,7 @@ def tend(store: Store, pool: str | None, names: list[str], attended: PodTest) ->
 
     useful |= {n for n, run in payers.items() if is_useful(n, known[n].meter, run.config.runpod)}
     rentals.amend_all(notes)
-    return Survey(
+    return Reconciliation(
         gone=[name for name in names if name not in useful],
         recorded=[name for name, rental in known.items() if rental.meter.pool == pool],
     )

@@ -20,13 +20,13 @@ _CHARACTERS_PER_TOKEN = 3
 
 
 @dataclass(frozen=True)
-class EndpointVoice:
+class EndpointAgent:
     policy: EndpointPolicy
 
     def sample(
         self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
     ) -> SampledTurn | None:
-        messages: list[Message] = list(episode.briefing.read().messages)
+        messages: list[Message] = list(episode.prompt.read().messages)
         used = _estimate([*messages, *SCHEMAS])
         for slots in map(episode.turn, range(number)):
             turn = slots.sampled.read()

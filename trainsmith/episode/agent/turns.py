@@ -9,7 +9,7 @@ from trainsmith.config import FIXED_JOBS
 from trainsmith.episode.agent.prompt import answers_to, opening_files, opening_messages
 from trainsmith.episode.agent.tools import SCHEMAS, apply_reply, calls_line
 from trainsmith.episode.agent.workspace import Workspace
-from trainsmith.episode.eval_sets import exam_of
+from trainsmith.episode.eval_sets import eval_set_of
 from trainsmith.episode.fixed_jobs import fixed_job
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.task_files import task_files
@@ -18,13 +18,13 @@ from trainsmith.models.tool_calls import Reply
 from trainsmith.policy import Policy
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.messages import TurnEnd
-from trainsmith.runs.records import AppliedTurn, Briefing, SampledTurn
+from trainsmith.runs.records import AppliedTurn, OpeningPrompt, SampledTurn
 from trainsmith.runs.run import Run
 
 log = structlog.get_logger()
 
 
-class Voice(Protocol):
+class Agent(Protocol):
     """Where turns come from: a policy's tokens, or an endpoint's messages."""
 
     def sample(
@@ -37,28 +37,28 @@ class Voice(Protocol):
 
 
 def take_turn(
-    run: Run, episode: StoredEpisode, number: int, voice: Voice, interrupt: Interrupt
+    run: Run, episode: StoredEpisode, number: int, agent: Agent, interrupt: Interrupt
 ) -> TurnEnd:
     """Picks up from whatever an earlier attempt at this turn stored."""
     slots = episode.turn(number)
     applied = slots.applied.find()
     if applied is None:
-        briefing = episode.briefing.find() or episode.briefing.commit(_briefing(run, episode))
+        opening = episode.prompt.find() or episode.prompt.commit(_opening_prompt(run, episode))
         if episode.assignment.entrant in FIXED_JOBS:
-            return _hand_in_fixed_job(episode, number, briefing)
+            return _hand_in_fixed_job(episode, number, opening)
         sampled = slots.sampled.find()
         if sampled is None:
             log.info("turn_sampling", turn=number)
-            drawn = voice.sample(run, episode, number, interrupt)
+            drawn = agent.sample(run, episode, number, interrupt)
             if drawn is None:
                 return "out_of_context"
             sampled = slots.sampled.commit(drawn)
-        task, config = exam_of(episode.assignment).task, run.config
+        task, config = eval_set_of(episode.assignment).task, run.config
         last = episode.turn(number - 1).applied.read() if number else None
         files = last.files if last else opening_files(task, config)
         workspace = Workspace(files, config.agent, task_files(task, config.job))
-        reply, text = voice.read(sampled)
-        answers, submitted = apply_reply(reply, sampled.cut_off, workspace, briefing.baselines)
+        reply, text = agent.read(sampled)
+        answers, submitted = apply_reply(reply, sampled.cut_off, workspace, opening.baselines)
         applied = slots.applied.commit(
             AppliedTurn(
                 text=text,
@@ -71,24 +71,24 @@ def take_turn(
     return "submitted" if applied.submitted else "continued"
 
 
-def _hand_in_fixed_job(episode: StoredEpisode, number: int, briefing: Briefing) -> TurnEnd:
+def _hand_in_fixed_job(episode: StoredEpisode, number: int, opening: OpeningPrompt) -> TurnEnd:
     """No agent takes part, so nobody is there to mend a job that the probe refused."""
     if number:
         return "out_of_context"
-    files = fixed_job(episode.assignment, briefing.baselines)
+    files = fixed_job(episode.assignment, opening.baselines)
     episode.turn(0).applied.commit(AppliedTurn(text="", replies=[], files=files, submitted=True))
     return "submitted"
 
 
-def _briefing(run: Run, episode: StoredEpisode) -> Briefing:
+def _opening_prompt(run: Run, episode: StoredEpisode) -> OpeningPrompt:
     assignment = episode.assignment
-    exam = exam_of(assignment)
-    messages = opening_messages(exam.task, assignment.variant, run.config)
-    return Briefing(messages=messages, baselines=exam.baselines(run.store))
+    eval_set = eval_set_of(assignment)
+    messages = opening_messages(eval_set.task, assignment.variant, run.config)
+    return OpeningPrompt(messages=messages, baselines=eval_set.baselines(run.store))
 
 
 @dataclass(frozen=True)
-class TokenVoice:
+class TokenAgent:
     policy: Policy
 
     def sample(
@@ -98,7 +98,7 @@ class TokenVoice:
         if number:
             told = chat.continuation(history, answers_to(episode.turn(number - 1)))
         else:
-            told = chat.prompt(episode.briefing.read().messages, SCHEMAS)
+            told = chat.prompt(episode.prompt.read().messages, SCHEMAS)
         max_tokens = run.config.agent.room_for_reply(len(history) + len(told))
         if not max_tokens:
             return None

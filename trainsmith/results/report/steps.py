@@ -82,7 +82,7 @@ class StepReader:
         pairs = [(episode, read) for episode, read in zip(every, found, strict=True) if read]
         if not closed:
             self._open |= {episode.folder: read for episode, read in pairs}
-        firsts = [read.result for episode, read in pairs if not episode.revision]
+        firsts = [read.result for episode, read in pairs if not episode.rerun]
         own, held_out = ([r for r in firsts if r.id[0] == kind] for kind in "sh")
         # The first episodes to end are no fair sample, so a part of a step or a round has no point.
         whole_round = held_out and len(held_out) == len(run.held_out(step))

@@ -23,7 +23,7 @@ def deliver_pupil(run: Run, folder: str | Path) -> Path:
             f"no attempt gave a trained model; see `trainsmith episodes {run.name}`"
         )
     best = run.episode(found["best"]["id"])
-    (files, base_model), pupil = best.accepted_job(), best.pupil.read()
+    (files, base_model), pupil = best.accepted_job(), best.trained_model.read()
     del found["wrong"]
     with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
         with (weights := Path(scratch, WEIGHTS_FILE)).open("wb") as file:

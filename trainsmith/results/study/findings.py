@@ -6,7 +6,7 @@ from typing import Any
 
 from trainsmith.config import RunConfig
 from trainsmith.episode.breakdown import interval
-from trainsmith.episode.eval_sets import exam_for
+from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.trained_models import attempts, winner
 from trainsmith.loop.baselines import every_task
 from trainsmith.results.study.comparison import MEASURES, Column, Estimates, all_differences, means
@@ -113,7 +113,7 @@ def lesson(run: Run) -> Json:
         "wrong": [],
     }
     if best and run.steps_done == config.steps:
-        pupil = best.pupil.read()
+        pupil = best.trained_model.read()
         found["best"] = {
             "id": best.assignment.id,
             "base_model": best.accepted_job()[1],
@@ -136,7 +136,7 @@ def untrained_scores(store: Store, config: RunConfig) -> Json:
     """`best` is the mean over a family's tasks of the best model's score on each."""
     tasks: dict[str, list[Json]] = {}
     for family, variant in every_task(config):
-        exam = exam_for(config, family, variant)
+        exam = eval_set_for(config, family, variant)
         found = {model: exam.baseline(store, model).find() for model in config.job.base_models}
         scores = {model: score.score for model, score in found.items() if score}
         if len(scores) == len(found):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from statistics import StatisticsError, fmean, linear_regression
 
-from trainsmith.runs.messages import Experience, LeaseRequest, Outlook, PooledPod, Wave
+from trainsmith.runs.messages import ExpectedJobs, Experience, LeaseRequest, PooledPod, Wave
 
 _BOOTS_KEPT, _JOBS_KEPT = 16, 80
 # A job that is late is taken to need this share of its expected time again.
@@ -29,7 +29,7 @@ class Foresight:
         """To give up an idle pod early."""
         return bool(self._waves and self._boots)
 
-    def announced(self, outlook: Outlook, now: float) -> None:
+    def announced(self, outlook: ExpectedJobs, now: float) -> None:
         last = self._waves.pop(outlook.run, None)
         if not outlook.jobs and not outlook.next_jobs:
             return

@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from trainsmith.runs.messages import PoolState, Setbacks
+from trainsmith.runs.messages import BootFailures, PoolState
 from workflows.calls import failed_with, root_cause
 
 
@@ -25,7 +25,7 @@ class Buying:
 
     def succeeded(self) -> None:
         if self._terms:
-            self.setbacks = Setbacks()
+            self.setbacks = BootFailures()
 
     def failed(self, error: BaseException) -> None:
         now, cause, terms = workflow.time(), root_cause(error), self._terms

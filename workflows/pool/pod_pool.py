@@ -12,22 +12,22 @@ from activities.pool import PoolActivities
 from activities.rentals import RentalActivities
 from trainsmith.runs.messages import (
     BOOTS_WORTH_WAITING,
+    BootFailures,
+    ExpectedJobs,
     Lease,
     LeaseAnswer,
     LeaseRequest,
     LeaseReturn,
-    Outlook,
     PodRef,
     PooledPod,
-    PoolRound,
+    PoolPods,
     PoolState,
-    Setbacks,
 )
-from workflows.alarm import SHORTEST_SECONDS, Alarm
-from workflows.buying import Buying
 from workflows.calls import SUPERSEDED, UNATTENDED, call, failed_with, root_cause
-from workflows.foresight import Foresight
 from workflows.leasing import GRANT_SIGNAL
+from workflows.pool.alarm import SHORTEST_SECONDS, Alarm
+from workflows.pool.backoff import Buying
+from workflows.pool.demand import Foresight
 
 # Temporal warns at 10,240 events, and a restarted worker must replay them all.
 _EVENTS_PER_RUN = 2000
@@ -73,7 +73,7 @@ class PodPool:
             await self._wait_for_change()
 
     @workflow.signal
-    def announce(self, outlook: Outlook) -> None:
+    def announce(self, outlook: ExpectedJobs) -> None:
         self._foresight.announced(outlook, workflow.time())
         self._changed = True
 
@@ -180,7 +180,7 @@ class PodPool:
         booting = len(self._booting)
         if (cause := self._buying.setbacks.stopped_by) and not self._pods and not booting:
             self._refuse(list(self._waiting.values()), cause)
-            self._buying.setbacks = Setbacks()
+            self._buying.setbacks = BootFailures()
         for request in self._ready()[booting:][: self._room()]:
             self._boot_for(request)
 
@@ -212,7 +212,7 @@ class PodPool:
     def _tend_when_due(self) -> None:
         if self._runpod and self._next_round is not None and workflow.time() >= self._next_round:
             self._next_round, pool = None, workflow.info().workflow_id
-            self._send(self._tend(PoolRound(pool=pool, runpod=self._runpod, pods=list(self._pods))))
+            self._send(self._tend(PoolPods(pool=pool, runpod=self._runpod, pods=list(self._pods))))
 
     async def _wait_for_change(self) -> None:
         next_boot = self._foresight.next_boot(self._pods.values(), workflow.time())
@@ -243,7 +243,7 @@ class PodPool:
             self._retire(name)
             if (unattended := failed_with(error, UNATTENDED)) or failed_with(error, SUPERSEDED):
                 # It is that run's trouble, and no setback for the others.
-                self._foresight.announced(Outlook(buyer=request), workflow.time())
+                self._foresight.announced(ExpectedJobs(buyer=request), workflow.time())
                 asked = [request] if request.ticket in self._waiting else []
                 self._refuse(asked, root_cause(error), unattended=unattended)
                 return
@@ -276,9 +276,9 @@ class PodPool:
             answer = LeaseAnswer(ticket=request.ticket, error=cause).model_copy(update=why)
             self._send(self._answer(request, answer))
 
-    async def _tend(self, asked: PoolRound) -> None:
+    async def _tend(self, asked: PoolPods) -> None:
         try:
-            survey = await call(RentalActivities.tend_pods, asked, "pool", self._retry)
+            survey = await call(RentalActivities.reconcile_pods, asked, "pool", self._retry)
         except ActivityError as error:
             workflow.logger.error("the pods were not tended: %s", root_cause(error))
         else:

@@ -1,0 +1,1 @@
+"""The workflows that boot, lease and delete pods."""
