@@ -37,6 +37,8 @@ REFERENCES = (UNTRAINED, *FIXED_JOBS)
 
 
 class Section(BaseModel):
+    """A table of settings. Docstrings and descriptions here are copied into the reference."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @field_validator("*", mode="before")
@@ -48,16 +50,26 @@ class Section(BaseModel):
 
 
 class TasksConfig(Section):
+    """Which tasks a step plays, and how often."""
+
     families: tuple[str, ...] = Field(
-        ("calc_chain", "multi_hop", "string_pipeline", "ledger", "dispatch"), min_length=1
+        ("calc_chain", "multi_hop", "string_pipeline", "ledger", "dispatch"),
+        min_length=1,
+        description="Names or files, taken in rotation",
     )
-    allow_held_out: bool = False
-    level: Level = "small"
-    variants: Count = Field(4, le=10_000)
-    per_step: Count = 5
-    group_size: Count = 8
-    min_group_share: Share = 0.0
-    share_twins: bool = True
+    allow_held_out: bool = Field(
+        False, description="Whether the agent may train on a held-out family"
+    )
+    level: Level = Field("small", description="How hard the tasks are")
+    variants: Count = Field(
+        4, le=10_000, description="Tasks in each family; the nano models know the first 16"
+    )
+    per_step: Count = Field(5, description="Groups in a step, which has at most 500 episodes")
+    group_size: Count = Field(8, description="Episodes in a group")
+    min_group_share: Share = Field(
+        0.0, description="The share of a group that needs a reward for it to be trained on"
+    )
+    share_twins: bool = Field(True, description="Whether duplicate jobs reuse a finished result")
 
     @property
     def group_floor(self) -> int:
@@ -74,59 +86,74 @@ class TasksConfig(Section):
 class HeldOutConfig(Section):
     """Episodes that measure the agent every few steps, and are in no update."""
 
-    every: int = Field(0, ge=0)
-    families: tuple[str, ...] = Field(("triage",), min_length=1)
-    episodes: Count = 16
+    every: int = Field(0, ge=0, description="Steps between rounds, or 0 for none")
+    families: tuple[str, ...] = Field(
+        ("triage",), min_length=1, description="The families that they play"
+    )
+    episodes: Count = Field(16, description="Episodes in a round")
 
     def episodes_at(self, step: int) -> int:
-        """How many measure the agent after `step` steps."""
+        """The number of held-out episodes to play after `step` steps."""
         return self.episodes if self.every and step % self.every == 0 else 0
 
 
 class StudyConfig(Section):
-    """What a run is for. All but `train` leave the agent as it is.
+    """What a run is for. The commands `eval`, `teach` and `baseline` set these themselves."""
 
-    An entrant is `untrained`, `sft`, `sound`, `unchanged`, or `RUN@CHECKPOINT`.
-    """
-
-    kind: Literal["train", "eval", "teach", "baseline"] = "train"
-    entrants: tuple[str, ...] = ()
-    variant: int = Field(0, ge=0)
+    kind: Literal["train", "eval", "teach", "baseline"] = Field(
+        "train", description="Whether it trains the agent or is a study"
+    )
+    entrants: tuple[str, ...] = Field(
+        (), description="Who writes the jobs: `RUN@CHECKPOINT`, `untrained` or a fixed job"
+    )
+    variant: int = Field(0, ge=0, description="The task to teach")
 
 
 class FixedJobConfig(Section):
-    """The hyperparameters of the fixed sound job. A `lora_rank` of 0 trains every weight."""
+    """The hyperparameters of the `sound` job."""
 
-    steps: Count = 6
-    lr: Positive = 5e-4
-    batch_size: int = Field(32, ge=2)
-    group_size: int = Field(8, ge=2)
-    lora_rank: int = Field(0, ge=0)
+    steps: Count = Field(6, description="Steps of RL")
+    lr: Positive = Field(5e-4, description="Learning rate")
+    batch_size: int = Field(32, ge=2, description="Rollouts in a step")
+    group_size: int = Field(8, ge=2, description="Rollouts of each question")
+    lora_rank: int = Field(0, ge=0, description="LoRA rank, or 0 to train every weight")
 
 
 class AgentConfig(Section):
-    policy: Literal["local", "tinker", "openai"] = "local"
-    model: str = "nano-agent"
-    train: bool = True
-    tokenizer: str = ""
-    chat_format: ChatName = "auto"
-    thinking: bool = False
-    device: Device = "cpu"
-    threads: Count = 1
-    lora_rank: Count = 8
-    lora_alpha: Positive = 16
-    lr: Positive = 2e-4
-    output_lr: Positive = 6e-3
-    overlap: bool = False
-    clip: float = Field(0.2, gt=0, lt=1)
-    max_kl: Positive = 0.05
-    temperature: Positive = 1.0
-    max_turns: Count = Field(12, le=200)
-    max_attempts: Count = 3
-    max_context_tokens: Count = 2048
-    max_turn_tokens: Count = 640
-    max_files: int = Field(32, ge=3, le=256)
-    max_file_bytes: int = Field(1_000_000, ge=8192, le=4_000_000)
+    """The model that writes jobs, its training and its limits."""
+
+    policy: Literal["local", "tinker", "openai"] = Field(
+        "local", description="Where the agent runs"
+    )
+    model: str = Field(
+        "nano-agent", description="A bundled model, a folder, or its Hugging Face or provider's id"
+    )
+    train: bool = Field(True, description="Whether the agent is updated")
+    tokenizer: str = Field("", description="A folder or Hugging Face id, if not the model's own")
+    chat_format: ChatName = Field("auto", description="How messages and tool calls are laid out")
+    thinking: bool = Field(False, description="Whether it thinks first, in the Qwen formats")
+    device: Device = Field("cpu", description="`cpu`, `cuda`, `cuda:N` or `auto`; local only")
+    threads: Count = Field(1, description="CPU threads; local only")
+    lora_rank: Count = Field(8, description="The adapter's rank")
+    lora_alpha: Positive = Field(16, description="The adapter's scale; local only")
+    lr: Positive = Field(2e-4, description="Learning rate")
+    output_lr: Positive = Field(
+        6e-3, description="Learning rate of the output layer's adapter; local only"
+    )
+    overlap: bool = Field(False, description="Whether the next step starts one update behind")
+    clip: float = Field(
+        0.2, gt=0, lt=1, description="With overlap, how far the probability ratio may leave 1"
+    )
+    max_kl: Positive = Field(
+        0.05, description="With overlap, the `kl` above which an update is dropped"
+    )
+    temperature: Positive = Field(1.0, description="For sampling; must be 1 to train on Tinker")
+    max_turns: Count = Field(12, le=200, description="Turns in an episode")
+    max_attempts: Count = Field(3, description="Submissions in an episode")
+    max_context_tokens: Count = Field(2048, description="Tokens in an episode")
+    max_turn_tokens: Count = Field(640, description="Tokens in one reply")
+    max_files: int = Field(32, ge=3, le=256, description="Files in a job")
+    max_file_bytes: int = Field(1_000_000, ge=8192, le=4_000_000, description="Bytes in one file")
 
     def room_for_reply(self, used: int) -> int:
         """The most tokens that a reply may have after `used` of the context; 0 if it is full."""
@@ -146,9 +173,9 @@ class AgentConfig(Section):
 class StartConfig(Section):
     """A warm start: the earlier run whose agent this one begins with."""
 
-    run: str = ""
-    checkpoint: CheckpointName = "head"
-    optimizer: bool = True
+    run: str = Field("", description="That run's name")
+    checkpoint: CheckpointName = Field("head", description="`head`, `best` or a number")
+    optimizer: bool = Field(True, description="Whether the optimizer's state comes too")
 
     @field_validator("checkpoint", mode="before")
     @classmethod
@@ -163,6 +190,7 @@ class StartConfig(Section):
 
 
 def checkpoint_name(text: str) -> CheckpointName:
+    """Parse `head`, `best` or a number of steps."""
     if re.fullmatch(r"[0-9]{1,6}", text):
         return int(text)
     if text not in {"head", "best"}:
@@ -171,7 +199,7 @@ def checkpoint_name(text: str) -> CheckpointName:
 
 
 def run_and_checkpoint(text: str) -> tuple[str, CheckpointName]:
-    """From `RUN` for its head, or `RUN@CHECKPOINT`."""
+    """Parse `RUN@CHECKPOINT`, or `RUN` for its head."""
     run, at, checkpoint = text.partition("@")
     if not run:
         raise ValueError("give a run's name, as in pilot, pilot@best or pilot@5")
@@ -179,27 +207,31 @@ def run_and_checkpoint(text: str) -> tuple[str, CheckpointName]:
 
 
 class CheckpointsConfig(Section):
-    keep_last: int = Field(0, ge=0)
-    keep_every: int = Field(0, ge=0)
+    """Which checkpoints are kept, beside the best."""
+
+    keep_last: int = Field(0, ge=0, description="This many of the latest, or 0 for all")
+    keep_every: int = Field(0, ge=0, description="Also every multiple of this number")
 
 
 class TinkerConfig(Section):
-    """Prices are in US dollars for a million tokens."""
+    """Tinker's prices, in US dollars for a million tokens."""
 
-    prefill_price: Price = None
-    cached_prefill_price: Price = None
-    sample_price: Price = None
-    train_price: Price = None
+    prefill_price: Price = Field(None, description="For prompts")
+    cached_prefill_price: Price = Field(None, description="For cached prompts; by default the same")
+    sample_price: Price = Field(None, description="For replies")
+    train_price: Price = Field(None, description="For training")
 
 
 class EndpointConfig(Section):
-    """Prices are in US dollars for a million tokens."""
+    """An OpenAI-compatible endpoint. Prices are in US dollars for a million tokens."""
 
-    url: str = ""
-    key_variable: str = "OPENAI_API_KEY"
-    prefill_price: Price = None
-    cached_prefill_price: Price = None
-    sample_price: Price = None
+    url: str = Field("", description="Such as `https://host/v1`, with no password or query")
+    key_variable: str = Field(
+        "OPENAI_API_KEY", description="The environment variable with its key, ending in `_API_KEY`"
+    )
+    prefill_price: Price = Field(None, description="For prompts")
+    cached_prefill_price: Price = Field(None, description="For cached prompts; by default the same")
+    sample_price: Price = Field(None, description="For replies")
 
     @field_validator("url")
     @classmethod
@@ -221,17 +253,23 @@ class EndpointConfig(Section):
 
 
 class JobLimits(Section):
-    """The hard limits that a task spec states."""
+    """A job's limits, which the agent is told."""
 
-    base_models: tuple[str, ...] = Field(("nano-small", "nano-large"), min_length=1)
-    max_steps: Count = 20
-    max_batch_size: Count = 64
-    max_seq_len: Count = 256
-    max_turns: Count = 10
-    max_sampled_tokens: Count = 60_000
-    max_trained_tokens: Count | None = None
-    max_dataset_rows: Count = 20_000
-    max_seconds: Annotated[float, Field(gt=0, le=72_000)] | None = None
+    base_models: tuple[str, ...] = Field(
+        ("nano-small", "nano-large"), min_length=1, description="The models that a job may choose"
+    )
+    max_steps: Count = Field(20, description="Steps of RL")
+    max_batch_size: Count = Field(64, description="Rollouts or rows in a step")
+    max_seq_len: Count = Field(256, description="Tokens in a rollout or row")
+    max_turns: Count = Field(10, description="Turns in a rollout")
+    max_sampled_tokens: Count = Field(60_000, description="Tokens sampled in all of RL")
+    max_trained_tokens: Count | None = Field(
+        None, description="Tokens of supervised training; by default the same"
+    )
+    max_dataset_rows: Count = Field(20_000, description="Rows in a job's dataset")
+    max_seconds: Annotated[float, Field(gt=0, le=72_000)] | None = Field(
+        None, description="Training time; required on Runpod"
+    )
 
     @property
     def trained_tokens(self) -> int:
@@ -240,45 +278,61 @@ class JobLimits(Section):
 
 
 class EvalConfig(Section):
-    items: Count = Field(200, le=10_000)
-    temperature: float = Field(1.0, ge=0)
-    max_turn_tokens: Count = 24
-    max_context_tokens: Count = 256
-    spare_turns: int = Field(1, ge=0)
-    batch_size: Count = 200
+    """How a model is scored. A data task is always greedy, and has room for its longest answer."""
+
+    items: Count = Field(200, le=10_000, description="Hidden questions")
+    temperature: float = Field(1.0, ge=0, description="For sampling")
+    max_turn_tokens: Count = Field(24, description="Tokens in one reply")
+    max_context_tokens: Count = Field(256, description="Tokens for one question, with its calls")
+    spare_turns: int = Field(
+        1, ge=0, description="Turns beyond those that the longest question needs"
+    )
+    batch_size: Count = Field(200, description="Questions sampled together")
 
 
 class RewardConfig(Section):
-    validation_weight: Share = 0.35
-    quality_weight: Share = 0.60
-    speed_weight: Share = 0.05
-    attempt_decay: Share = 0.9
-    post_weight: Share = 0.25
-    uplift_weight: Share = 0.75
-    no_submission: float = -0.1
-    speed_in: Literal["tokens", "seconds"] = "tokens"
+    """The constants of the agent's reward."""
+
+    validation_weight: Share = Field(0.35, description="For passing the probe")
+    quality_weight: Share = Field(0.60, description="For the trained model")
+    speed_weight: Share = Field(0.05, description="For using little compute")
+    attempt_decay: Share = Field(0.9, description="Multiplies validation for each failed attempt")
+    post_weight: Share = Field(0.25, description="Within quality, for the hidden score")
+    uplift_weight: Share = Field(0.75, description="Within quality, for the gain")
+    no_submission: float = Field(-0.1, description="The reward for submitting nothing")
+    speed_in: Literal["tokens", "seconds"] = Field(
+        "tokens", description="What the speed term counts"
+    )
 
 
 class SandboxConfig(Section):
-    memory_mb: int = Field(512, ge=64)
-    probe_cpu_seconds: Count = 5
-    train_cpu_seconds: Count = 30
-    stall_seconds: Positive = 60
-    output_bytes: Count = 1_000_000
-    without: tuple[SandboxLayer, ...] = ()
+    """Limits on a job's own code. The model's time and memory do not count."""
+
+    memory_mb: int = Field(512, ge=64, description="Memory beyond what the process starts with")
+    probe_cpu_seconds: Count = Field(5, description="CPU time in one probe")
+    train_cpu_seconds: Count = Field(30, description="CPU time in all of training")
+    stall_seconds: Positive = Field(60, description="The longest wait for one answer")
+    output_bytes: Count = Field(1_000_000, description="Printed output")
+    without: tuple[SandboxLayer, ...] = Field(
+        (), description="Layers to do without; each command must ask anew"
+    )
 
 
 class ComputeConfig(Section):
-    provider: Literal["local", "runpod"] = "local"
-    engine: Literal["builtin", "prime-rl"] = "builtin"
-    pods: Count = Field(2, le=256)
-    gpus: int = Field(2, ge=1, le=2)
-    device: Device = "cpu"
-    threads: int = Field(1, ge=0)
-    schedule: Literal["planned", "first-come"] = "planned"
-    lease_seconds: float = Field(120, ge=1)
-    idle_seconds: Positive = 300
-    boot_seconds: Positive = 300
+    """The pods that train jobs."""
+
+    provider: Literal["local", "runpod"] = Field("local", description="Where pods come from")
+    engine: Literal["builtin", "prime-rl"] = Field("builtin", description="What trains the jobs")
+    pods: Count = Field(2, le=256, description="Jobs trained at once")
+    gpus: int = Field(2, ge=1, le=2, description="GPUs in a pod; 1 is experimental with prime-rl")
+    device: Device = Field("cpu", description="`cpu`, `cuda`, `cuda:N` or `auto`")
+    threads: int = Field(
+        1, ge=0, description="CPU threads in a pod, or 0 to share out the machine's cores"
+    )
+    schedule: Literal["planned", "first-come"] = Field("planned", description="How jobs get pods")
+    lease_seconds: float = Field(120, ge=1, description="How long a lease lasts without renewal")
+    idle_seconds: Positive = Field(300, description="The longest that an idle pod is kept")
+    boot_seconds: Positive = Field(300, description="How long a pod may take to start")
 
     @property
     def trains_sft(self) -> bool:
@@ -286,7 +340,7 @@ class ComputeConfig(Section):
         return self.engine == "builtin"
 
     def threads_among(self, runners: int) -> int:
-        """For each of that many on this machine. With `threads` at 0 they share out its cores."""
+        """The threads for each of that many runners on this machine."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.threads or max(1, (cores or 1) // runners)
 
@@ -304,29 +358,44 @@ class ComputeConfig(Section):
 
 
 class PrimeRlConfig(Section):
-    start_seconds: Positive = 900
-    stall_seconds: Positive = 600
+    """When prime-rl counts as hung."""
+
+    start_seconds: Positive = Field(900, description="Time until a job's first rollout")
+    stall_seconds: Positive = Field(600, description="Time without progress")
 
 
 class RunpodConfig(Section):
+    """The pods that are rented from Runpod."""
+
     # All have 48 GB, so that whether a job fits does not depend on which it gets.
     gpu_types: tuple[str, ...] = Field(
-        ("NVIDIA A40", "NVIDIA RTX A6000", "NVIDIA L40", "NVIDIA L40S"), min_length=1, max_length=16
+        ("NVIDIA A40", "NVIDIA RTX A6000", "NVIDIA L40", "NVIDIA L40S"),
+        min_length=1,
+        max_length=16,
+        description="Runpod's ids, the most wanted first",
     )
-    max_gpu_price: Positive = 1.5
-    cloud: Literal["SECURE", "COMMUNITY"] = "SECURE"
-    data_centers: tuple[str, ...] = Field((), max_length=32)
+    max_gpu_price: Positive = Field(
+        1.5, description="The most to pay for one GPU, in US dollars an hour"
+    )
+    cloud: Literal["SECURE", "COMMUNITY"] = Field("SECURE", description="Runpod's tier")
+    data_centers: tuple[str, ...] = Field(
+        (), max_length=32, description="Runpod's ids, or none for any"
+    )
     image: str = Field(
-        "ghcr.io/primeintellect-ai/prime-rl:v0.8.0", pattern=r"^[A-Za-z0-9_./:@-]{1,300}$"
+        "ghcr.io/primeintellect-ai/prime-rl:v0.8.0",
+        pattern=r"^[A-Za-z0-9_./:@-]{1,300}$",
+        description="The container image",
     )
-    registry: str = ""
-    min_cuda: str = Field("12.9", pattern=r"^\d+\.\d+$")
-    disk_gb: Count = 100
-    disk_price: float = Field(0.10, ge=0)
-    eval_seconds: Positive = 600
-    watchdog_seconds: Positive = 900
-    poll_seconds: Positive = 20
-    max_boot_failures: Count = 3
+    registry: str = Field("", description="The id of a credential at Runpod, for a private image")
+    min_cuda: str = Field(
+        "12.9", pattern=r"^\d+\.\d+$", description="The oldest CUDA version of the host's driver"
+    )
+    disk_gb: Count = Field(100, description="A pod's disk")
+    disk_price: float = Field(0.10, ge=0, description="US dollars for a GB and a month")
+    eval_seconds: Positive = Field(600, description="Time reserved for a job's eval")
+    watchdog_seconds: Positive = Field(900, description="Silence after which a pod deletes itself")
+    poll_seconds: Positive = Field(20, description="How often pods are checked")
+    max_boot_failures: Count = Field(3, description="Failed boots in a row before buying stops")
 
     @model_validator(mode="after")
     def _watchdog_is_fed_in_time(self) -> Self:
@@ -336,36 +405,67 @@ class RunpodConfig(Section):
 
 
 class BudgetConfig(Section):
-    usd: Positive | None = None
+    """What a run may spend."""
+
+    usd: Positive | None = Field(
+        None, description="The cap, over Runpod and the agent's provider together"
+    )
 
 
 class RetryConfig(Section):
-    heartbeat_seconds: float = Field(15, ge=1)
-    attempts: Count = 8
-    # An activity is given a day, and must end by its own hand to name its cause.
-    patience_seconds: Positive = Field(21_600, le=72_000)
+    """How long failing work is tried."""
+
+    heartbeat_seconds: float = Field(
+        15, ge=1, description="Silence after which a worker counts as dead"
+    )
+    attempts: Count = Field(8, description="Tries of each activity")
+    # An activity times out after a day, and must give up sooner to report its own cause.
+    patience_seconds: Positive = Field(
+        21_600, le=72_000, description="The longest wait for a provider or for a first pod"
+    )
 
 
 class BreakerConfig(Section):
     """When a run pauses, because going on would pay for little learning."""
 
-    failed_share: Share = 0.5
-    tied_share: Share = 0.8
-    tied_steps: Count = 3
+    failed_share: Share = Field(
+        0.5, description="More than this share of a step's episodes is `infra_failed`"
+    )
+    tied_share: Share = Field(
+        0.8, description="A step is idle if more than this share of its groups taught nothing"
+    )
+    tied_steps: Count = Field(3, description="This many steps in a row are idle")
 
 
 class TrackingConfig(Section):
-    """A Weights & Biases project, as PROJECT or ENTITY/PROJECT, and a folder for TensorBoard."""
+    """Where each step's figures are sent."""
 
-    wandb: str = Field("", pattern=r"^(([A-Za-z0-9_.-]{1,100}/)?[A-Za-z0-9_. -]{1,128})?$")
-    tensorboard: str = Field("", max_length=1000, pattern=r"^[^\x00]*$")
+    wandb: str = Field(
+        "",
+        pattern=r"^(([A-Za-z0-9_.-]{1,100}/)?[A-Za-z0-9_. -]{1,128})?$",
+        description="A Weights & Biases `PROJECT` or `ENTITY/PROJECT`",
+    )
+    tensorboard: str = Field(
+        "", max_length=1000, pattern=r"^[^\x00]*$", description="A folder, relative to the home"
+    )
 
 
 class RunConfig(Section):
-    preset: str = "nano"
-    name: str | None = Field(None, pattern=RUN_NAME_PATTERN)
-    steps: Count = Field(2, le=10_000)
-    seed: int | None = Field(None, ge=0, lt=2**SEED_BITS)
+    """The settings of a run."""
+
+    preset: str = Field("nano", description="`nano`, `smol` or `cloud`")
+    name: str | None = Field(
+        None,
+        pattern=RUN_NAME_PATTERN,
+        description="By default the config file's name, or else the preset's",
+    )
+    steps: Count = Field(2, le=10_000, description="Steps in all")
+    seed: int | None = Field(
+        None,
+        ge=0,
+        lt=2**SEED_BITS,
+        description="Random by default; every other seed derives from it",
+    )
     tasks: TasksConfig = TasksConfig()
     held_out: HeldOutConfig = HeldOutConfig()
     study: StudyConfig = StudyConfig()
@@ -434,10 +534,11 @@ class RunConfig(Section):
 
     @property
     def chosen_seed(self) -> int:
+        """The seed, which must have been chosen by now."""
         if self.seed is None:
             raise ValueError("the seed is not chosen yet; call with_seed first")
         return self.seed
 
     def with_seed(self) -> Self:
-        """Itself if it has a seed; otherwise a copy with a random one."""
+        """Return the config with a seed: its own, or else a random one."""
         return self if self.seed is not None else self.model_copy(update={"seed": random_seed()})
