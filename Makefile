@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3.11 python3.12 python3.13 python3; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test acceptance chaos fuzz conformance setup lint format bench bench-teach evidence results models constraints
+.PHONY: run test acceptance chaos fuzz conformance setup lint format docs bench bench-teach evidence results models constraints
 
 run: setup
 	$(BIN)/trainsmith run $(ARGS)
@@ -46,6 +46,9 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: $(INSTALLED)
+	$(BIN)/python -m recipes.reference
 
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'

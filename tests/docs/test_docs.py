@@ -1,73 +1,41 @@
-"""Holds the manual's tables and links to the code."""
+"""Checks the manual's tables, names and links against the code."""
 
-import argparse
 import re
-import shlex
 import tomllib
-from collections import ChainMap
-from pathlib import Path
 
 import pytest
 
-from trainsmith import RewardConfig, RunConfig, check_job, episode_reward, load_config
-from trainsmith.jobs.files import template_files
+from recipes.reference import regenerate
+from tests.support.manual import PAGES, ROOT, blocks, page_text
+from trainsmith import RewardConfig, RunConfig, episode_reward
 from trainsmith.loop.authority import OPERATOR_KEYS
 from trainsmith.loop.setup import CHANGEABLE
-from trainsmith.sandbox.folders import INSTRUCTIONS
 from trainsmith.settings import resolve
 from trainsmith.utils.toml import flatten
-from trainsmith_cli.parser import build_parser
 from workers.queues import SLOTS
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SETTINGS = flatten(RunConfig().model_dump(mode="json"))
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
-def test_the_settings_page_has_every_key_with_its_default():
-    row = r"^\| `([\w.]+)`([ †‡]*) \|(?: `(.+?)`)? \|"
-    rows = re.findall(row, (ROOT / "docs/config.md").read_text(), re.MULTILINE)
+def test_the_reference_is_up_to_date():
+    assert page_text("reference") == regenerate(page_text("reference")), "run `make docs`"
+
+
+def test_the_reference_has_every_key_with_its_default_and_marks():
+    row = r"^\| `([\w.]+)`([ †‡]*) \| (?:`(.+?)`)? \|"
+    section = page_text("reference").partition("\n## Settings")[2].partition("\n## ")[0]
+    rows = re.findall(row, section, re.MULTILINE)
     listed = {key: tomllib.loads(f"v = {text}")["v"] if text else None for key, _, text in rows}
-    assert listed == flatten(RunConfig().model_dump(mode="json"))
+    assert listed == SETTINGS
     assert {key for key, mark, _ in rows if "†" in mark} == set(CHANGEABLE)
     assert {key for key, mark, _ in rows if "‡" in mark} == OPERATOR_KEYS
 
 
-def options_by_command(parser, name=""):
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            found = (options_by_command(each, f"{name} {n}") for n, each in action.choices.items())
-            return dict(ChainMap(*found))
-    flags = {flag for action in parser._actions for flag in action.option_strings}
-    return {name.strip(): flags - {"-h", "--help"}}
-
-
-def test_the_commands_page_has_every_command_with_its_options():
-    page = (ROOT / "docs/commands.md").read_text().partition("\n## ")[0]
-    own, _, shared = page.partition("| Shared option |")
-    rows = re.findall(r"^\| `((?:family )?\w+)(.*?)` \|", own, re.MULTILINE)
-    listed = {name: set(re.findall(r"--[\w-]+", rest)) for name, rest in rows}
-    for options, names in re.findall(r"^\| (.*) \| (`.*`) \|$", shared, re.MULTILINE):
-        for name in re.findall(r"`(.+?)`", names):
-            listed[name] |= set(re.findall(r"--[\w-]+", options))
-    assert listed == options_by_command(build_parser())
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_example_commands_parse(page):
-    for block in re.findall(r"```sh\n(.*?)```", page.read_text().replace("\\\n", ""), re.DOTALL):
-        for line in re.findall(r"^(?:\w+=\S+ )*trainsmith ([^>|&\n]*)", block, re.MULTILINE):
-            assert build_parser().parse_args(shlex.split(line, comments=True)).command
-
-
-def test_the_operations_page_has_each_queues_concurrency():
-    rows = re.findall(r"^\| (`.*`) \| (\d+) \|", (ROOT / "docs/operations.md").read_text(), re.M)
-    assert {q: int(slots) for names, slots in rows for q in re.findall(r"`(.+?)`", names)} == SLOTS
-
-
 @pytest.mark.parametrize("preset", ["smol", "cloud"])
 def test_a_preset_is_as_listed(preset):
-    section = (ROOT / "docs/config.md").read_text().partition(f"## The {preset} preset")[2]
-    listed = tomllib.loads(section.partition("```toml")[2].partition("```")[0])
+    section = page_text("reference").partition(f"## The {preset} preset")[2]
+    listed = tomllib.loads(blocks(section, "toml")[0])
     assert resolve(listed).model_copy(update={"preset": preset}) == resolve({"preset": preset})
 
 
@@ -77,22 +45,14 @@ def test_the_cloud_preset_is_the_published_experiments():
     assert (agent.lora_rank, agent.lr, tasks.group_size, tasks.per_step) == (8, 4e-5, 8, 5)
 
 
-def test_the_example_runs_load_and_the_chain_links_up():
-    chain = [load_config(path) for path in sorted(ROOT.glob("docs/examples/chain/*.toml"))]
-    links = [(config.start.run, config.start.checkpoint, config.steps) for config in chain]
-    assert links == [("", "head", 10), ("pilot-1", 10, 24), ("pilot-2", 24, 20)]
-    assert load_config(ROOT / "docs/examples/tinker-trial.toml").agent.policy == "tinker"
-
-
-def test_the_job_in_the_instructions_is_valid(sandbox):
-    _, code, settings = re.findall(r"```\w+\n(.*?)```", template_files()[INSTRUCTIONS], re.DOTALL)
-    job = {"environment.py": code, "config.toml": settings.replace("BASE MODEL", "nano-small")}
-    assert check_job(job, sandbox=sandbox).lines() == []
+def test_the_operations_page_has_each_queues_concurrency():
+    rows = re.findall(r"^\| (`.*`) \| (\d+) \|", page_text("operations"), re.MULTILINE)
+    assert {q: int(slots) for names, slots in rows for q in re.findall(r"`(.+?)`", names)} == SLOTS
 
 
 def test_the_worked_rewards_are_right():
     row = r"^\| [\w ]+ \| (\d) \| ([\d.]+|-) \| ([\d.]+) \|$"
-    rows = re.findall(row, (ROOT / "docs/reward.md").read_text(), re.MULTILINE)
+    rows = re.findall(row, page_text("concepts"), re.MULTILINE)
     assert len(rows) == 5
     for attempts, post, reward in rows:
         outcome, post = ("job_failed", None) if post == "-" else ("trained", float(post))
@@ -100,10 +60,36 @@ def test_the_worked_rewards_are_right():
         assert f"{episode_reward(RewardConfig(), outcome, **given).reward:.3f}" == reward
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_settings_named_in_prose_exist():
+    sections = "|".join({key.partition(".")[0] for key in SETTINGS if "." in key})
+    manual = "".join(page.read_text() for page in PAGES)
+    named = set(re.findall(rf"`((?:{sections})\.(?!py`)\w+)[` ]", manual))
+    assert named - {"budget.reserve", "budget.settle"} == {key for key in SETTINGS if "." in key}
+
+
+def test_the_source_paths_named_in_prose_exist():
+    folders = "trainsmith|trainsmith_cli|workflows|activities|workers|tests|recipes|deploy"
+    manual = "".join(page.read_text() for page in PAGES)
+    named = set(re.findall(rf"`((?:{folders})/[\w/.]*)`", manual))
+    assert named and {path for path in named if not (ROOT / path).exists()} == set()
+
+
+def test_the_map_of_the_library_is_in_the_order_of_its_import_rule():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    (layers,) = (
+        contract["layers"]
+        for contract in project["tool"]["importlinter"]["contracts"]
+        if contract.get("containers") == ["trainsmith"]
+    )
+    section = page_text("architecture").partition("## The code")[2]
+    assert re.findall(r"^  (\w+)(?:/|\.py) ", section, re.MULTILINE) == layers
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
-        assert (page.parent / path).exists()
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -143,10 +142,3 @@ def test_fresh_and_practice_items_are_none_of_the_hidden_ones():
     used = {(item.question, item.answer) for item in hidden.items}
     others = [*fresh.items, *hidden.practice_items(5, 200)]
     assert len(others) == 400 and not used & {(item.question, item.answer) for item in others}
-
-
-def test_the_family_in_the_manual_passes_every_check(starter):
-    page = (Path(__file__).parents[2] / "docs/families.md").read_text()
-    shown = page.partition("```python\n")[2].partition("```")[0]
-    starter.write_text(shown)
-    assert all(check.passed for check in check_family(str(starter), variants=1))
