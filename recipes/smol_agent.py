@@ -17,13 +17,13 @@ from safetensors.torch import save_file
 from trainsmith.config import RunConfig
 from trainsmith.engine import sft
 from trainsmith.engine.optimizer import with_lora
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.usage import JobUsage
 from trainsmith.episode.agent.prompt import opening_files, opening_messages, verdict_message
 from trainsmith.episode.agent.tools import SCHEMAS, SUBMIT, apply_reply
 from trainsmith.episode.agent.workspace import Workspace
 from trainsmith.errors import never_interrupt
-from trainsmith.jobs.batches import Batch
 from trainsmith.jobs.probe import check_job
+from trainsmith.jobs.sft_data import Batch
 from trainsmith.jobs.stages import SftConfig
 from trainsmith.models.loading import ADAPTER, ADAPTER_CONFIG, BUNDLED, load_chat, load_model
 from trainsmith.models.sequences import Trajectory
@@ -31,9 +31,9 @@ from trainsmith.models.tool_calls import ToolCall
 from trainsmith.sandbox.folders import CONFIG
 from trainsmith.settings import resolve
 from trainsmith.tasks import Item
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.splits import split_rows
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.tasks.scorers import choose_scorer
-from trainsmith.tasks.splits import split_rows
 from trainsmith.types import Training
 
 NAME, BASE = "smol-agent", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -85,7 +85,7 @@ def main() -> None:
     torch.manual_seed(arguments.seed)
     rng, model = random.Random(arguments.seed), with_lora(load_model(BASE), JOB)
     batches = [_batch(rng) for _ in range(STEPS)]
-    sft.train(model, JOB, batches, Tally(RunConfig().job), _show, never_interrupt)
+    sft.train(model, JOB, batches, JobUsage(RunConfig().job), _show, never_interrupt)
     arguments.out.mkdir(parents=True, exist_ok=True)
     weights = get_peft_model_state_dict(model)
     save_file({name: weight.half() for name, weight in weights.items()}, arguments.out / ADAPTER)

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
-from trainsmith.tasks.loading import is_family_file, load_family
+from trainsmith.tasks.copies import is_family_file, pin
+from trainsmith.tasks.loading import load_family
 from trainsmith.utils.toml import decode_text, flatten, nest, parse_toml, suggestion
 
 MAX_CONFIG_BYTES = 256_000
@@ -136,8 +137,6 @@ def with_family_copies(settings: Settings, folder: Path = Path()) -> Settings:
     def named(family: Any) -> Any:
         if not (isinstance(family, str) and is_family_file(family)):
             return family
-        from trainsmith.tasks.copies import pin
-
         return pin(str(folder / Path(family).expanduser()))
 
     return settings | {

@@ -10,9 +10,9 @@ from trainsmith.errors import UsageError
 from trainsmith.store.home import Home
 from trainsmith.tasks import Level
 from trainsmith.tasks.checker import check_family
-from trainsmith.tasks.copies import look_in, pin, store_copies
-from trainsmith.tasks.listing import Listing
-from trainsmith.tasks.loading import installed_families, is_family_file, load_family
+from trainsmith.tasks.copies import is_family_file, look_in, pin, store_copies
+from trainsmith.tasks.data.spec import DataSpec
+from trainsmith.tasks.loading import installed_families, load_family
 from trainsmith.tasks.scaffold import new_data_family, new_python_family
 from trainsmith_cli.text import plain, table
 from trainsmith_cli.understood import understood
@@ -34,7 +34,7 @@ def _list(_: Namespace) -> int:
 
 
 def _new(arguments: Namespace) -> int:
-    given = {key: getattr(arguments, key, None) for key in Listing.model_fields}
+    given = {key: getattr(arguments, key, None) for key in DataSpec.model_fields}
     keys = {key: value for key, value in given.items() if value is not None}
     if not keys:
         path = new_python_family(arguments.name)

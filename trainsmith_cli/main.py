@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"trainsmith: {plain(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Exception as error:
-        from trainsmith.tasks.modules import blame
+        from trainsmith.tasks.loading import blame
 
         if not (place := blame(error)):
             raise

@@ -4,17 +4,17 @@ import textwrap
 from collections.abc import Iterator
 
 from trainsmith.tasks import Item
-from trainsmith.tasks.data_checks import solvable, with_foreign_labels
-from trainsmith.tasks.datasets import Dataset
-from trainsmith.tasks.listing import ListedData, Listing, listed_task
+from trainsmith.tasks.data.checks import solvable, with_foreign_labels
+from trainsmith.tasks.data.reading import Dataset
+from trainsmith.tasks.data.spec import DataSpec, LoadedData, make_data_task
 from trainsmith.utils.words import cut
 from trainsmith_cli.text import count
 
 _LONGEST_MESSAGE, _MOST_NAMED = 600, 20
 
 
-def understood(listing: Listing, data: ListedData) -> str:
-    task, splits = listed_task(listing, data.splits, data.scorer), data.splits
+def understood(listing: DataSpec, data: LoadedData) -> str:
+    task, splits = make_data_task(listing, data.splits, data.scorer), data.splits
     sizes = {"train": splits.train, "dev": splits.dev, "hidden": splits.hidden, "test": splits.test}
     lines = [
         *_file_lines(listing.questions, data.questions),

@@ -18,7 +18,7 @@ from benchmarks.teach.baselines import MODEL, PEFT_EPOCHS, SHOTS, read_task
 from tests.support.command import PROGRAM, Usage, measured, trainsmith
 from tests.support.serving import missing
 from trainsmith.episode.breakdown import interval
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith_cli.text import table
 
 TARGET_SECONDS, TARGET_BYTES = 900, 4e9

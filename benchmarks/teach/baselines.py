@@ -19,7 +19,7 @@ from trainsmith.models.loading import load_chat, load_model
 from trainsmith.models.sequences import Prompt
 from trainsmith.tasks import Item
 from trainsmith.tasks.copies import pin
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.tasks.loading import data_task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from trainsmith.engine import WEIGHTS_FILE, base
 from trainsmith.engine.builtin import BuiltinEngine
 from trainsmith.engine.prime_rl.engine import PrimeRlEngine
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.usage import JobUsage
 from trainsmith.episode import eval_sets as exams
 from trainsmith.episode import train as pod_work
 from trainsmith.jobs import probe
@@ -67,9 +67,9 @@ def believing_claims():
         wrap(PrimeRlEngine, "_train", train)
         wrap(Trajectory, "add_sampled", add_sampled)
         wrap(pod_work, "_sit", sit)
-        wrap(Tally, "add_tokens", lambda real, tally, n: real(tally, claims.get("tokens", n)))
-        seconds = Tally._seconds.fget
-        patch.setattr(Tally, "_seconds", property(lambda t: claims.get("seconds", seconds(t))))
+        wrap(JobUsage, "add_tokens", lambda real, usage, n: real(usage, claims.get("tokens", n)))
+        seconds = JobUsage._seconds.fget
+        patch.setattr(JobUsage, "_seconds", property(lambda t: claims.get("seconds", seconds(t))))
         yield
 
 

@@ -10,7 +10,8 @@ from tests.support.jobs import CONFIG, REWARD_BODY, job, quick_job
 from trainsmith import RunConfig, check_job
 from trainsmith.config import JobLimits, SandboxConfig
 from trainsmith.engine import GenerateRequest, TrainRequest
-from trainsmith.engine.objective import learning_rate, summed_loss
+from trainsmith.engine.grpo import summed_loss
+from trainsmith.engine.optimizer import learning_rate
 from trainsmith.episode.trial import run_trial
 from trainsmith.errors import Cancelled, never_interrupt
 from trainsmith.jobs.config import parse_job_config

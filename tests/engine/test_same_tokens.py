@@ -20,8 +20,7 @@ from trainsmith.engine.factory import make_engine
 from trainsmith.episode import eval_sets as exams
 from trainsmith.episode.fixed_jobs import _SOUND_ON_DATA, _environment
 from trainsmith.errors import never_interrupt
-from trainsmith.jobs.batches import as_trajectory
-from trainsmith.jobs.chat_rows import ChatRow
+from trainsmith.jobs.sft_data import ChatRow, as_trajectory
 from trainsmith.jobs.task_files import with_task_files
 from trainsmith.models.loading import load_chat, load_model, load_tokenizer
 from trainsmith.results.export.model_folder import TrainedModel, write_folder

@@ -9,11 +9,10 @@ from tests.support.jobs import quick_job
 from trainsmith import RunConfig, check_job
 from trainsmith.config import JobLimits, SandboxConfig
 from trainsmith.engine import TrainRequest, sft
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Cancelled, never_interrupt
-from trainsmith.jobs.batches import Batch, as_trajectory
-from trainsmith.jobs.chat_rows import ChatRow
 from trainsmith.jobs.config import parse_job_config
+from trainsmith.jobs.sft_data import Batch, ChatRow, as_trajectory
 from trainsmith.jobs.sft_job import sft_config
 from trainsmith.models.loading import load_chat, load_model
 from trainsmith.settings import resolve
@@ -102,10 +101,10 @@ def test_the_loss_and_gradient_are_those_of_transformers_on_the_assistants_token
     loss.backward()
 
     plain = 'optim.type = "sgd"\noptim.weight_decay = 0\noptim.max_norm = 1000\n'
-    job, tally = parse_job_config(TABLE + plain, JobLimits())[0].sft, Tally(JobLimits())
-    sft.train(ours, job, [Batch(rows)], tally, lambda _: None, never_interrupt)
+    job, usage = parse_job_config(TABLE + plain, JobLimits())[0].sft, JobUsage(JobLimits())
+    sft.train(ours, job, [Batch(rows)], usage, lambda _: None, never_interrupt)
     # The tolerances allow for bfloat16.
-    assert tally.losses == [pytest.approx(loss.item(), rel=0.02)]
+    assert usage.losses == [pytest.approx(loss.item(), rel=0.02)]
     pairs = zip(ours.parameters(), theirs.parameters(), strict=True)
     moved = torch.cat([(before - after).flatten() for after, before in pairs]).detach()
     gradient = torch.cat([each.grad.flatten() for each in theirs.parameters()])

@@ -14,10 +14,9 @@ from trainsmith.episode.breakdown import break_down, interval
 from trainsmith.episode.eval_sets import DEV, FRESH, eval_set_for
 from trainsmith.episode.fixed_jobs import sound_job
 from trainsmith.errors import UsageError
-from trainsmith.jobs.batches import as_trajectory
-from trainsmith.jobs.chat_rows import read_rows
 from trainsmith.jobs.environment import ModelReply, open_environment
 from trainsmith.jobs.files import template_files
+from trainsmith.jobs.sft_data import as_trajectory, read_rows
 from trainsmith.jobs.task_files import task_files, with_task_files
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.models.loading import load_chat

@@ -11,8 +11,8 @@ from tests.support.jobs import CONFIG
 from trainsmith import JobFault, RunConfig, UsageError, load_config, load_family
 from trainsmith.config import AgentConfig, JobLimits
 from trainsmith.engine.prime_rl.render import render
-from trainsmith.engine.rollouts import Player
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.rollouts import Collector
+from trainsmith.engine.usage import JobUsage
 from trainsmith.episode.agent import endpoint as endpoint_voice
 from trainsmith.episode.agent.tools import apply_reply
 from trainsmith.episode.agent.workspace import Workspace
@@ -22,15 +22,15 @@ from trainsmith.jobs.config import parse_job_config
 from trainsmith.jobs.environment import JobEnvironment
 from trainsmith.loop.warm_start import parse_entrant
 from trainsmith.models.loading import load_chat
+from trainsmith.models.qwen_chat import parse_calls
 from trainsmith.models.sequences import Completion
 from trainsmith.models.tool_calls import ToolCall, parse_reply
-from trainsmith.models.xml_calls import parse_calls
 from trainsmith.runs.planning import Assignment
 from trainsmith.runs.records import RunRecord, SampledTurn
 from trainsmith.sandbox.folders import clean_path
 from trainsmith.store import Slot
 from trainsmith.tasks import dev_examples, solver_trace
-from trainsmith.tasks.datasets import read_dataset
+from trainsmith.tasks.data.reading import read_dataset
 from trainsmith.tasks.loading import installed_families
 from trainsmith.tasks.scorers import choose_scorer
 from trainsmith.types import Verdict
@@ -245,7 +245,7 @@ def guest_in_training(text):
     job, _ = parse_job_config(CONFIG, JobLimits())
     with suppress(JobFault):
         environment = JobEnvironment(Script(text), 0, 10, probing=False)
-        chat, tally = load_chat("nano-small"), Tally(JobLimits())
-        player = Player(environment, chat, job.rl, tally, random.Random(0))
-        (group,) = player.play([0], lambda asked: [Completion([9], [-1], True)] * len(asked))
+        chat, usage = load_chat("nano-small"), JobUsage(JobLimits())
+        collector = Collector(environment, chat, job.rl, usage, random.Random(0))
+        (group,) = collector.collect([0], lambda asked: [Completion([9], [-1], True)] * len(asked))
         assert len(group) == job.rl.group_size

@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from tests.support.architectures import ARCHITECTURES, save_tiny_model
-from trainsmith.models import logprobs as scoring
-from trainsmith.models import prefix_tree
+from trainsmith.models import logprobs
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.lean_model import LeanModel
 from trainsmith.models.loading import load_model
@@ -50,10 +49,10 @@ def test_batched_cached_sampling_matches_a_plain_forward_pass(model):
 
 @pytest.mark.parametrize("activations", [1, 2**23])
 def test_the_trainer_matches_it_too_however_the_batch_is_split(model, activations, monkeypatch):
-    monkeypatch.setattr(scoring, "_ACTIVATIONS", activations)
-    monkeypatch.setattr(prefix_tree, "_MOST_TOKENS", activations)
+    monkeypatch.setattr(logprobs, "_ACTIVATIONS", activations)
+    monkeypatch.setattr(logprobs, "_MOST_TOKENS", activations)
     talks = play(model)
-    scored = torch.cat([part.logprobs for part in scoring.score(model, talks, 0.7)])
+    scored = torch.cat([part.logprobs for part in logprobs.score(model, talks, 0.7)])
     expected = [value for talk in talks for value in plain_logprobs(model, talk)]
     assert scored.tolist() == pytest.approx(expected, abs=1e-3)
 
@@ -109,5 +108,5 @@ def test_training_computes_a_shared_token_once_unless_it_has_noise(counted, drop
     model, counts = counted
     model.add_module("noise", torch.nn.Dropout(dropout))
     talks = [Trajectory([5, 6, 7, 8, last], [3, 4], [0.0, 0.0]) for last in (1, 2)]
-    list(scoring.score(model, talks, 1.0))
+    list(logprobs.score(model, talks, 1.0))
     assert counts == [computed]

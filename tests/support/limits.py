@@ -24,7 +24,7 @@ from trainsmith.sandbox.host import Sandbox
 from trainsmith.sandbox.session import MAX_MESSAGE_BYTES
 from trainsmith.settings import MAX_CONFIG_BYTES
 from trainsmith.tasks.copies import MAX_SOURCE_BYTES
-from trainsmith.tasks.rows import MAX_CELL_LENGTH, MAX_FILE_BYTES, MAX_ROWS
+from trainsmith.tasks.data.reading.rows import MAX_CELL_LENGTH, MAX_FILE_BYTES, MAX_ROWS
 
 TARGET_SECONDS, CAP_BYTES, TIMES = 5, 2 * 10**9, 10
 _DEFAULTS = RunConfig()

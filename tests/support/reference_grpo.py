@@ -11,7 +11,7 @@ from statistics import fmean
 import torch
 
 from trainsmith.engine.base import TorchEngine
-from trainsmith.engine.rollouts import Player
+from trainsmith.engine.rollouts import Collector
 from trainsmith.models.loading import load_chat
 from trainsmith.models.sequences import Completion
 
@@ -19,11 +19,11 @@ from trainsmith.models.sequences import Completion
 class ReferenceEngine(TorchEngine):
     """For a constant learning rate and at most one pass over the rows. `groups` has the rewards."""
 
-    def _train(self, job, request, tally, scratch, report, interrupt):
-        with self._environment(request, tally, interrupt) as environment:
-            return self._plain_grpo(job.rl, request, tally, environment)
+    def _train(self, job, request, usage, scratch, report, interrupt):
+        with self._environment(request, usage, interrupt) as environment:
+            return self._plain_grpo(job.rl, request, usage, environment)
 
-    def _plain_grpo(self, job, request, tally, environment):
+    def _plain_grpo(self, job, request, usage, environment):
         model = self._fresh(job.base_model)
         torch.manual_seed(request.seed)
         if job.lora_rank:
@@ -34,14 +34,14 @@ class ReferenceEngine(TorchEngine):
             )
             model = get_peft_model(model, lora).eval()
         chat, rng = load_chat(job.base_model), random.Random(request.seed)
-        player = Player(environment, chat, job, tally, rng)
+        collector = Collector(environment, chat, job, usage, rng)
         sample = partial(_sample, model, chat.stop_tokens, job.temperature)
         optimizer = _optimizer(job, [p for p in model.parameters() if p.requires_grad])
         rows = rng.sample(range(environment.outline.rows), environment.outline.rows)
         self.groups = []
         for _ in range(job.max_steps):
             asked = [rows.pop(0) for _ in range(job.batch_size // job.group_size)]
-            groups = player.play(asked, lambda prompts: list(map(sample, prompts)))
+            groups = collector.collect(asked, lambda prompts: list(map(sample, prompts)))
             self.groups += [[rollout.reward for rollout in group] for group in groups]
             _update(model, optimizer, job, groups)
         return model.merge_and_unload() if job.lora_rank else model

@@ -13,8 +13,8 @@ from pyarrow import parquet
 
 from trainsmith import Item, UsageError
 from trainsmith.models.tool_calls import ToolCall
-from trainsmith.tasks import rows
-from trainsmith.tasks.datasets import Columns, is_hub_id, read_dataset
+from trainsmith.tasks.data.reading import is_hub_id, read_dataset, rows
+from trainsmith.tasks.data.reading.columns import Columns
 
 PAIRS = [
     ("What is 2, doubled?", "4"),

@@ -6,9 +6,10 @@ import pytest
 from trainsmith import Item, UsageError, check_family, load_family
 from trainsmith.tasks import dev_examples, hidden_items
 from trainsmith.tasks.copies import FamilyCopy
-from trainsmith.tasks.listing import Listing, listed_family, read_listed
+from trainsmith.tasks.data.spec import DataSpec, load_data
+from trainsmith.tasks.data.splits import split_rows
+from trainsmith.tasks.loading import data_family
 from trainsmith.tasks.scaffold import new_data_family
-from trainsmith.tasks.splits import split_rows
 
 SQUARES = [(f"What is {n} squared?", str(n * n)) for n in range(1000)]
 ITEMS = [Item(*pair) for pair in SQUARES]
@@ -127,14 +128,14 @@ def test_a_stored_copy_gives_the_same_task(tmp_path):
     copy = FamilyCopy(
         path="a.toml", source=path.read_text(), splits=data.splits, scorer=data.scorer
     )
-    task = listed_family(FamilyCopy.model_validate_json(copy.model_dump_json())).task(0, "small")
+    task = data_family(FamilyCopy.model_validate_json(copy.model_dump_json())).task(0, "small")
     assert (task.splits, task.scorer) == (data.splits, data.scorer)
 
 
 def test_a_copy_of_format_1_opens_even_if_its_file_would_now_be_too_small():
     pairs = SQUARES[:10] + [(question.lower(), answer) for question, answer in SQUARES[:10]]
     copy = FamilyCopy(path="a.toml", source='description = "x"\nquestions = "a"', questions=pairs)
-    assert sum(map(len, parts(listed_family(copy).task(0, "small").splits))) == 20
+    assert sum(map(len, parts(data_family(copy).task(0, "small").splits))) == 20
 
 
 def test_the_check_fails_a_task_whose_right_answers_would_not_score(tmp_path):
@@ -166,10 +167,10 @@ def test_the_bad_rows_of_both_files_are_named_at_once(tmp_path):
 
 def test_a_test_file_with_other_columns_is_told_which_it_needs(tmp_path):
     (other := tmp_path / "other.csv").write_text("text,label\nA?,1\n")
-    listing = Listing(description="Answer.", questions="quiz-questions.tsv", test=other.name)
+    spec = DataSpec(description="Answer.", questions="quiz-questions.tsv", test=other.name)
     family(tmp_path, SQUARES)
     with pytest.raises(UsageError, match=r"other\.csv: a test file needs .* 'question', 'answer'"):
-        read_listed(listing, tmp_path)
+        load_data(spec, tmp_path)
 
 
 def test_the_check_fails_a_description_that_shows_a_held_back_question(tmp_path):

@@ -14,7 +14,7 @@ import torch
 
 from trainsmith.config import ComputeConfig
 from trainsmith.engine import GenerateRequest, TrainRequest
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Interrupt, JobFault, never_interrupt
 from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.jobs.environment import JobEnvironment, open_environment
@@ -54,19 +54,19 @@ class TorchEngine(ABC):
             latest = progress.model_copy(update={"gpu": gpu})
             report(latest)
 
-        tally, positions = Tally(request.limits), context_length(self._untrained(job.base_model))
+        usage, positions = JobUsage(request.limits), context_length(self._untrained(job.base_model))
         try:
             if any(stage.seq_len > positions for stage in job.stages):
                 message = f"seq_len is over the {positions} tokens that {job.base_model} can hold."
                 raise JobFault("over_limit", message, CONFIG)
-            model = self._train(job, request, tally, weights.parent, note, interrupt)
+            model = self._train(job, request, usage, weights.parent, note, interrupt)
         except JobFault as fault:
             return latest.model_copy(update={"fault": Problem.of(fault)})
         # A rented pod would bill for the wait, and nobody is there to clear its disk.
         patience = 0 if self._compute.provider == "runpod" else PATIENCE_SECONDS
         patiently(partial(_save, model, weights, interrupt), patience)
         changed = _differs(model, self._untrained(job.base_model))
-        return latest.model_copy(update={"weights_changed": changed, "prompts": tally.prompts})
+        return latest.model_copy(update={"weights_changed": changed, "prompts": usage.prompts})
 
     def generate(
         self, request: GenerateRequest, weights: Path | None, interrupt: Interrupt
@@ -91,7 +91,7 @@ class TorchEngine(ABC):
 
     @contextmanager
     def _environment(
-        self, request: TrainRequest, tally: Tally, interrupt: Interrupt
+        self, request: TrainRequest, usage: JobUsage, interrupt: Interrupt
     ) -> Iterator[JobEnvironment]:
         with open_environment(
             self._sandbox,
@@ -102,9 +102,9 @@ class TorchEngine(ABC):
             interrupt=interrupt,
         ) as environment:
             # After supervised training, the job's clock is running already.
-            tally.load_seconds = 0 if tally.began else environment.load_seconds
+            usage.load_seconds = 0 if usage.began else environment.load_seconds
             yield environment
-            tally.prompts += environment.prompts
+            usage.prompts += environment.prompts
 
     def _fresh(self, name: str) -> Any:
         """An untrained model with weights of its own."""
@@ -122,7 +122,7 @@ class TorchEngine(ABC):
         self,
         job: JobConfig,
         request: TrainRequest,
-        tally: Tally,
+        usage: JobUsage,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,

@@ -11,12 +11,11 @@ import torch
 from trainsmith.engine import TrainRequest, grpo, sft
 from trainsmith.engine.base import Report, TorchEngine
 from trainsmith.engine.optimizer import with_lora
-from trainsmith.engine.rollouts import Player
-from trainsmith.engine.tally import Tally, out_of_memory
+from trainsmith.engine.rollouts import Collector
+from trainsmith.engine.usage import JobUsage, out_of_memory
 from trainsmith.errors import Interrupt
-from trainsmith.jobs.batches import Batches
-from trainsmith.jobs.chat_rows import read_rows
 from trainsmith.jobs.config import JobConfig
+from trainsmith.jobs.sft_data import Batches, read_rows
 from trainsmith.jobs.stages import StageConfig
 from trainsmith.models.loading import load_chat
 
@@ -26,7 +25,7 @@ class BuiltinEngine(TorchEngine):
         self,
         job: JobConfig,
         request: TrainRequest,
-        tally: Tally,
+        usage: JobUsage,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,
@@ -36,16 +35,16 @@ class BuiltinEngine(TorchEngine):
         if first := job.sft:
             rows = read_rows(request.files, first.files, request.limits.max_dataset_rows)
             source = Batches(rows, chat, first.batch_size, first.seq_len, first.data_seed)
-            batches = sft.plan(first, source, tally, interrupt)
-            tally.prompts += [m.content for row in rows for m in row.messages if m.role == "user"]
+            batches = sft.plan(first, source, usage, interrupt)
+            usage.prompts += [m.content for row in rows for m in row.messages if m.role == "user"]
             model = _trained(
-                model, first, lambda each: sft.train(each, first, batches, tally, report, interrupt)
+                model, first, lambda each: sft.train(each, first, batches, usage, report, interrupt)
             )
         if job.rl:
-            with self._environment(request, tally, interrupt) as environment:
-                player = Player(environment, chat, job.rl, tally, random.Random(request.seed))
+            with self._environment(request, usage, interrupt) as environment:
+                collector = Collector(environment, chat, job.rl, usage, random.Random(request.seed))
                 model = _trained(
-                    model, job.rl, lambda each: grpo.train(each, player, report, interrupt)
+                    model, job.rl, lambda each: grpo.train(each, collector, report, interrupt)
                 )
         return model
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from trainsmith.engine.objective import summed_loss
+import torch
+
 from trainsmith.engine.optimizer import Optimizer
-from trainsmith.engine.rollouts import Player, Rollout
-from trainsmith.engine.tally import MAX_EMPTY_BATCHES, tied
+from trainsmith.engine.rollouts import Collector, Rollout
+from trainsmith.engine.usage import MAX_EMPTY_BATCHES, tied
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.stages import RlConfig
 from trainsmith.models.decoding import Decoder
@@ -19,18 +20,20 @@ from trainsmith.types import Training
 
 
 def train(
-    model: Any, player: Player, report: Callable[[Training], None], interrupt: Interrupt
+    model: Any, collector: Collector, report: Callable[[Training], None], interrupt: Interrupt
 ) -> None:
     """Changes `model` in place, and reports after every step. Raises JobFault."""
-    job, environment = player.job, player.environment
+    job, environment = collector.job, collector.environment
     optimizer = Optimizer(model, job)
-    rows = _shuffled_for_ever(environment.outline.rows, player.rng)
+    rows = _shuffled_for_ever(environment.outline.rows, collector.rng)
     curve: list[float | None] = []
     updates = empty_batches = 0
     for step in range(job.max_steps):
         interrupt()
-        decoder = Decoder(model, player.chat.stop_tokens, job.temperature, interrupt)
-        groups = player.play(list(islice(rows, job.batch_size // job.group_size)), decoder.generate)
+        decoder = Decoder(model, collector.chat.stop_tokens, job.temperature, interrupt)
+        groups = collector.collect(
+            list(islice(rows, job.batch_size // job.group_size)), decoder.generate
+        )
         del decoder
         if batch := [trajectory for group in groups for trajectory in _with_advantages(group)]:
             with optimizer.step(step):
@@ -39,13 +42,13 @@ def train(
         empty_batches = 0 if batch else empty_batches + 1
         rewards = [r.reward for group in groups for r in group if r.reward is not None]
         curve.append(sum(reward / len(rewards) for reward in rewards) if rewards else None)
-        report(player.tally.training(curve, updates))
-        player.tally.check_time()
+        report(collector.usage.training(curve, updates))
+        collector.usage.check_time()
         if empty_batches == min(MAX_EMPTY_BATCHES, job.max_steps):
             # A model that has mastered its rows ties too, and what it has learned is kept.
-            if updates or (player.tally.losses and player.tally.sampled_tokens):
+            if updates or (collector.usage.losses and collector.usage.sampled_tokens):
                 return
-            raise player.tally.no_signal(job.seq_len, tied(empty_batches))
+            raise collector.usage.no_signal(job.seq_len, tied(empty_batches))
 
 
 def _shuffled_for_ever(rows: int, rng: random.Random) -> Iterator[int]:
@@ -69,3 +72,14 @@ def _backward(model: Any, job: RlConfig, batch: Sequence[Trajectory]) -> None:
     for part in score(model, sorted(batch, key=lambda t: t.tokens), job.temperature):
         loss = summed_loss(job, part.logprobs, part.sampler_logprobs, part.advantages)
         (loss / tokens).backward()
+
+
+def summed_loss(
+    job: RlConfig, logprobs: torch.Tensor, sampler_logprobs: torch.Tensor, advantages: torch.Tensor
+) -> torch.Tensor:
+    """Per token: the importance-weighted advantage, plus a penalty for leaving the sampler."""
+    log_ratio = logprobs - sampler_logprobs
+    moved = (logprobs.exp() - sampler_logprobs.exp()).detach()
+    far_enough = torch.where(advantages > 0, moved > job.mask_high, moved < -job.mask_low)
+    gain = torch.where(far_enough, 0.0, job.adv_tau * advantages * log_ratio.exp())
+    return (job.kl_tau * log_ratio**2 - gain).sum()

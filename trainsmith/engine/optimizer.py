@@ -1,13 +1,13 @@
 """What supervised training and GRPO share: LoRA, the optimizer and one update."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from trainsmith.engine.objective import learning_rate
-from trainsmith.engine.tally import diverged
+from trainsmith.engine.usage import diverged
 from trainsmith.jobs.stages import StageConfig
 
 
@@ -54,3 +54,17 @@ def with_lora(model: Any, job: StageConfig) -> Any:
         target_modules="all-linear",
     )
     return get_peft_model(model, config).eval()
+
+
+def learning_rate(job: StageConfig, step: int) -> float:
+    """Steps count from 0."""
+    if job.scheduler == "constant":
+        return job.lr
+    if step < job.warmup_steps:
+        share = step / job.warmup_steps
+    elif job.scheduler == "linear":
+        share = min(1.0, (job.max_steps - step) / job.decay_steps) if job.decay_steps else 1.0
+    else:
+        progress = (step - job.warmup_steps) / (job.max_steps - job.warmup_steps)
+        share = (1 + math.cos(math.pi * progress)) / 2
+    return job.min_lr + share * (job.lr - job.min_lr)

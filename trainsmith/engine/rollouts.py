@@ -7,7 +7,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import JobFault
 from trainsmith.jobs.environment import JobEnvironment, ModelReply, ModelRequest
 from trainsmith.jobs.stages import RlConfig
@@ -26,23 +26,23 @@ class Rollout:
 
 
 @dataclass
-class Player:
+class Collector:
     environment: JobEnvironment
     chat: ChatFormat
     job: RlConfig
-    tally: Tally
+    usage: JobUsage
     rng: random.Random
 
-    def play(self, rows: Sequence[int], generate: Generate) -> list[list[Rollout]]:
+    def collect(self, rows: Sequence[int], generate: Generate) -> list[list[Rollout]]:
         """One group for each row."""
         size = self.job.group_size
         rollouts = [Rollout() for _ in range(len(rows) * size)]
-        self.tally.begin()
+        self.usage.begin()
         requests = self.environment.start(rows, size)
         while requests:
             requests = self.environment.answer(self._take_turn(rollouts, requests, generate))
-        self.tally.check_rewards(results := self.environment.results)
-        self.tally.take(self.environment.findings)
+        self.usage.check_rewards(results := self.environment.results)
+        self.usage.take(self.environment.findings)
         for rollout, result in zip(rollouts, results, strict=True):
             rollout.reward = None if result.error else result.reward
         return [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
@@ -55,13 +55,13 @@ class Player:
             if prompt := self._extend(rollouts[request.rollout], request):
                 prompts.append(prompt)
             else:
-                self.tally.overlong_prompts += 1
+                self.usage.overlong_prompts += 1
                 replies.append(ModelReply(request.rollout, overlong=True))
         for prompt, completion in zip(prompts, generate(prompts), strict=True):
             rollouts[prompt.key].trajectories[-1].add_sampled(
                 completion.tokens, completion.logprobs
             )
-            self.tally.add_tokens(len(completion.tokens))
+            self.usage.add_tokens(len(completion.tokens))
             said = self.chat.parse(completion.tokens)
             replies.append(ModelReply.of(prompt.key, said, completion.cut_off))
         return replies
@@ -69,7 +69,7 @@ class Player:
     def _extend(self, rollout: Rollout, request: ModelRequest) -> Prompt | None:
         """Add the environment's messages, unless they would leave no room for a reply."""
         rollout.turns += 1
-        self.tally.check_turn(rollout.turns)
+        self.usage.check_turn(rollout.turns)
         if request.cannot_fit(self.job.seq_len):
             return None
         messages = [message.model_dump() for message in request.messages]

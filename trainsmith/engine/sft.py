@@ -7,22 +7,22 @@ from typing import Any
 import torch
 
 from trainsmith.engine.optimizer import Optimizer
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Interrupt
-from trainsmith.jobs.batches import Batch, Batches
+from trainsmith.jobs.sft_data import Batch, Batches
 from trainsmith.jobs.stages import SftConfig
 from trainsmith.models.logprobs import score
 from trainsmith.types import Training
 
 
-def plan(job: SftConfig, batches: Batches, tally: Tally, interrupt: Interrupt) -> list[Batch]:
+def plan(job: SftConfig, batches: Batches, usage: JobUsage, interrupt: Interrupt) -> list[Batch]:
     """Every step's batch. A job that is over the limit on tokens fails here, before any work."""
     planned: list[Batch] = []
     for batch in islice(batches, job.max_steps):
         interrupt()
-        tally.add_trained_tokens(batch.tokens, len(planned))
+        usage.add_trained_tokens(batch.tokens, len(planned))
         planned.append(batch)
-    tally.rows_used, tally.long_rows = batches.rows_used, batches.long_rows
+    usage.rows_used, usage.long_rows = batches.rows_used, batches.long_rows
     return planned
 
 
@@ -30,13 +30,13 @@ def train(
     model: Any,
     job: SftConfig,
     batches: Sequence[Batch],
-    tally: Tally,
+    usage: JobUsage,
     report: Callable[[Training], None],
     interrupt: Interrupt,
 ) -> None:
     """Changes `model` in place, and reports after every step. Raises JobFault."""
     optimizer = Optimizer(model, job)
-    tally.begin()
+    usage.begin()
     for step, batch in enumerate(batches):
         tokens, loss = sum(len(row.sampled) for row in batch.rows), 0.0
         with optimizer.step(step), _mixed_precision(model.device):
@@ -44,9 +44,9 @@ def train(
                 interrupt()
                 (share := -part.logprobs.sum() / tokens).backward()
                 loss += share.item()
-        tally.losses.append(loss)
-        report(tally.training([], 0))
-        tally.check_time()
+        usage.losses.append(loss)
+        report(usage.training([], 0))
+        usage.check_time()
 
 
 def _mixed_precision(device: torch.device) -> torch.autocast:

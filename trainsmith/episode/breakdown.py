@@ -6,8 +6,8 @@ from statistics import NormalDist, fmean
 
 from trainsmith.episode.eval_sets import EvalSet
 from trainsmith.runs.records import Breakdown, LabelScore
-from trainsmith.tasks.data_checks import commonest
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.checks import commonest
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.tasks.scorers import Scorer
 from trainsmith.types import Score
 

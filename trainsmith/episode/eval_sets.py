@@ -15,7 +15,7 @@ from trainsmith.models.tool_calls import parse_reply
 from trainsmith.runs.planning import Assignment
 from trainsmith.store import Slot, Store
 from trainsmith.tasks import Item, Task, hidden_items, scorers
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.tasks.loading import data_task, make_task
 from trainsmith.types import Score, ScoredReply
 from trainsmith.utils.seeds import derive_seed, digest

@@ -13,12 +13,12 @@ import tomli_w
 from trainsmith.config import SFT, UNCHANGED, RunConfig
 from trainsmith.episode.eval_sets import EvalSet, eval_set_of
 from trainsmith.errors import UsageError
-from trainsmith.jobs.chat_rows import row_line
+from trainsmith.jobs.sft_data import row_line
 from trainsmith.jobs.sft_job import config_on_own_rows, sft_config
 from trainsmith.runs.planning import Assignment
 from trainsmith.sandbox.folders import CONFIG, ENVIRONMENT
 from trainsmith.tasks import Task, solver_trace
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.tasks.tools import Parameter, ToolSpec
 from trainsmith.types import JobFiles
 from trainsmith.utils.toml import nest

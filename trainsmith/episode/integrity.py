@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from trainsmith.tasks import Item, Task
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.types import Problem, Training
 
 _WORD = r"\w+|[^\w\s]"

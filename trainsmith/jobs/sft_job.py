@@ -8,15 +8,14 @@ from typing import TypeGuard
 
 from trainsmith.config import JobLimits, RunConfig
 from trainsmith.errors import JobFault, UsageError
-from trainsmith.jobs.batches import Batches
-from trainsmith.jobs.chat_rows import ChatRow, read_rows
+from trainsmith.jobs.sft_data import Batches, ChatRow, read_rows
 from trainsmith.jobs.stages import TRAIN_ROWS
 from trainsmith.jobs.task_files import task_files
 from trainsmith.models.chat import ChatFormat
 from trainsmith.models.loading import load_chat
 from trainsmith.sandbox.folders import CONFIG
 from trainsmith.tasks import Task
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.types import JobFiles, Training
 from trainsmith.utils.toml import dotted_table
 

@@ -8,10 +8,10 @@ from functools import lru_cache
 from itertools import islice
 
 from trainsmith.config import JobLimits
-from trainsmith.jobs.chat_rows import row_line
+from trainsmith.jobs.sft_data import row_line
 from trainsmith.jobs.stages import TRAIN_ROWS
 from trainsmith.tasks import Task
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.types import JobFiles
 
 SCORER = "task/scorer.py"

@@ -6,30 +6,14 @@ prompt is computed once, and so is whatever its members go on to say alike.
 
 import random
 from collections.abc import Collection, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from trainsmith.errors import Interrupt, never_interrupt
-from trainsmith.models.lean_cache import LeanCache
+from trainsmith.models.kv_cache import Cache, LeanCache, PaddedCache
 from trainsmith.models.lean_model import LeanModel
-from trainsmith.models.padded_cache import PaddedCache
 from trainsmith.models.sequences import Completion, Prompt, shared_length
-
-
-class Cache(Protocol):
-    @property
-    def resumable(self) -> bool:
-        """Whether rows that have tokens can be given unequal numbers more, and still go on."""
-
-    def clear(self, most_rows: int) -> None:
-        """Leaves one empty row."""
-
-    def feed(self, parents: Sequence[int], rows: Sequence[Sequence[int]]) -> torch.Tensor:
-        """Replaces the rows: each new one is its parent and then its tokens.
-
-        Those with no tokens come last. Returns the logits after each of the others.
-        """
 
 
 class Decoder:

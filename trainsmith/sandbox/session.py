@@ -106,7 +106,7 @@ class Session:
 
     def _cause_of_death(self) -> Exception:
         code = self._end(dying=True)
-        if code == causes.SHOT:
+        if code == causes.KILLED_FROM_OUTSIDE:
             return OSError("the job's process was killed from outside, perhaps for lack of memory")
         if code == -signal.SIGSYS:
             return JobFault(*causes.NETWORK, ENVIRONMENT)

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from trainsmith.sandbox.confine import Confinement, LayerMissing, confine
-from trainsmith.sandbox.guest.causes import SHOT
+from trainsmith.sandbox.guest.causes import KILLED_FROM_OUTSIDE
 from trainsmith.utils.processes import starting_up
 
 Guest = Callable[[socket.socket, Confinement], None]
@@ -95,7 +95,7 @@ def _reap(pid: int, cpu_seconds: int = 0) -> int:
             kill(pid, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(status if ended else os.waitpid(pid, 0)[1])
     if ended and code == -signal.SIGKILL and usage.ru_utime + usage.ru_stime < cpu_seconds / 2:
-        return SHOT
+        return KILLED_FROM_OUTSIDE
     return code
 
 

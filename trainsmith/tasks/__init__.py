@@ -97,7 +97,7 @@ class Task(ABC):
             yield self.item(rng)
 
     def score(self, item: Item, reply: str) -> float:
-        """1 if the reply ends with the answer. Listing guesses earns nothing."""
+        """1 if the reply ends with the answer. DataSpec guesses earns nothing."""
         return default_score(str(item.answer), reply)
 
     def call(self, item: Item, name: str, arguments: dict[str, Any]) -> str:

@@ -3,33 +3,29 @@
 import json
 import keyword
 import os
+import random
+import re
 import subprocess
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 
 from trainsmith.errors import UsageError
 from trainsmith.store.home import Home
-from trainsmith.tasks import (
-    Item,
-    Level,
-    Task,
-    data_checks,
-    dev_examples,
-    hidden_items,
-    solver_trace,
-)
+from trainsmith.tasks import Item, Level, Task, dev_examples, hidden_items, solver_trace
 from trainsmith.tasks.copies import look_in, pin
-from trainsmith.tasks.guessing import guess_scores
-from trainsmith.tasks.loading import data_task, load_family, make_task
-from trainsmith.tasks.modules import blame
-from trainsmith.tasks.splits import folded
+from trainsmith.tasks.data import checks as data_checks
+from trainsmith.tasks.data.splits import folded
+from trainsmith.tasks.loading import blame, data_task, load_family, make_task
 from trainsmith.utils.seeds import derive_seed, digest
 
 ITEMS, _STUDIED_ITEMS, _REPEATED_ITEMS = 200, 1000, 20
 MAX_GUESS = 0.15
+_WORD_PLACES = range(-12, 12)
 
 
 @dataclass(frozen=True)
@@ -200,3 +196,44 @@ def _explain(error: Exception) -> str:
 if __name__ == "__main__":
     look_in(Home.from_environment().store)
     print(json.dumps(fingerprints(*json.loads(sys.argv[1]))))
+
+
+def guess_scores(task: Task, solved: Sequence[Item], others: Sequence[Item]) -> dict[str, float]:
+    """`solved` are attempts as the solver left them, so a guess need only get the reply right.
+
+    Each guesser has studied `others`, as a model could have in training.
+    """
+
+    def scored(reply: Callable[[Item], str]) -> float:
+        return fmean(task.score(item, reply(item)) for item in solved)
+
+    commonest = Counter(item.answer for item in others).most_common(1)[0][0]
+    rng = random.Random(0)
+    place = max(_WORD_PLACES, key=lambda at: sum(_word(i, at) == i.answer for i in others))
+    blind = [lambda item: item.question, lambda item: _word(item, place)]
+    if task.tools:
+        remembered = {item.question: item.answer for item in others}
+        blind += [lambda item: remembered.get(item.question, ""), lambda item: _unaided(task, item)]
+    return {
+        "constant": scored(lambda _: commonest),
+        "random": scored(lambda _: rng.choice(others).answer),
+        "no_tool": max(map(scored, blind)),
+    }
+
+
+def _word(item: Item, place: int) -> str:
+    words: list[str] = re.findall(r"-?\w+", item.question)
+    return words[place] if -len(words) <= place < len(words) else ""
+
+
+def _unaided(task: Task, item: Item) -> str:
+    """The solver, with tools that tell it nothing. It ought to break."""
+    calls = iter(range(10 * task.max_calls))
+
+    def call(name: str, arguments: object) -> str:
+        next(calls)
+        return ""
+
+    with suppress(Exception):
+        return task.solve(item.attempt(), call)
+    return ""

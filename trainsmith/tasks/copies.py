@@ -9,15 +9,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 from trainsmith.errors import UsageError
 from trainsmith.store import Slot, Store
-from trainsmith.tasks import Family
-from trainsmith.tasks.loading import is_family_file
+from trainsmith.tasks.data.spec import load_data, parse_data_spec
+from trainsmith.tasks.data.splits import Splits
 from trainsmith.tasks.scorers import Scorer
-from trainsmith.tasks.splits import Splits
 from trainsmith.types import Record
 from trainsmith.utils.seeds import digest
 from trainsmith.utils.toml import decode_text
@@ -44,6 +42,10 @@ _READ: dict[str, FamilyCopy] = {}
 _STORES: dict[str, Store] = {}
 
 
+def is_family_file(name: str) -> bool:
+    return name.lower().endswith((".py", ".toml"))
+
+
 def pin(name: str) -> str:
     """The name of a file's copy. Any other name stays as it is."""
     if not is_family_file(name):
@@ -53,10 +55,8 @@ def pin(name: str) -> str:
     copy = FamilyCopy(path=str(path), source=read_text(path, MAX_SOURCE_BYTES))
     rows: object = []
     if path.suffix.lower() == ".toml":
-        from trainsmith.tasks.listing import parse_listing, read_listed
-
         with _collector_paused():
-            data = read_listed(parse_listing(copy.path, copy.source), path.parent)
+            data = load_data(parse_data_spec(copy.path, copy.source), path.parent)
             copy = copy.model_copy(update={"splits": data.splits, "scorer": data.scorer})
             rows = copy.model_dump(include={"splits", "scorer"})
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem)[:60] or "family"
@@ -73,19 +73,7 @@ def look_in(store: Store) -> None:
 def store_copies(store: Store, names: Iterable[str]) -> None:
     for name in names:
         if re.fullmatch(_NAME, name):
-            _slot(store, name).commit(_find(name))
-
-
-@cache
-def load_copy(name: str) -> Family:
-    copy = _find(name)
-    if copy.path.lower().endswith(".toml"):
-        from trainsmith.tasks.listing import listed_family
-
-        return listed_family(copy)
-    from trainsmith.tasks.modules import family_in
-
-    return family_in(copy, name)
+            _slot(store, name).commit(find_copy(name))
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -117,7 +105,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _find(name: str) -> FamilyCopy:
+def find_copy(name: str) -> FamilyCopy:
     if name in _READ:
         return _READ[name]
     for store in list(_STORES.values()) if re.fullmatch(_NAME, name) else ():

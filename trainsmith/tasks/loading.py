@@ -1,12 +1,20 @@
 """Finds a family by its name or file, and makes its tasks."""
 
 import inspect
+import sys
+import traceback
 from functools import cache
 from importlib.metadata import distribution, entry_points
+from pathlib import Path
+from types import ModuleType
 
 from trainsmith.errors import UsageError
-from trainsmith.tasks import ENTRY_POINT_GROUP, Family, Level, Task
-from trainsmith.tasks.data_task import DataTask, SameTask
+from trainsmith.tasks import ENTRY_POINT_GROUP, Family, Item, Level, Task
+from trainsmith.tasks.copies import FamilyCopy, find_copy, is_family_file, pin
+from trainsmith.tasks.data.spec import make_data_task, parse_data_spec, split_with_scorer
+from trainsmith.tasks.data.task import DataTask, SameTask
+
+_PREFIX = "trainsmith_family_"
 
 
 def installed_families() -> list[str]:
@@ -18,17 +26,17 @@ def is_bundled_family(name: str) -> bool:
     return name in distribution("trainsmith").entry_points.select(group=ENTRY_POINT_GROUP).names
 
 
-def is_family_file(name: str) -> bool:
-    return name.lower().endswith((".py", ".toml"))
-
-
 def load_family(name: str) -> Family:
     """An installed family, one in a file of the user's, or a run's stored copy of such a file."""
     if is_family_file(name) or "@" in name:
-        from trainsmith.tasks.copies import load_copy, pin
-
-        return load_copy(pin(name))
+        return _load_copy(pin(name))
     return _load_installed(name)
+
+
+@cache
+def _load_copy(name: str) -> Family:
+    copy = find_copy(name)
+    return data_family(copy) if copy.path.lower().endswith(".toml") else _python_family(copy, name)
 
 
 @cache
@@ -75,3 +83,41 @@ def data_task(family: str) -> DataTask | None:
     """The one task of a family that was made from a file of data; otherwise None."""
     maker = load_family(family).task
     return maker.task if isinstance(maker, SameTask) else None
+
+
+def data_family(copy: FamilyCopy) -> Family:
+    """The family of a stored spec."""
+    spec = parse_data_spec(copy.path, copy.source)
+    splits, scorer = copy.splits, copy.scorer
+    if splits is None or scorer is None:
+        # Format 1 stored the questions unsplit.
+        splits, scorer = split_with_scorer(spec, [Item(*pair) for pair in copy.questions], [])
+    task = make_data_task(spec, splits, scorer)
+    return Family(Path(copy.path).stem, SameTask(task), held_out=spec.held_out)
+
+
+def _python_family(copy: FamilyCopy, name: str) -> Family:
+    module = ModuleType(_PREFIX + name.replace("@", "_"))
+    module.__file__ = copy.path
+    # Dataclasses look their module up by name.
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(copy.source, copy.path, "exec", dont_inherit=True), vars(module))
+    except SyntaxError as error:
+        raise UsageError(f"{error.filename}:{error.lineno}: {error.msg}") from None
+    except (Exception, SystemExit) as error:
+        raise UsageError(blame(error) or f"{copy.path}: {error!r}") from None
+    family = getattr(module, "family", None)
+    if not isinstance(family, Family):
+        raise UsageError(f"{copy.path} must set `family = trainsmith.Family(name, make_task)`")
+    return family
+
+
+def blame(error: BaseException) -> str | None:
+    """The error with its last line in a family's file, if it passed through one."""
+    places = [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).startswith(_PREFIX)
+    ]
+    return f"{places[-1]}: {type(error).__name__}: {error}" if places else None

@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from trainsmith.errors import UsageError
-from trainsmith.tasks.listing import ListedData, Listing, parse_listing, read_listed
+from trainsmith.tasks.data.spec import DataSpec, LoadedData, load_data, parse_data_spec
 
 _STARTER = Path(__file__).with_name("starter.py")
 
@@ -21,11 +21,11 @@ def new_python_family(name: str) -> Path:
     return path
 
 
-def new_data_family(name: str, keys: Mapping[str, Any]) -> tuple[Path, Listing, ListedData]:
-    """Writes NAME.toml with a listing's `keys`, once the files that they name have been read."""
+def new_data_family(name: str, keys: Mapping[str, Any]) -> tuple[Path, DataSpec, LoadedData]:
+    """Writes NAME.toml with a spec's `keys`, once the files that they name have been read."""
     path, keys = _free_path(name, ".toml"), dict(keys)
-    listing = parse_listing(str(path), tomli_w.dumps(keys))
-    data = read_listed(listing, Path())
+    spec = parse_data_spec(str(path), tomli_w.dumps(keys))
+    data = load_data(spec, Path())
     for key in {"questions", "test"} & set(keys):
         if (file := Path(keys[key]).expanduser()).exists():
             keys[key] = os.path.relpath(file.resolve(), path.parent.resolve())
@@ -34,7 +34,7 @@ def new_data_family(name: str, keys: Mapping[str, Any]) -> tuple[Path, Listing, 
     if columns.question and columns.answer:
         keys |= {"question_column": list(columns.question), "answer_column": columns.answer}
     _write(path, tomli_w.dumps(keys))
-    return path, listing, data
+    return path, spec, data
 
 
 def _free_path(name: str, suffix: str) -> Path:

@@ -16,13 +16,12 @@ import torch
 from trainsmith.config import ComputeConfig
 from trainsmith.engine import TrainRequest
 from trainsmith.engine.base import Report, TorchEngine
-from trainsmith.engine.prime_rl import keeper
-from trainsmith.engine.prime_rl.outputs import Outputs
+from trainsmith.engine.prime_rl import subreaper
+from trainsmith.engine.prime_rl.monitor import Monitor, Outputs
 from trainsmith.engine.prime_rl.relay import Relay
 from trainsmith.engine.prime_rl.render import INFERENCE_SHARE, OUTPUT_FOLDER, SHIM_MODULE, render
-from trainsmith.engine.prime_rl.watch import Watch
 from trainsmith.engine.prime_rl.weights import load_trained
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Interrupt, UsageError
 from trainsmith.jobs.config import JobConfig, no_sft
 from trainsmith.sandbox.host import Sandbox
@@ -54,7 +53,7 @@ class PrimeRlEngine(TorchEngine):
         self,
         config: JobConfig,
         request: TrainRequest,
-        tally: Tally,
+        usage: JobUsage,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,
@@ -63,11 +62,11 @@ class PrimeRlEngine(TorchEngine):
             raise no_sft()
         self._await_free_gpus()
         with (
-            self._environment(request, tally, interrupt) as environment,
+            self._environment(request, usage, interrupt) as environment,
             TemporaryDirectory(dir=scratch) as work,
             # Apart, because a socket's path must be short.
             TemporaryDirectory(prefix="rl-") as temporary,
-            closing(Relay(Path(temporary, "shim"), environment, job, tally)) as relay,
+            closing(Relay(Path(temporary, "shim"), environment, job, usage)) as relay,
         ):
             folder = Path(work)
             (folder / "rl.toml").write_text(render(job, self._compute.gpus, request.seed))
@@ -75,8 +74,8 @@ class PrimeRlEngine(TorchEngine):
             variables = {"PYTHONPATH": work, "TMPDIR": temporary, "TRAINSMITH_SHIM": relay.settings}
             outputs = Outputs(folder / OUTPUT_FOLDER, log := folder / "rl.log")
             with self._launched(folder, log, variables) as launcher:
-                watch = Watch(job, request.prime_rl, tally, relay, outputs, launcher)
-                weights = watch.follow(report, interrupt)
+                monitor = Monitor(job, request.prime_rl, usage, relay, outputs, launcher)
+                weights = monitor.follow(report, interrupt)
             model = self._fresh(job.base_model)
             load_trained(model, job, weights)
         return model
@@ -90,7 +89,7 @@ class PrimeRlEngine(TorchEngine):
             # prime-rl wants two ids, and does not check that they differ.
             first = variables.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
             variables["CUDA_VISIBLE_DEVICES"] = f"{first},{first}"
-        command = [sys.executable, "-P", keeper.__file__, str(self._command), "@", "rl.toml"]
+        command = [sys.executable, "-P", subreaper.__file__, str(self._command), "@", "rl.toml"]
         launcher = start_child(command, log, env=variables, cwd=folder)
         try:
             yield launcher

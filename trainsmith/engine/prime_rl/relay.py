@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from trainsmith.engine.tally import Tally
+from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import JobFault
 from trainsmith.jobs.environment import (
     Group,
@@ -46,12 +46,12 @@ class Health:
 
 class Relay:
     def __init__(
-        self, path: Path, environment: JobEnvironment, job: RlConfig, tally: Tally
+        self, path: Path, environment: JobEnvironment, job: RlConfig, usage: JobUsage
     ) -> None:
         self.health = Health()
         # The second counts from the first: the time that the job's own code has taken.
         self.last_sampled = self.job_seconds = 0.0
-        self._environment, self._job, self._tally = environment, job, tally
+        self._environment, self._job, self._usage = environment, job, usage
         self._path, self._chat = path, load_chat(job.base_model)
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(path))
@@ -79,7 +79,7 @@ class Relay:
         replies: list[ModelReply] = []
         for message in self._receive(seconds):
             if "group" in message:
-                self._tally.begin()
+                self._usage.begin()
                 groups.append(group := Group(**message["group"]))
                 self._rollouts |= {number: _Rollout() for number in group.numbers}
             else:
@@ -88,7 +88,7 @@ class Relay:
             began = time.monotonic()
             requests, finished = self._environment.exchange(groups, replies)
             self.job_seconds += time.monotonic() - began
-            self._tally.take(self._environment.findings)
+            self._usage.take(self._environment.findings)
             groups, replies = [], [reply for r in requests if (reply := self._pass_on(r))]
             for first, results in finished.items():
                 self._finish(first, results)
@@ -99,20 +99,20 @@ class Relay:
         # The environment's own timeout may have ended the rollout.
         if rollout := self._rollouts.get(reply["rollout"]):
             rollout.tokens, rollout.blame = rollout.tokens + len(tokens), blame
-        self._tally.overlong_prompts += reply.get("overlong", False)
+        self._usage.overlong_prompts += reply.get("overlong", False)
         if not tokens:
             return ModelReply(**reply)
         self.last_sampled, self.job_seconds = time.monotonic(), 0.0
-        self._tally.add_tokens(len(tokens))
+        self._usage.add_tokens(len(tokens))
         return ModelReply.of(reply["rollout"], self._chat.parse(tokens), reply["cut_off"])
 
     def _pass_on(self, request: ModelRequest) -> ModelReply | None:
         """Returns a reply only if it is not worth asking the model."""
         rollout = self._rollouts[request.rollout]
         rollout.turns += 1
-        self._tally.check_turn(rollout.turns)
+        self._usage.check_turn(rollout.turns)
         if request.cannot_fit(self._job.seq_len):
-            self._tally.overlong_prompts += 1
+            self._usage.overlong_prompts += 1
             return ModelReply(request.rollout, overlong=True)
         try:
             messages = [self._chat.restated(each.model_dump()) for each in request.messages]
@@ -122,7 +122,7 @@ class Relay:
         return None
 
     def _finish(self, first: int, results: list[RolloutResult]) -> None:
-        self._tally.check_rewards(results)
+        self._usage.check_rewards(results)
         for number, result in enumerate(results, first):
             rollout = self._rollouts.pop(number)
             if rollout.tokens and not result.error:

@@ -6,7 +6,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from trainsmith.engine.tally import diverged
+from trainsmith.engine.usage import diverged
 from trainsmith.jobs.stages import RlConfig
 
 _ADAPTER_PREFIX, _DOWN, _UP = "base_model.model.", ".lora_A.weight", ".lora_B.weight"

@@ -11,7 +11,7 @@ from trainsmith.models.chat import Message
 from trainsmith.runs.episodes import TurnSlots
 from trainsmith.sandbox.folders import CONFIG, INSTRUCTIONS
 from trainsmith.tasks import Item, Task, dev_examples
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.types import JobFiles, Verdict
 from trainsmith.utils.words import cut
 

@@ -12,7 +12,7 @@ from trainsmith.results.export.model import write_model
 from trainsmith.results.export.model_card import SCORES_FILE, CardRow, model_card
 from trainsmith.sandbox.folders import ENVIRONMENT, INSTRUCTIONS, write_job
 from trainsmith.tasks import Task
-from trainsmith.tasks.data_task import DataTask
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.types import JobFiles
 
 

@@ -10,7 +10,7 @@ READ_ONLY = (
 )
 PROTOCOL = ("protocol", "the code interfered with the sandbox's channel.")
 # In place of an exit code: SIGKILL that came neither from us nor from the CPU limit.
-SHOT = -1000
+KILLED_FROM_OUTSIDE = -1000
 
 
 def cpu_limit(rules: Confinement) -> tuple[str, str]:

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from trainsmith.tasks import CallTool, Item, Level, Purpose, Task
+from trainsmith.tasks.data.splits import Splits
 from trainsmith.tasks.scorers import Scorer
-from trainsmith.tasks.splits import Splits
 from trainsmith.tasks.tools import ToolSpec
 
 

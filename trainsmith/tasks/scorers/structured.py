@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from trainsmith.models.tool_calls import OPEN, ToolCall, parse_reply
-from trainsmith.tasks.reply_text import stands
+from trainsmith.tasks.scorers.prose import stands
 
 NOT_JSON = object()
 _BRACKET = re.compile(r"[\[\]{}]")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from trainsmith.tasks.reply_text import (
+from trainsmith.tasks.scorers.prose import (
     REACH,
     SENTENCE_END,
     UNSPACED,

@@ -7,18 +7,18 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trainsmith.errors import UsageError
-from trainsmith.tasks import Family, Item
-from trainsmith.tasks.copies import FamilyCopy
-from trainsmith.tasks.data_task import DataTask, SameTask, with_system
-from trainsmith.tasks.datasets import Columns, Dataset, read_dataset, refuse_bad_rows
+from trainsmith.tasks import Item
+from trainsmith.tasks.data.reading import Dataset, read_dataset, refuse_bad_rows
+from trainsmith.tasks.data.reading.columns import Columns
+from trainsmith.tasks.data.splits import Splits, question_key, split_rows
+from trainsmith.tasks.data.task import DataTask, with_system
 from trainsmith.tasks.scorers import Match, Scorer, choose_scorer
-from trainsmith.tasks.splits import Splits, question_key, split_rows
 from trainsmith.utils.toml import parse_toml, suggestion
 
 FEWEST_QUESTIONS = 20
 
 
-class Listing(BaseModel):
+class DataSpec(BaseModel):
     """The keys of a data family's TOML file."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
@@ -37,8 +37,8 @@ class Listing(BaseModel):
 
 
 @dataclass(frozen=True)
-class ListedData:
-    """A listing's files as they were read, and what was made of them."""
+class LoadedData:
+    """A spec's files as they were read, and what was made of them."""
 
     questions: Dataset
     test: Dataset | None
@@ -46,15 +46,15 @@ class ListedData:
     scorer: Scorer
 
 
-def parse_listing(path: str, source: str) -> Listing:
+def parse_data_spec(path: str, source: str) -> DataSpec:
     """`path` is for messages."""
     try:
-        return Listing.model_validate(parse_toml(source))
+        return DataSpec.model_validate(parse_toml(source))
     except ValidationError as error:
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         key, message = str(problem["loc"][0])[:100], problem["msg"]
         if problem["type"] == "extra_forbidden":
-            message = f"no such key.{suggestion(key, Listing.model_fields)}"
+            message = f"no such key.{suggestion(key, DataSpec.model_fields)}"
         elif problem["type"] in {"missing", "string_pattern_mismatch"}:
             message = "a family of questions must set this"
         elif problem["type"] == "string_unicode":
@@ -64,38 +64,27 @@ def parse_listing(path: str, source: str) -> Listing:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
-def read_listed(listing: Listing, folder: Path) -> ListedData:
-    """Reads and splits the listing's files, whose paths are relative to `folder`."""
-    named = listing.question_column
+def load_data(spec: DataSpec, folder: Path) -> LoadedData:
+    """Reads and splits the spec's files, whose paths are relative to `folder`."""
+    named = spec.question_column
     question = (named,) if isinstance(named, str) else tuple(named)
-    columns = Columns(question, listing.answer_column, listing.decimal_comma, listing.match)
-    rows, test = read_dataset(listing.questions, folder, columns, skip_bad_rows=True), None
-    files = {listing.questions: rows}
-    if listing.test:
-        files[listing.test] = test = _read_test(listing.test, folder, rows.columns)
-    if not listing.skip_bad_rows:
+    columns = Columns(question, spec.answer_column, spec.decimal_comma, spec.match)
+    rows, test = read_dataset(spec.questions, folder, columns, skip_bad_rows=True), None
+    files = {spec.questions: rows}
+    if spec.test:
+        files[spec.test] = test = _read_test(spec.test, folder, rows.columns)
+    if not spec.skip_bad_rows:
         refuse_bad_rows(files)
-    splits, scorer = _prepared(listing, rows.items, test.items if test else [])
-    _require_enough(listing, splits)
-    return ListedData(rows, test, splits, scorer)
+    splits, scorer = split_with_scorer(spec, rows.items, test.items if test else [])
+    _require_enough(spec, splits)
+    return LoadedData(rows, test, splits, scorer)
 
 
-def listed_family(copy: FamilyCopy) -> Family:
-    """The family of a stored listing."""
-    listing = parse_listing(copy.path, copy.source)
-    splits, scorer = copy.splits, copy.scorer
-    if splits is None or scorer is None:
-        # Format 1 stored the questions unsplit.
-        splits, scorer = _prepared(listing, [Item(*pair) for pair in copy.questions], [])
-    task = listed_task(listing, splits, scorer)
-    return Family(Path(copy.path).stem, SameTask(task), held_out=listing.held_out)
-
-
-def listed_task(listing: Listing, splits: Splits, scorer: Scorer) -> DataTask:
-    """The task, with the listing's system prompt in its rows."""
-    system = listing.system.strip()
+def make_data_task(spec: DataSpec, splits: Splits, scorer: Scorer) -> DataTask:
+    """The task, with the spec's system prompt in its rows."""
+    system = spec.system.strip()
     splits = with_system(splits, system) if system else splits
-    return DataTask(listing.description.strip(), splits, scorer, listing.share_rows, system)
+    return DataTask(spec.description.strip(), splits, scorer, spec.share_rows, system)
 
 
 def _read_test(source: str, folder: Path, columns: Columns) -> Dataset:
@@ -115,19 +104,19 @@ def _read_test(source: str, folder: Path, columns: Columns) -> Dataset:
     return test
 
 
-def _prepared(listing: Listing, rows: list[Item], test: list[Item]) -> tuple[Splits, Scorer]:
+def split_with_scorer(spec: DataSpec, rows: list[Item], test: list[Item]) -> tuple[Splits, Scorer]:
     """The test rows have no say in the scorer, which a job can see."""
-    scorer = choose_scorer([item.answers for item in rows], listing.match)
-    return split_rows(rows, test, scorer.match == "label", listing.share_rows), scorer
+    scorer = choose_scorer([item.answers for item in rows], spec.match)
+    return split_rows(rows, test, scorer.match == "label", spec.share_rows), scorer
 
 
-def _require_enough(listing: Listing, splits: Splits) -> None:
+def _require_enough(spec: DataSpec, splits: Splits) -> None:
     parts = splits.train, splits.dev, splits.hidden
     # The rows of one question are neighbours, so a large file is not gone through.
     left = sum(len(list(islice(groupby(part, question_key), FEWEST_QUESTIONS))) for part in parts)
     if left < FEWEST_QUESTIONS or not all(parts):
-        apart = f" that {listing.test} does not repeat" if splits.dropped else ""
+        apart = f" that {spec.test} does not repeat" if splits.dropped else ""
         raise UsageError(
-            f"{listing.questions} has {left} different questions{apart}. It needs "
+            f"{spec.questions} has {left} different questions{apart}. It needs "
             f"{FEWEST_QUESTIONS} to be split at all, and about 1,000 for a score with little noise"
         )

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainsmith.models.tool_calls import parse_reply, split_thinking
-from trainsmith.tasks.reply_json import (
+from trainsmith.tasks.scorers.numbers import final_number, is_padded, number_in
+from trainsmith.tasks.scorers.prose import keys, looks_like_call, marked_answers, plain, stands
+from trainsmith.tasks.scorers.structured import (
     call_patterns,
     calls_in,
     gives_json,
     is_structure,
     makes_calls,
 )
-from trainsmith.tasks.reply_numbers import final_number, is_padded, number_in
-from trainsmith.tasks.reply_text import keys, looks_like_call, marked_answers, plain, stands
-from trainsmith.tasks.reply_words import (
+from trainsmith.tasks.scorers.words import (
     ending_at,
     ends_with,
     is_other_label,

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trainsmith.tasks.columns import Columns, fold, is_known
-from trainsmith.tasks.rows import (
+from trainsmith.tasks.data.reading.columns import Columns, fold, is_known
+from trainsmith.tasks.data.reading.rows import (
     FILE_JSON,
     MAX_FILE_BYTES,
     MAX_LINES,
@@ -25,7 +25,7 @@ from trainsmith.tasks.rows import (
     check_width,
     limited,
 )
-from trainsmith.tasks.sheets import csv_table, xlsx_table
+from trainsmith.tasks.data.reading.sheets import csv_table, xlsx_table
 from trainsmith.utils.toml import decode_text
 
 _JSON_LINES = {".jsonl", ".ndjson"}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 
-from trainsmith.tasks.rows import BadFile, Row, parsed
+from trainsmith.tasks.data.reading.rows import BadFile, Row, parsed
 from trainsmith.tasks.scorers import Match
 
 QUESTION_FLAG = "--question-column (question_column in the TOML file)"

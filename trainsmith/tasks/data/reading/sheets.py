@@ -12,8 +12,8 @@ from itertools import chain, islice
 from statistics import mode
 from typing import Any
 
-from trainsmith.tasks.columns import BOTH_FLAGS, Columns, fold, is_header, is_known
-from trainsmith.tasks.rows import (
+from trainsmith.tasks.data.reading.columns import BOTH_FLAGS, Columns, fold, is_header, is_known
+from trainsmith.tasks.data.reading.rows import (
     MAX_CELL_LENGTH,
     MAX_FILE_BYTES,
     MAX_LINES,

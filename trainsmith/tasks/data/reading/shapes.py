@@ -9,10 +9,16 @@ from typing import Any
 
 from trainsmith.models.tool_calls import OPEN, parse_reply
 from trainsmith.tasks import Item
-from trainsmith.tasks.chat_rows import Message, read_calls, read_chat, read_tools, split_reply
-from trainsmith.tasks.columns import Columns, Layout, fold
-from trainsmith.tasks.reply_json import is_structure
-from trainsmith.tasks.rows import BadFile, BadRow, Row, cell_text, json_text, parsed
+from trainsmith.tasks.data.reading.chats import (
+    Message,
+    read_calls,
+    read_chat,
+    read_tools,
+    split_reply,
+)
+from trainsmith.tasks.data.reading.columns import Columns, Layout, fold
+from trainsmith.tasks.data.reading.rows import BadFile, BadRow, Row, cell_text, json_text, parsed
+from trainsmith.tasks.scorers.structured import is_structure
 
 PLAIN = "questions and answers"
 # Naming one of these scorers says that odd answers are meant as they stand.

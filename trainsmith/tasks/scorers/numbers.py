@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from trainsmith.tasks.reply_text import (
+from trainsmith.tasks.scorers.prose import (
     REACH,
     SENTENCE_END,
     denied,

@@ -4,10 +4,10 @@ from collections import Counter
 from statistics import fmean
 
 from trainsmith.tasks import Item
-from trainsmith.tasks.data_task import DataTask
-from trainsmith.tasks.reply_text import plain
-from trainsmith.tasks.reply_words import label_key
-from trainsmith.tasks.splits import folded
+from trainsmith.tasks.data.splits import folded
+from trainsmith.tasks.data.task import DataTask
+from trainsmith.tasks.scorers.prose import plain
+from trainsmith.tasks.scorers.words import label_key
 from trainsmith.utils.words import count
 
 # A check's name, whether it passed, its words and its figures.

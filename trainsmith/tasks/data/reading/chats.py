@@ -7,7 +7,7 @@ from typing import Any
 
 from trainsmith.models.tool_calls import OPEN, ToolCall
 from trainsmith.models.tool_template import NO_PARAMETERS
-from trainsmith.tasks.rows import BadRow, cell_text, json_text, parsed
+from trainsmith.tasks.data.reading.rows import BadRow, cell_text, json_text, parsed
 
 Message = dict[str, Any]
 

@@ -11,17 +11,26 @@ from pathlib import Path
 
 from trainsmith.errors import UsageError
 from trainsmith.tasks import Item
-from trainsmith.tasks.columns import Columns, choose_layout
-from trainsmith.tasks.formats import file_table, hub_table
-from trainsmith.tasks.rows import BadFile, BadRow, Row, Table, limited
-from trainsmith.tasks.shapes import AS_WRITTEN, PLAIN, Shape, option_naming
-from trainsmith.tasks.strays import stray_answers
+from trainsmith.tasks.data.reading.columns import Columns, choose_layout
+from trainsmith.tasks.data.reading.formats import file_table, hub_table
+from trainsmith.tasks.data.reading.rows import BadFile, BadRow, Row, Table, limited
+from trainsmith.tasks.data.reading.shapes import AS_WRITTEN, PLAIN, Shape, option_naming
+from trainsmith.tasks.scorers.numbers import number_in
+from trainsmith.tasks.scorers.prose import plain
+from trainsmith.tasks.scorers.structured import is_structure
 from trainsmith.utils.words import count
-
-__all__ = ["Columns", "Dataset", "is_hub_id", "read_dataset", "refuse_bad_rows"]
 
 _HUB_ID = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)(?::([^:]*)(?::([^:]+))?)?", re.ASCII)
 _SAMPLE_ROWS, _BAD_ROWS_EXPLAINED, _BAD_ROWS_NAMED = 100, 20, 1000
+_USUAL_SHARE = 0.9
+# A missing value, an accountant's minus, or another country's separators.
+_NEARLY_NUMBER = re.compile(
+    r"nan|n/?a|null|-?inf(?:inity)?|[-?\u2013\u2014]|\([$€£]?\d[\d,.]*\)|\d[\d,.]*-"
+    r"|-?\d{1,3}(?:[. ']\d{3})+(?:[.,]\d+)?|(?P<comma>-?\d+,\d+)",
+    re.I,
+)
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.I)
+_KEEP = "(--match text keeps it)"
 
 
 @dataclass(frozen=True)
@@ -143,7 +152,7 @@ def _read_rows(
         except (BadRow, RecursionError) as error:
             faults[row.place] = str(error) if isinstance(error, BadRow) else "is nested too deeply"
     if shape.columns.match not in AS_WRITTEN:
-        faults |= stray_answers(read, shape.columns.decimal_comma)
+        faults |= _odd_answers(read, shape.columns.decimal_comma)
 
     found: dict[tuple[str, str], tuple[Item, str]] = {}
     kept: list[tuple[tuple[str, str], Item]] = []
@@ -179,3 +188,38 @@ def _listed(faults: Sequence[str]) -> str:
         more = f" and {len(faults) - _BAD_ROWS_NAMED:,} more" if faults[_BAD_ROWS_NAMED:] else ""
         lines.append(f"also {rest[0].split()[0]} {numbers}{more}")
     return "\n".join(f"  {line}" for line in lines)
+
+
+def _odd_answers(items: Mapping[str, Item], decimal_comma: bool | None) -> dict[str, str]:
+    """The fault at each place that has one. `items` are a file's, by place and in its order."""
+    return _among_numbers(items, decimal_comma) | _among_json(items)
+
+
+def _among_numbers(items: Mapping[str, Item], decimal_comma: bool | None) -> dict[str, str]:
+    faults = {}
+    for place, item in items.items():
+        odd = _NEARLY_NUMBER.fullmatch(item.answer)
+        if odd and not _is_number(item.answer) and not (odd["comma"] and decimal_comma is False):
+            advice = "pass --decimal-comma yes or no" if odd["comma"] else "write a plain number"
+            faults[place] = f"has the answer {item.answer[:40]!r} among numbers; {advice} {_KEEP}"
+    last = next(reversed(list(items)), None)
+    if last and _TOTAL.fullmatch(items[last].question):
+        faults[last] = f"looks like a total of the rows above; remove it {_KEEP}"
+    if not faults:
+        return {}
+    numbers = sum(_is_number(item.answer) for place, item in items.items() if place not in faults)
+    return faults if numbers and numbers + len(faults) >= _USUAL_SHARE * len(items) else {}
+
+
+def _among_json(items: Mapping[str, Item]) -> dict[str, str]:
+    opened = {place: item.answer for place, item in items.items() if item.answer[0] in "{["}
+    if len(opened) < _USUAL_SHARE * len(items):
+        return {}
+    broken = [place for place, answer in opened.items() if not is_structure(answer)]
+    if 2 * len(broken) >= len(opened):
+        return {}
+    return dict.fromkeys(broken, f"has an answer that is not valid JSON like the others {_KEEP}")
+
+
+def _is_number(answer: str) -> bool:
+    return number_in(plain(answer)) is not None

@@ -17,7 +17,7 @@ _LARGEST_REWARD = 1e100
 
 
 @dataclass
-class Tally:
+class JobUsage:
     """Its methods raise JobFault once a limit is passed."""
 
     limits: JobLimits
