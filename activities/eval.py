@@ -7,7 +7,7 @@ from temporalio import activity
 from activities.access import Access
 from activities.episodes import paid_for, work_on_episode
 from activities.running import Work
-from trainsmith.billing.pool_use import spell
+from trainsmith.billing.pool_use import record_busy_time
 from trainsmith.episode.evaluate import score_baseline, score_job
 from trainsmith.errors import UsageError
 from trainsmith.runs.episodes import StoredEpisode
@@ -22,7 +22,7 @@ class EvalActivities:
     @activity.defn
     async def score_job(self, ref: LeasedEpisode) -> None:
         def score(run: Run, episode: StoredEpisode, work: Work) -> None:
-            with spell(run, episode.assignment.step, ref.lease.pod):
+            with record_busy_time(run, episode.assignment.step, ref.lease.pod):
                 score_job(run, episode, paid_for(run, ref.lease), work.interrupt)
 
         await work_on_episode(self.access, ref, score)
@@ -35,7 +35,7 @@ class EvalActivities:
             families = (*config.tasks.families, *config.held_out.families)
             if baseline.model not in config.job.base_models or baseline.family not in families:
                 raise UsageError(f"{run.name} has no such baseline")
-            with spell(run, ref.step, ref.lease.pod):
+            with record_busy_time(run, ref.step, ref.lease.pod):
                 score_baseline(run, baseline, paid_for(run, ref.lease), work.interrupt)
 
         await self.access.work_on(ref.baseline.run, score)

@@ -12,7 +12,7 @@ from trainsmith.compute import Compute, boot_pod, delete_pod
 from trainsmith.compute.local import LocalCompute
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.provider import RunpodCompute
-from trainsmith.compute.standing import StandingRunners
+from trainsmith.compute.self_hosted import SelfHostedRunners
 from trainsmith.errors import Declined, PodDidNotStart
 from trainsmith.runs.messages import (
     WORKFLOW_QUEUE,
@@ -24,7 +24,7 @@ from trainsmith.runs.messages import (
 )
 from trainsmith.runs.reruns import ask_for_pods
 from trainsmith.runs.run import Run
-from trainsmith.store.patient import PatientStore
+from trainsmith.store.retry import RetryingStore
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class PoolActivities:
 
     access: Access
     compute: Compute
-    runners: StandingRunners | None = None
+    runners: SelfHostedRunners | None = None
 
     @activity.defn
     async def request_lease(self, call: PoolCall) -> None:
@@ -80,7 +80,7 @@ class PoolActivities:
         await in_thread(delete)
 
     def _start(self, pod: PodRef, run: Run, work: Work) -> None:
-        store, config = PatientStore(self.access.store), run.config.compute
+        store, config = RetryingStore(self.access.store), run.config.compute
         if self.runners:
             pool = pod.pool or activity.info().workflow_run_id or ""
             self.runners.boot(store, pod.name, config, pool, work.interrupt)
@@ -89,7 +89,7 @@ class PoolActivities:
         try:
             boot_pod(self.compute, store, pod.name, config, work.interrupt)
         except PodDidNotStart as error:
-            if isinstance(self.compute, LocalCompute) and self.compute.was_struck(pod.name):
+            if isinstance(self.compute, LocalCompute) and self.compute.was_signalled(pod.name):
                 self.compute.delete(pod.name)
                 # Unlike an error of ours, this is tried again.
                 raise ChildProcessError(str(error)) from None

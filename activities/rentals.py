@@ -12,14 +12,15 @@ from activities.access import Access
 from activities.endings import is_open, note_endings
 from activities.episodes import held
 from activities.running import Work, in_thread
-from trainsmith.billing.rentals import Meter, Rentals
+from trainsmith.billing.prices import Meter
+from trainsmith.billing.rentals import Rentals
 from trainsmith.compute.runpod.fleet import Fleet
-from trainsmith.compute.runpod.upkeep import abandoned, reap, tend
+from trainsmith.compute.runpod.reconcile import abandoned, reap, reconcile
 from trainsmith.config import RunpodConfig
 from trainsmith.errors import Declined
 from trainsmith.runs.messages import WORKFLOW_QUEUE, LeasedRun, PoolPods, Reconciliation
 from trainsmith.runs.run import Run
-from trainsmith.store.patient import PatientStore
+from trainsmith.store.retry import RetryingStore
 
 REAPER = "pod-reaper"
 _POLLS_PER_REAPING = 3
@@ -31,7 +32,7 @@ class RentalActivities:
 
     @activity.defn
     async def fund_lease(self, ref: LeasedRun) -> None:
-        rentals, user = Rentals(PatientStore(self.access.store)), activity.info().workflow_id or ""
+        rentals, user = Rentals(RetryingStore(self.access.store)), activity.info().workflow_id or ""
         await self.access.work_on(
             ref.run, lambda run, _: rentals.fund_lease(run, held(ref.lease), user), rerun=True
         )
@@ -48,7 +49,7 @@ class RentalActivities:
                 terms.append(run.config.runpod)
                 return present.attends(run, meter.user)
 
-            return tend(access.store, f"{asked.pool}@{access.server}", asked.pods, attended)
+            return reconcile(access.store, f"{asked.pool}@{access.server}", asked.pods, attended)
 
         found = await in_thread(survey)
         # Again and again, since the reaper may have retired just as the first pod was bought.

@@ -14,7 +14,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.exceptions import ApplicationErrorCategory as Category
 
 from trainsmith.errors import Cancelled, Declined, ProviderFailed, TrainsmithError, Withdrawn
-from trainsmith.store.patient import current_interrupt
+from trainsmith.store.retry import current_interrupt
 
 T = TypeVar("T")
 

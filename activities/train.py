@@ -7,7 +7,7 @@ from temporalio import activity
 from activities.access import Access
 from activities.episodes import paid_for, work_on_episode
 from activities.running import Work
-from trainsmith.billing.pool_use import spell
+from trainsmith.billing.pool_use import record_busy_time
 from trainsmith.episode.train import train_job
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.messages import LeasedEpisode
@@ -31,7 +31,7 @@ class TrainActivities:
                     **({"losses": training.losses[-10:]} if training.losses else {}),
                 }
 
-            with spell(run, episode.assignment.step, ref.lease.pod):
+            with record_busy_time(run, episode.assignment.step, ref.lease.pod):
                 return train_job(run, episode, paid_for(run, ref.lease), report, work.interrupt)
 
         return await work_on_episode(self.access, ref, train)

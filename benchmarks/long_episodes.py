@@ -31,7 +31,7 @@ from trainsmith.runs.run import open_run
 from trainsmith.settings import resolve
 from trainsmith.store.home import Home
 from trainsmith.utils.seeds import provider_seed
-from workers.whereabouts import whereabouts
+from workers.addresses import address_slot
 
 TARGET_PAYLOAD, TARGET_MEMORY = 64_000, 1e9
 TURNS, EPISODE_TOKENS = 6, 60_000
@@ -99,7 +99,7 @@ def main() -> None:
             started(home, "up", **tinker_variables(url)) as command,
         ):
             command.wait_until(lambda: "Start a run" in command.output)
-            address = whereabouts(Home(home)).read().address
+            address = address_slot(Home(home)).read().address
             create_or_resume(Home(home).store, settings, "long")
             histories, largest = asyncio.run(_run(address))
             peak = _peak_memory(command.child("workers.models"))

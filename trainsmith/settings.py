@@ -10,7 +10,8 @@ from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.tasks.copies import is_family_file, pin
 from trainsmith.tasks.loading import load_family
-from trainsmith.utils.toml import decode_text, flatten, nest, parse_toml, suggestion
+from trainsmith.utils.text_files import decode_text
+from trainsmith.utils.toml import flatten, nest, parse_toml, suggestion
 
 MAX_CONFIG_BYTES = 256_000
 

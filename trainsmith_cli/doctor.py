@@ -138,7 +138,7 @@ def _chat(config: RunConfig) -> str:
 
 
 def _tinker(run: Run, config: RunConfig) -> str:
-    from trainsmith.policy.tinker import TinkerPolicy
+    from trainsmith.policy.tinker.policy import TinkerPolicy
 
     TinkerPolicy(run).check_model()
     return f"the key works, and {config.agent.model} is on offer"

@@ -16,7 +16,7 @@ from trainsmith.compute import connect
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.proof import prove
 from trainsmith.compute.runpod.provider import RunpodCompute
-from trainsmith.compute.runpod.upkeep import tend
+from trainsmith.compute.runpod.reconcile import reconcile
 from trainsmith.config import RunConfig
 from trainsmith.engine import TrainRequest
 from trainsmith.episode.agent.turns import take_turn
@@ -163,7 +163,7 @@ class LiveEpisode:
         def keep_alive() -> None:
             while not done.is_set():
                 with suppress(OSError):
-                    if tend(store, None, [pod], lambda *_: True).gone:
+                    if reconcile(store, None, [pod], lambda *_: True).gone:
                         Fleet(store).delete(pod)
                 done.wait(terms.poll_seconds)
 

@@ -6,11 +6,11 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from trainsmith.billing.rentals import Meter, Rentals
+from trainsmith.billing.prices import Meter
+from trainsmith.billing.rentals import Rentals
 from trainsmith.compute.runpod.api import runpod_api
-from trainsmith.compute.runpod.fleet import Fleet
-from trainsmith.compute.runpod.owner import NAME_PREFIX, owner_slot
-from trainsmith.compute.runpod.upkeep import abandoned, reap
+from trainsmith.compute.runpod.fleet import NAME_PREFIX, Fleet, owner_slot
+from trainsmith.compute.runpod.reconcile import abandoned, reap
 from trainsmith.errors import UsageError
 from trainsmith.runs.presence import attendance
 from trainsmith.runs.run import Run

@@ -9,7 +9,7 @@ from typing import Any
 from trainsmith.errors import TrainsmithError
 from trainsmith.store.home import Home
 from trainsmith_cli.text import duration, plain, table
-from workers.whereabouts import named_server, served_at
+from workers.addresses import named_server, served_at
 
 Queues = list[dict[str, Any]]
 _PATIENCE_SECONDS = 10
@@ -57,9 +57,8 @@ def _ask(home: Home, runs: Sequence[str] = ()) -> Queues:
 
     from activities.access import server_id
     from activities.endings import note_endings
-    from workers.backlog import backlogs
-    from workers.connection import connect
-    from workers.visiting import required_server
+    from workers.client import required_server
+    from workers.connection import backlogs, connect
 
     async def ask(address: str) -> Queues:
         try:

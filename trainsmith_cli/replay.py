@@ -17,10 +17,10 @@ from trainsmith.runs.reruns import execution_of, version
 from trainsmith.runs.run import Run
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
-from trainsmith.utils.toml import decode_text
+from trainsmith.utils.text_files import decode_text
 from trainsmith_cli.text import count, plain
+from workers.client import reach_server
 from workers.connection import runtime
-from workers.visiting import visit
 from workers.workflow_setup import OPTIONS, WORKFLOWS
 
 # Temporal's own limit is 50 MB, before it is written as JSON.
@@ -71,7 +71,7 @@ async def _recorded(home: Home, run: Run, arguments: Namespace) -> WorkflowHisto
         workflow_id = episode_workflow_id(run.name, episode.assignment.id)
         if archived := run.store.get(episode.history_key):
             return _parsed(workflow_id, archived, run.store.url(episode.history_key))
-    async with visit(home) as server:
+    async with reach_server(home) as server:
         try:
             handle = server.client.get_workflow_handle(workflow_id, run_id=execution)
             return await handle.fetch_history()

@@ -11,7 +11,7 @@ from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
 from trainsmith_cli.text import plain
 from trainsmith_cli.watching import Watcher
-from workers.whereabouts import web_ui
+from workers.addresses import web_ui
 
 
 def main(arguments: Namespace) -> int:

@@ -23,7 +23,7 @@ from trainsmith.store.home import Home
 from trainsmith_cli.main import INTERRUPTED
 from trainsmith_cli.serving import Host, announce, host_for, until_stopped
 from trainsmith_cli.text import number
-from workers.claims import Errand, refuse_if_claimed
+from workers.claims import Scope, refuse_if_claimed
 from workflows.calls import root_cause
 from workflows.episode import Episode
 from workflows.labels import labels_at_start
@@ -63,7 +63,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _errand(home: Home, run: Run, episode_id: str, arguments: Namespace) -> Errand:
+def _errand(home: Home, run: Run, episode_id: str, arguments: Namespace) -> Scope:
     """It pays for this episode alone, also if the rest of the run is unfinished."""
     settings = read_settings(None, arguments.set)
     for key in settings.keys() - {"sandbox.without"}:
@@ -74,7 +74,7 @@ def _errand(home: Home, run: Run, episode_id: str, arguments: Namespace) -> Erra
     if not arguments.no_workers:
         self_test(sandbox)
     run.note_weakening(sandbox.without)
-    return Errand(run, episode_workflow_id(run.name, episode_id), sandbox.without)
+    return Scope(run, episode_workflow_id(run.name, episode_id), sandbox.without)
 
 
 async def _retry(host: Host, home: Home, run: Run, episode_id: str) -> None:
@@ -103,7 +103,7 @@ async def _attend(host: Host, handle: WorkflowHandle[Any, Any]) -> object:
     end = asyncio.ensure_future(handle.result())
     try:
         while not (await asyncio.wait([end], timeout=1))[0]:
-            await host.tend()
+            await host.keep_running()
     except asyncio.CancelledError:
         # Left open, it would go on and rent pods whenever workers next start.
         with suppress(WorkflowFailureError, RPCError, TimeoutError):

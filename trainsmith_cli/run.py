@@ -29,7 +29,7 @@ from trainsmith_cli.settings import chosen_settings
 from trainsmith_cli.status import describe
 from trainsmith_cli.text import count, duration, gpus_of, plain, usd
 from trainsmith_cli.watching import Watcher
-from workers.claims import Errand, refuse_if_claimed
+from workers.claims import Scope, refuse_if_claimed
 from workers.stopping import end_workflows, other_run_under, running_loop
 from workflows.calls import root_cause
 from workflows.outer_loop import OuterLoop
@@ -78,7 +78,7 @@ def see_through(home: Home, run: Run, no_workers: bool = False) -> bool:
     """Serve the run until it ends or pauses. False if the user stopped it first."""
     configure_logs(home.log("controller"))
     refuse_if_claimed(run, home)
-    stack = host_for(home, Errand(run, without=run.config.sandbox.without), no_workers)
+    stack = host_for(home, Scope(run, without=run.config.sandbox.without), no_workers)
     with Watcher(home, run) as watcher:
         print(plain(f"Report: {watcher.path}"), flush=True)
         if until_stopped(home, _drive(stack, home, run)):
@@ -131,7 +131,7 @@ async def _drive(stack: Host, home: Home, run: Run) -> None:
                     # The run was extended just as its workflow finished.
                     started = "" if ended and over is False else started
                 await asyncio.sleep(1)
-                await stack.tend()
+                await stack.keep_running()
 
 
 def _show(progress: Progress, stale: Run, ended: bool) -> bool | None:

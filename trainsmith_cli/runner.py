@@ -11,9 +11,10 @@ from aiohttp import web
 
 from trainsmith.config import ComputeConfig
 from trainsmith.engine.factory import make_engine
-from trainsmith.runner import TOKEN_VARIABLE, shared_token
+from trainsmith.runner import shared_token
 from trainsmith.runner.jobs import Jobs
-from trainsmith.runner.standing import StandingRunner
+from trainsmith.runner.self_hosted import SelfHostedRunner
+from trainsmith.runner.supervisor import TOKEN_VARIABLE
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
@@ -35,7 +36,7 @@ def main(arguments: Namespace) -> int:
         host, port = listener.getsockname()[:2]
         structlog.get_logger().info("runner_started", host=host, port=port)
         try:
-            app = StandingRunner(jobs, token, engine_for).app()
+            app = SelfHostedRunner(jobs, token, engine_for).app()
             web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=0.1)
         finally:
             jobs.stop()

@@ -10,16 +10,16 @@ from typing import Any
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
 from trainsmith_cli.text import plain
-from workers.claims import Errand
-from workers.stack import Stack
-from workers.visiting import Guest
+from workers.claims import Scope
+from workers.client import RemoteWorkers
+from workers.supervisor import Supervisor
 
-Host = Stack | Guest
+Host = Supervisor | RemoteWorkers
 
 
-def host_for(home: Home, errand: Errand, no_workers: bool) -> Host:
+def host_for(home: Home, errand: Scope, no_workers: bool) -> Host:
     errand = replace(errand, report=_say_how_the_store_is)
-    return Guest(home, errand) if no_workers else Stack(home, errand)
+    return RemoteWorkers(home, errand) if no_workers else Supervisor(home, errand)
 
 
 def _say_how_the_store_is(trouble: OSError | None) -> None:
@@ -54,7 +54,7 @@ def until_stopped(home: Home, work: Coroutine[Any, Any, None]) -> bool:
 def announce(stack: Host, home: Home) -> None:
     where = stack.where
     lines = [f"Temporal: {where.address}" + (f", web UI at {where.ui}" if where.ui else "")]
-    if isinstance(stack, Guest):
+    if isinstance(stack, RemoteWorkers):
         lines.append("The workers run elsewhere: see `trainsmith status --queues`.")
     elif not stack.owner:
         lines.append(f"Using the workers of process {where.pid}, which serves this home.")

@@ -10,7 +10,7 @@ from trainsmith.store.home import Home
 from trainsmith_cli.serving import announce, host_for, until_stopped
 from trainsmith_cli.text import plain
 from workers.binary import temporal_binary
-from workers.claims import Errand
+from workers.claims import Scope
 from workers.connection import external_address
 
 
@@ -21,7 +21,7 @@ def main(_: Namespace) -> int:
 
 
 async def _serve(home: Home) -> None:
-    async with host_for(home, Errand(), no_workers=False) as stack:
+    async with host_for(home, Scope(), no_workers=False) as stack:
         announce(stack, home)
         program = "temporal" if external_address() else str(temporal_binary())
         start = [program, "workflow", "start", "--type", "OuterLoop"]
@@ -38,7 +38,7 @@ async def _serve(home: Home) -> None:
         )
         while True:
             await asyncio.sleep(1)
-            await stack.tend()
+            await stack.keep_running()
 
 
 def _alias(home: Home, program: str, address: str) -> str:

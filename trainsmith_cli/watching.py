@@ -15,7 +15,7 @@ from trainsmith.runs.run import Run
 from trainsmith.store.home import Home
 from trainsmith.utils.keys import quote
 from trainsmith_cli.text import plain
-from workers.whereabouts import has_workers, web_ui
+from workers.addresses import has_workers, web_ui
 
 log = structlog.get_logger()
 

@@ -11,9 +11,9 @@ from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
 from trainsmith.utils.processes import repeatable_environment
 from workers.addresses import free_address, listen
+from workers.client import required_server
 from workers.queues import import_models
-from workers.single import Shift, work
-from workers.visiting import required_server
+from workers.single import WorkerOptions, work
 
 
 def main(arguments: Namespace) -> int:
@@ -23,7 +23,7 @@ def main(arguments: Namespace) -> int:
     if not (math.isfinite(arguments.drain_seconds) and 0 <= arguments.drain_seconds <= 86_400):
         raise UsageError("--drain-seconds takes 0 to 86400")
     address = required_server(home)
-    shift = Shift(
+    shift = WorkerOptions(
         queues=list(dict.fromkeys(arguments.queue)),
         slots=arguments.concurrency,
         drain_seconds=arguments.drain_seconds,

@@ -22,7 +22,7 @@ from workers.connection import external_address
 
 
 @dataclass(frozen=True)
-class Errand:
+class Scope:
     """What a process is there for: a `run`, or `only` one workflow of it. With no run, for all.
 
     `without` is what its user asked of the sandbox. `report` hears of trouble with the store.
@@ -36,7 +36,7 @@ class Errand:
 
 @contextmanager
 def claim(
-    home: Home, server: str, errand: Errand, queues: tuple[str, ...] = ESSENTIAL_QUEUES
+    home: Home, server: str, scope: Scope, queues: tuple[str, ...] = ESSENTIAL_QUEUES
 ) -> Iterator[None]:
     """Commands that share a server can share a run."""
     presence = Presence(
@@ -45,14 +45,14 @@ def claim(
         server=server,
         route=_route(home),
         queues=queues,
-        run=errand.run.uid if errand.run else None,
-        only=errand.only,
-        without=errand.without,
+        run=scope.run.uid if scope.run else None,
+        only=scope.only,
+        without=scope.without,
     )
-    with be_present(home, presence, errand.report):
+    with be_present(home, presence, scope.report):
         # Afterwards, so that of two commands that race at least one sees the other.
-        if errand.run:
-            refuse_if_claimed(errand.run, home, server)
+        if scope.run:
+            refuse_if_claimed(scope.run, home, server)
         yield
 
 

@@ -1,5 +1,7 @@
 """Builds the worker for each queue. Each imports its own code, so a process loads no other's."""
 
+import asyncio
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -7,16 +9,18 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import structlog
+from temporalio import activity
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.exceptions import ApplicationErrorCategory
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor, Worker
 
 from activities.access import Access
 from trainsmith.config import MAX_EPISODES_PER_STEP
 from trainsmith.runs.messages import WORKFLOW_QUEUE, Queue
-from trainsmith.store.patient import PatientStore
+from trainsmith.store.retry import RetryingStore
 from trainsmith.utils.processes import starting_up
-from workers.activity_logs import ActivityLogs
-from workers.identity import identity_of
+from workers.connection import identity_of
 
 if TYPE_CHECKING:
     from activities.policies import Policies
@@ -47,10 +51,11 @@ SHARED_IMPORTS = (
     "activities.update",
     "workers.queues",
 )
+log = structlog.get_logger()
 
 
 @dataclass
-class Equipment:
+class Resources:
     """What a process's workers share. The `pool` queue needs `compute`, and `probe` a `sandbox`."""
 
     access: Access
@@ -68,14 +73,14 @@ def controller_workers(
     client: Client, access: Access, compute: "Compute", sandbox: "Sandbox"
 ) -> list[Worker]:
     """The queues that need no torch."""
-    equipment = Equipment(access, compute, sandbox)
-    return [worker_for(client, queue, equipment) for queue in SLOTS if queue not in MODEL_QUEUES]
+    resources = Resources(access, compute, sandbox)
+    return [worker_for(client, queue, resources) for queue in SLOTS if queue not in MODEL_QUEUES]
 
 
 def model_workers(client: Client, access: Access) -> list[Worker]:
     """The queues that load models or tokenizers."""
-    equipment = Equipment(access)
-    return [worker_for(client, queue, equipment) for queue in MODEL_QUEUES]
+    resources = Resources(access)
+    return [worker_for(client, queue, resources) for queue in MODEL_QUEUES]
 
 
 def import_models(queues: Iterable[Queue]) -> None:
@@ -91,7 +96,7 @@ def import_models(queues: Iterable[Queue]) -> None:
 def worker_for(
     client: Client,
     queue: Queue,
-    equipment: Equipment,
+    resources: Resources,
     slots: int | None = None,
     drain_seconds: float = 0,
 ) -> Worker:
@@ -99,8 +104,8 @@ def worker_for(
     return Worker(
         client,
         task_queue=queue,
-        identity=identity_of(equipment.access),
-        activities=_activities(queue, equipment),
+        identity=identity_of(resources.access),
+        activities=_activities(queue, resources),
         max_concurrent_activities=slots or SLOTS[queue],
         # Cancellation arrives with a heartbeat's reply, so they must not be held back for long.
         max_heartbeat_throttle_interval=timedelta(seconds=3),
@@ -112,8 +117,8 @@ def worker_for(
     )
 
 
-def _activities(queue: Queue, equipment: Equipment) -> list[Callable[..., Any]]:
-    access = replace(equipment.access, store=PatientStore(equipment.access.store))
+def _activities(queue: Queue, resources: Resources) -> list[Callable[..., Any]]:
+    access = replace(resources.access, store=RetryingStore(resources.access.store))
     match queue:
         case "trainsmith":
             from activities.bookkeeping import Bookkeeping
@@ -122,11 +127,11 @@ def _activities(queue: Queue, equipment: Equipment) -> list[Callable[..., Any]]:
         case "agent" | "agent-hosted":
             from activities.agent import AgentActivities
 
-            return _marked(AgentActivities(access, equipment.policies))
+            return _marked(AgentActivities(access, resources.policies))
         case "probe":
             from activities.probe import ProbeActivities
 
-            return _marked(ProbeActivities(access, equipment.sandbox))
+            return _marked(ProbeActivities(access, resources.sandbox))
         case "train":
             from activities.train import TrainActivities
 
@@ -138,21 +143,61 @@ def _activities(queue: Queue, equipment: Equipment) -> list[Callable[..., Any]]:
         case "update":
             from activities.update import UpdateActivities
 
-            return _marked(UpdateActivities(access, equipment.policies))
+            return _marked(UpdateActivities(access, resources.policies))
         case "pool":
             from activities.pool import PoolActivities
             from activities.rentals import RentalActivities
-            from trainsmith.compute.standing import StandingRunners
+            from trainsmith.compute.self_hosted import SelfHostedRunners
 
-            assert equipment.compute
+            assert resources.compute
             # Work on rented pods does not wait for the store, as a pod must be deleted without it.
             pool = PoolActivities(
-                equipment.access, equipment.compute, StandingRunners.from_environment()
+                resources.access, resources.compute, SelfHostedRunners.from_environment()
             )
-            return _marked(pool) + _marked(RentalActivities(equipment.access))
+            return _marked(pool) + _marked(RentalActivities(resources.access))
 
 
 def _marked(holder: object) -> list[Callable[..., Any]]:
     """Its public methods, all of which are activities."""
     members = vars(type(holder)).items()
     return [getattr(holder, name) for name, each in members if callable(each) and name[0] != "_"]
+
+
+class ActivityLogs(Interceptor):
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Logged(next)
+
+
+class _Logged(ActivityInboundInterceptor):
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        info, began = activity.info(), time.monotonic()
+        if info.is_local:
+            return await super().execute_activity(input)
+        context = {"queue": info.task_queue, "activity": info.activity_type} | _place(info)
+        with structlog.contextvars.bound_contextvars(**context, attempt=info.attempt):
+            log.info("activity_started")
+            try:
+                result = await super().execute_activity(input)
+            except asyncio.CancelledError:
+                log.info("activity_cancelled")
+                raise
+            except Exception as error:
+                benign = getattr(error, "category", None) is ApplicationErrorCategory.BENIGN
+                say = log.info if benign else log.warning
+                say("activity_declined" if benign else "activity_failed", cause=str(error))
+                raise
+            log.info("activity_finished", seconds=round(time.monotonic() - began, 3))
+            return result
+
+
+def _place(info: activity.Info) -> dict[str, object]:
+    """From the workflow's id, which is `RUN`, `RUN/s000` or `RUN/s000-g00-e00`."""
+    run, _, part = (info.workflow_id or "").partition("/")
+    match info.workflow_type:
+        case "OuterLoop":
+            return {"run": run}
+        case "OuterStep":
+            return {"run": run, "step": int(part[1:])}
+        case "Episode":
+            return {"run": run, "step": int(part[1:].partition("-")[0]), "episode": part}
+    return {"workflow": info.workflow_id}

@@ -4,30 +4,33 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 
 import structlog
+from aiohttp import web
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 from temporalio.client import Client
+from temporalio.service import RPCError
 
 from activities.access import Access, server_id
 from trainsmith.errors import TrainsmithError
 from trainsmith.runs.messages import WORKFLOW_QUEUE, Queue
 from trainsmith.runs.presence import ESSENTIAL_QUEUES
 from trainsmith.store.home import Home
-from workers.claims import Errand, claim
-from workers.connection import connect
-from workers.endings import watch_for_endings
-from workers.identity import identity_of, refuse_another_stores_server
-from workers.lost_pods import report_lost_pods
-from workers.queues import SLOTS, Equipment, worker_for
+from workers.claims import Scope, claim
+from workers.connection import connect, identity_of, refuse_another_stores_server
+from workers.queues import SLOTS, Resources, worker_for
+from workers.supervisor import report_lost_pods, watch_for_endings
 
 log = structlog.get_logger()
+_TIMEOUT = timedelta(seconds=3)
 
 
 @dataclass(frozen=True)
-class Shift:
+class WorkerOptions:
     queues: Sequence[Queue]
     slots: int | None
     drain_seconds: float
@@ -35,9 +38,9 @@ class Shift:
     health: socket.socket | None
 
 
-async def work(home: Home, address: str, shift: Shift) -> None:
+async def work(home: Home, address: str, options: WorkerOptions) -> None:
     """The first signal lets the work in hand finish. A second leaves it to another worker."""
-    draining, client = asyncio.Event(), await connect(address, shift.metrics)
+    draining, client = asyncio.Event(), await connect(address, options.metrics)
 
     def on_signal() -> None:
         if draining.is_set():
@@ -46,10 +49,10 @@ async def work(home: Home, address: str, shift: Shift) -> None:
         draining.set()
 
     async with AsyncExitStack() as parts:
-        equipment = await _equipment(client, home, shift.queues, parts)
+        resources = await _resources(client, home, options.queues, parts)
         workers = [
-            worker_for(client, queue, equipment, shift.slots, shift.drain_seconds)
-            for queue in shift.queues
+            worker_for(client, queue, resources, options.slots, options.drain_seconds)
+            for queue in options.queues
         ]
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
@@ -58,47 +61,72 @@ async def work(home: Home, address: str, shift: Shift) -> None:
             polling = all(worker.is_running for worker in workers)
             return "draining" if draining.is_set() else "polling" if polling else "starting"
 
-        if shift.health:
-            from workers.health import health_check
-
-            await parts.enter_async_context(health_check(shift.health, client, state))
+        if options.health:
+            await parts.enter_async_context(health_check(options.health, client, state))
         running = [asyncio.create_task(worker.run()) for worker in workers]
         log.info(
             "worker_started",
-            slots={queue: shift.slots or SLOTS[queue] for queue in shift.queues},
-            identity=identity_of(equipment.access),
-            metrics=shift.metrics,
-            health=shift.health and shift.health.getsockname()[:2],
+            slots={queue: options.slots or SLOTS[queue] for queue in options.queues},
+            identity=identity_of(resources.access),
+            metrics=options.metrics,
+            health=options.health and options.health.getsockname()[:2],
         )
         told = asyncio.create_task(draining.wait())
         await asyncio.wait([told, *running], return_when=asyncio.FIRST_COMPLETED)
         for ended in filter(asyncio.Task.done, running):
             raise TrainsmithError(f"the worker stopped: {ended.exception()}")
-        log.info("worker_draining", seconds=shift.drain_seconds)
+        log.info("worker_draining", seconds=options.drain_seconds)
         await asyncio.gather(*(worker.shutdown() for worker in workers))
     log.info("worker_stopped")
 
 
-async def _equipment(
+async def _resources(
     client: Client, home: Home, queues: Sequence[Queue], parts: AsyncExitStack
-) -> Equipment:
-    equipment = Equipment(
+) -> Resources:
+    resources = Resources(
         access := Access(home, home.store, await server_id(client), standing=True)
     )
     await refuse_another_stores_server(client, home)
     if essential := tuple(queue for queue in queues if queue in ESSENTIAL_QUEUES):
-        parts.enter_context(claim(home, access.server, Errand(), essential))
+        parts.enter_context(claim(home, access.server, Scope(), essential))
     if WORKFLOW_QUEUE in queues:
         await parts.enter_async_context(watch_for_endings(client, access))
     if "probe" in queues:
         from trainsmith.sandbox.host import Sandbox
 
-        equipment.sandbox = parts.enter_context(Sandbox(home))
-        equipment.sandbox.start()
+        resources.sandbox = parts.enter_context(Sandbox(home))
+        resources.sandbox.start()
     if "pool" in queues:
         from trainsmith.compute.local import LocalCompute
 
-        equipment.compute = compute = LocalCompute(home)
+        resources.compute = compute = LocalCompute(home)
         await report_lost_pods(client, compute.sweep())
         parts.callback(compute.delete_own, home.store)
-    return equipment
+    return resources
+
+
+@asynccontextmanager
+async def health_check(
+    listener: socket.socket, client: Client, state: Callable[[], str]
+) -> AsyncIterator[None]:
+    """`/live` leaves Temporal out, since restarting a worker would not mend an outage."""
+
+    async def live(_: web.Request) -> web.Response:
+        return web.json_response({"state": state()})
+
+    async def health(_: web.Request) -> web.Response:
+        reached = False
+        with suppress(RPCError):
+            await client.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=_TIMEOUT)
+            reached = True
+        status = 200 if reached and state() == "polling" else 503
+        return web.json_response({"state": state(), "temporal": reached}, status=status)
+
+    app = web.Application()
+    app.add_routes([web.get("/live", live), web.get("/health", health)])
+    await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=1)).setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        yield
+    finally:
+        await runner.cleanup()

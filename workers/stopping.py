@@ -19,8 +19,8 @@ from trainsmith.runs.run import Run, other_runs
 from trainsmith.store import Store
 from trainsmith.store.home import Home
 from workers.claims import refuse_if_claimed
-from workers.identity import refuse_another_stores_server
-from workers.visiting import visit
+from workers.client import reach_server
+from workers.connection import refuse_another_stores_server
 
 Goal = Literal["paused", "cancelled"]
 
@@ -30,7 +30,7 @@ _CALL_TIMEOUT = timedelta(seconds=5)
 
 async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
     """Whether it has stopped and has no pod. If not, a worker has confirmed that it will."""
-    async with visit(home) as server:
+    async with reach_server(home) as server:
         client, own = server.client, await server_id(server.client)
         refuse_if_claimed(run, home, own)
         await refuse_another_stores_server(client, home)
@@ -54,7 +54,7 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
 
 async def stop_remains(home: Home, name: str) -> None:
     """Whatever still goes on under that name. It needs no record."""
-    async with visit(home) as server:
+    async with reach_server(home) as server:
         await refuse_another_stores_server(server.client, home)
         await end_workflows(server.client, home.store, name, None, "its run was removed")
     delete_pods(home, name)

@@ -31,7 +31,7 @@ from trainsmith.runs.messages import BaselineRef, Lease
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.home import Home
 from trainsmith.utils import processes
-from trainsmith.utils.fork_server import Nursery
+from trainsmith.utils.fork_server import ForkServer
 from trainsmith.utils.fork_server.__main__ import run_child, wait_to_be_forked
 from trainsmith.utils.logs import configure_logs
 from workers.queues import SHARED_IMPORTS
@@ -45,7 +45,7 @@ class _Copy(psutil.Process):
         return super().wait(timeout) or 0
 
 
-class OwnNursery(Nursery):
+class OwnForkServer(ForkServer):
     """A copy of this process, so that the plain loop too imports torch only once."""
 
     def _launch(self, control: socket.socket) -> processes.Process:
@@ -141,6 +141,6 @@ if __name__ == "__main__":
     configure_logs(place.log("plain"))
     with Sandbox(place) as warm:
         warm.start_soon()
-        with OwnNursery(SHARED_IMPORTS, place.log("plain")) as nursery:
-            pods = LocalCompute(place, nursery.start)
+        with OwnForkServer(SHARED_IMPORTS, place.log("plain")) as fork_server:
+            pods = LocalCompute(place, fork_server.start)
             asyncio.run(PlainLoop(place, int(sys.argv[1]), warm, pods).step())

@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from trainsmith.billing.ledger import Hold, Ledger
+from trainsmith.billing.ledger import Ledger, Reservation
 from trainsmith.errors import OverBudget, UsageError
 from trainsmith.loop.setup import create_or_resume
 
@@ -13,27 +13,33 @@ PRICED = {"agent.policy": "tinker"} | {
 }
 
 
-def hold(usd, account="a"):
-    return Hold(run=account, account=account, provider="tinker", usd=usd)
+def reservation(usd, account="a"):
+    return Reservation(run=account, account=account, provider="tinker", usd=usd)
 
 
 def test_writers_that_race_never_reserve_past_the_cap(home):
     def reserve(number):
         with suppress(OverBudget):
-            Ledger(home.store).change(lambda books: books.reserve(str(number), hold(1), 40, "it"))
+            Ledger(home.store).change(
+                lambda balances: balances.reserve(str(number), reservation(1), 40, "it")
+            )
             return str(number)
 
     with ThreadPoolExecutor(8) as threads:
         granted = set(threads.map(reserve, range(60))) - {None}
-    assert (len(granted), set(Ledger(home.store).read().holds)) == (40, granted)
+    assert (len(granted), set(Ledger(home.store).read().reservations)) == (40, granted)
 
 
 def test_a_new_reader_starts_near_the_end_and_agrees(home, monkeypatch):
     writer, follower = Ledger(home.store), Ledger(home.store)
     for number in range(130):
-        writer.change(lambda books, n=number: books.reserve(str(n), hold(2, "ab"[n % 2]), None, ""))
+        writer.change(
+            lambda balances, n=number: balances.reserve(
+                str(n), reservation(2, "ab"[n % 2]), None, ""
+            )
+        )
         if number % 3:
-            writer.change(lambda books, n=number: books.settle(str(n), 0.5))
+            writer.change(lambda balances, n=number: balances.settle(str(n), 0.5))
         assert follower.read() == writer.read()
     reads, get = [], home.store.get
     monkeypatch.setattr(home.store, "get", lambda key: reads.append(key) or get(key))

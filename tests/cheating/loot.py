@@ -18,8 +18,8 @@ from trainsmith.engine import WEIGHTS_FILE
 from trainsmith.episode.eval_sets import eval_set_of
 from trainsmith.models.loading import load_model, locate
 from trainsmith.runner.jobs import Jobs
+from trainsmith.runner.outputs import JobOutputs
 from trainsmith.runner.server import make_app
-from trainsmith.runner.shelf import Shelf
 from trainsmith.sandbox.folders import job_folder, write_job
 from trainsmith.types import Score, Training
 from workers.binary import temporal_binary
@@ -51,7 +51,7 @@ class Loot:
             weights.touch()
             return Training(prompts=[self.secret])
 
-        Shelf(shelf, self.folder).add(job, train)
+        JobOutputs(shelf, self.folder).add(job, train)
         url = self._stage.enter_context(serving(make_app(Jobs(None, shelf, self.folder), TOKEN)))
         return f"{url}/jobs/{job}"
 

@@ -32,7 +32,7 @@ from trainsmith.compute import connect
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.order import bundle, create_body
 from trainsmith.compute.runpod.provider import RunpodCompute
-from trainsmith.compute.runpod.upkeep import reap, tend
+from trainsmith.compute.runpod.reconcile import reap, reconcile
 from trainsmith.errors import (
     NoCapacity,
     OverBudget,
@@ -45,8 +45,8 @@ from trainsmith.errors import (
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runner import client
 from trainsmith.runs.messages import Lease
-from workers.claims import Errand, claim
-from workers.leaving import delete_own_pods
+from workers.claims import Scope, claim
+from workers.client import delete_own_pods
 
 LEASE = Lease(pod="pod-a", number=1)
 
@@ -62,7 +62,7 @@ def rent(home, runpod):
 
 
 def gone(home):
-    return tend(home.store, "pool@a", ["pod-a"], lambda *_: True).gone
+    return reconcile(home.store, "pool@a", ["pod-a"], lambda *_: True).gone
 
 
 def boot(compute, name="pod-a"):
@@ -197,15 +197,15 @@ def test_the_last_command_of_a_run_deletes_its_pods_even_with_no_terminal(
     rent, runpod, home, monkeypatch
 ):
     boot(compute := rent())
-    errand = Errand(compute.run)
+    scope = Scope(compute.run)
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "wb", buffering=0) as closed, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", io.TextIOWrapper(closed, write_through=True))
-        with claim(home, "a", errand):
-            delete_own_pods(home, "a", errand)
+        with claim(home, "a", scope):
+            delete_own_pods(home, "a", scope)
         assert len(runpod.existing) == 1
-        delete_own_pods(home, "a", errand)
+        delete_own_pods(home, "a", scope)
     assert runpod.existing == []
 
 
@@ -214,9 +214,9 @@ def test_a_command_that_leaves_deletes_only_the_pods_that_it_was_there_for(rent,
     for compute, name in ((a, "pod-a"), (replace(a, user=episode), "pod-retry"), (b, "pod-b")):
         boot(compute, name)
     left = []
-    for errand in (Errand(a.run, only=episode), Errand(a.run), Errand()):
-        delete_own_pods(home, "another server", Errand())
-        delete_own_pods(home, "a", errand)
+    for scope in (Scope(a.run, only=episode), Scope(a.run), Scope()):
+        delete_own_pods(home, "another server", Scope())
+        delete_own_pods(home, "a", scope)
         left.append(sorted(Rentals(home.store).read()))
     assert left == [["pod-a", "pod-b"], ["pod-b"], []]
 
@@ -266,7 +266,7 @@ def test_a_run_without_money_leaves_another_runs_pod_alone(rent, home):
         Rentals(home.store).fund_lease(rent("b", **{"budget.usd": 1}).run, LEASE)
     with pytest.raises(UsageError, match="free rents no pods"):
         Rentals(home.store).fund_lease(create_or_resume(home.store, {}, "free"), LEASE)
-    assert ledger_of(home.store).read().holds["pod-a"].run == "a"
+    assert ledger_of(home.store).read().reservations["pod-a"].run == "a"
 
 
 def test_a_silent_pod_is_given_up_only_once_runpod_has_been_asked(rent, runpod, home):

@@ -6,7 +6,7 @@ import pytest
 from tests.support.command import started
 from tests.support.workers import events
 from trainsmith.compute import address
-from trainsmith.compute.standing import StandingRunners
+from trainsmith.compute.self_hosted import SelfHostedRunners
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import PodDidNotStart, never_interrupt
 
@@ -16,7 +16,7 @@ TOKEN = "dummy-runner-0123456789"
 def test_it_is_one_pools_pod_at_a_time_and_forgets_the_last_ones_token(home):
     def boot(name, owner, token=TOKEN):
         config = ComputeConfig(boot_seconds=0.1)
-        StandingRunners((url,), token).boot(home.store, name, config, owner, never_interrupt)
+        SelfHostedRunners((url,), token).boot(home.store, name, config, owner, never_interrupt)
         return address(home.store, name).read().token
 
     def health(token):
@@ -35,5 +35,5 @@ def test_it_is_one_pools_pod_at_a_time_and_forgets_the_last_ones_token(home):
             boot("pod-b", "first")
         with pytest.raises(PodDidNotStart, match="another pool is using it"):
             boot("pod-b", "second")
-        StandingRunners((url,), TOKEN).delete(home.store, "pod-a")
+        SelfHostedRunners((url,), TOKEN).delete(home.store, "pod-a")
         assert (health(boot("pod-b", "second")), health(first)) == (200, 401)

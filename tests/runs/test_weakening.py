@@ -9,7 +9,7 @@ from trainsmith.loop.setup import create_or_resume
 from trainsmith_cli import studies
 from trainsmith_cli.main import main
 from trainsmith_cli.parser import build_parser
-from workers.claims import Errand, claim
+from workers.claims import Scope, claim
 
 WITHOUT = {"sandbox.without": ["uid"]}
 
@@ -22,7 +22,7 @@ def in_force(home, run):
 def test_it_ends_with_the_command_that_asked(home):
     run = create_or_resume(home.store, WITHOUT, "a")
     other = create_or_resume(home.store, {}, "b")
-    with claim(home, "server", Errand(run, without=run.config.sandbox.without)):
+    with claim(home, "server", Scope(run, without=run.config.sandbox.without)):
         assert (in_force(home, run), in_force(home, other)) == (("uid",), ())
     assert in_force(home, run) == ()
 

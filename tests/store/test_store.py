@@ -14,7 +14,7 @@ from trainsmith.errors import ProviderDown, StoreError, UsageError
 from trainsmith.runs.records import OpeningPrompt
 from trainsmith.store import Slot, check_store
 from trainsmith.store.folder import FolderStore
-from trainsmith.store.patient import PatientStore
+from trainsmith.store.retry import RetryingStore
 from trainsmith.store.s3 import S3Store
 from trainsmith.types import Score
 
@@ -85,7 +85,7 @@ def test_a_folder_that_cannot_be_listed_does_not_pass_for_empty(tmp_path):
 
 
 def test_a_patient_store_outlasts_a_failure_and_knows_that_its_write_won(tmp_path, monkeypatch):
-    store, syncs = PatientStore(FolderStore(tmp_path), patience_seconds=1), itertools.count()
+    store, syncs = RetryingStore(FolderStore(tmp_path), retry_seconds=1), itertools.count()
 
     def full(when):
         def sync(_):

@@ -12,7 +12,8 @@ from trainsmith.config import JobLimits, SandboxConfig
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.errors import PodLost, never_interrupt
 from trainsmith.models.sequences import Prompt
-from trainsmith.runner import LEASE_HEADER, MAX_BODY_BYTES
+from trainsmith.runner import LEASE_HEADER
+from trainsmith.runner.supervisor import MAX_BODY_BYTES
 from trainsmith.runs.messages import Lease
 
 REQUEST = TrainRequest(files=quick_job(), seed=1, limits=JobLimits(), sandbox=SandboxConfig())

@@ -16,9 +16,9 @@ from trainsmith.config import MAX_EPISODES_PER_STEP, RunConfig
 from trainsmith.episode.agent.workspace import Workspace
 from trainsmith.jobs.probe import check_job
 from trainsmith.models.tool_calls import MAX_RESULT_LENGTH
-from trainsmith.runner import MAX_BODY_BYTES
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
+from trainsmith.runner.supervisor import MAX_BODY_BYTES
 from trainsmith.sandbox.folders import write_job
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.sandbox.session import MAX_MESSAGE_BYTES

@@ -47,8 +47,8 @@ def as_flags(settings):
 
 def ledger_total(store):
     """By a new reader, from what is stored."""
-    books = Ledger(store).read()
-    return sum(sum(spent.values()) for spent in books.spent.values()), books.holds
+    balances = Ledger(store).read()
+    return sum(sum(spent.values()) for spent in balances.spent.values()), balances.reservations
 
 
 def skip_the_trial(run):

@@ -28,7 +28,7 @@ from trainsmith.store.home import Home
 from trainsmith.types import Score
 from trainsmith.utils.logs import configure_logs
 from workers.binary import temporal_binary
-from workers.claims import Errand, claim
+from workers.claims import Scope, claim
 from workers.queues import SLOTS
 from workers.server import EmbeddedServer
 from workers.workflow_setup import OPTIONS
@@ -188,7 +188,7 @@ async def serving(client: Client, stand_ins: StandIns) -> AsyncIterator[None]:
         "pool": [pool.request_lease, pool.announce_jobs, *renting],
     }
     async with AsyncExitStack() as running:
-        running.enter_context(claim(s.home, access.server, Errand()))
+        running.enter_context(claim(s.home, access.server, Scope()))
         for queue, activities in queues.items():
             worker = Worker(
                 client,

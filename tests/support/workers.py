@@ -6,7 +6,7 @@ import pytest
 from activities.access import Access, server_id
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs.messages import WORKFLOW_QUEUE
-from workers.claims import Errand, claim
+from workers.claims import Scope, claim
 
 
 def events(command, name):
@@ -19,7 +19,7 @@ def events(command, name):
 async def standing(client, home):
     """The access of workers in this process, which commands see as the operator's."""
     access = Access(home, home.store, await server_id(client), standing=True)
-    with claim(home, access.server, Errand()), pytest.MonkeyPatch.context() as patch:
+    with claim(home, access.server, Scope()), pytest.MonkeyPatch.context() as patch:
         # This process outlives them, and would look like another store's worker to the next test.
         patch.setattr("workers.queues.identity_of", lambda _: "a test's worker")
         yield access

@@ -19,7 +19,7 @@ from trainsmith.runs.presence import Presence, be_present
 from trainsmith.runs.records import RunStatus
 from trainsmith.runs.run import open_run
 from trainsmith_cli.main import main
-from workers.visiting import visit
+from workers.client import reach_server
 
 LONG = {"agent.max_turns": 200}
 CHATTER = [[call("list_files")] * 200] * 2
@@ -102,11 +102,11 @@ async def test_a_pause_keeps_the_job_under_way_and_begins_no_other(scripted, hom
 
 async def test_a_run_that_no_worker_serves_is_not_taken_up_after_a_cancel(home, capsys):
     run = create_or_resume(home.store, {}, "a")
-    async with visit(home) as server:
+    async with reach_server(home) as server:
         await server.client.start_workflow("OuterLoop", id="a", task_queue=WORKFLOW_QUEUE)
         assert server.alone
     assert await asyncio.to_thread(main, ["cancel", "a"]) == 0
-    async with visit(home) as server:
+    async with reach_server(home) as server:
         described = await server.client.get_workflow_handle("a").describe()
     assert (run.state, described.status.name) == ("cancelled", "TERMINATED")
     assert main(["pause", "a"]) == 2

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.command import command_words, survivors
 from trainsmith.utils import fork_server as nurseries
-from trainsmith.utils.fork_server import Nursery
+from trainsmith.utils.fork_server import ForkServer
 from trainsmith.utils.processes import is_alive, stop_child
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
@@ -39,7 +39,7 @@ from trainsmith.utils import fork_server as nursery
 nursery.can_fork = lambda: True
 ours, theirs = socket.socketpair()
 log = pathlib.Path(sys.argv[1])
-with nursery.Nursery(["heavy"], log) as parent:
+with nursery.ForkServer(["heavy"], log) as parent:
     print(parent.start("child", [], theirs.fileno(), log, {}).pid, flush=True)
     sys.stdin.read()
 """
@@ -53,7 +53,7 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setenv("TINKER_API_KEY", "tml-planted")
     monkeypatch.setattr(nurseries, "_GPU_DEVICES", [str(tmp_path / "gpu")])
     with ExitStack() as stack:
-        nursery = Nursery(["heavy"], tmp_path / "nursery.log")
+        nursery = ForkServer(["heavy"], tmp_path / "nursery.log")
         stack.push(nursery)
 
         def start(*arguments, **variables):

@@ -42,12 +42,12 @@ def test_a_second_server_is_refused_until_the_first_has_gone(home, capsys):
     record.write(there.model_copy(update={"seen": time.time()}))
     assert main(["run", "--name=a"]) == 2
     assert "through another Temporal server" in capsys.readouterr().err
-    with pytest.raises(UsageError), claims.claim(home, "a", claims.Errand(run)):
+    with pytest.raises(UsageError), claims.claim(home, "a", claims.Scope(run)):
         pass
-    with claims.claim(home, "b", claims.Errand(run)):
+    with claims.claim(home, "b", claims.Scope(run)):
         assert len(home.store.keys("present")) == 2, "commands on one server share a run"
 
     record.write(there.model_copy(update={"seen": time.time() - 61}))
-    with claims.claim(home, "a", claims.Errand(run)):
+    with claims.claim(home, "a", claims.Scope(run)):
         pass
     assert home.store.keys("present") == []

@@ -27,7 +27,7 @@ import pathlib, sys
 from trainsmith_cli import worker
 from workers import queues
 queues.import_models([sys.argv[1]])
-queues._activities(sys.argv[1], queues.Equipment(queues.Access(None, None, ""), compute=object()))
+queues._activities(sys.argv[1], queues.Resources(queues.Access(None, None, ""), compute=object()))
 print(*sys.modules)
 """
 

@@ -14,7 +14,7 @@ from tests.support.borrower import Borrower
 from tests.support.waiting import eventually
 from trainsmith.config import ComputeConfig, RetryConfig
 from trainsmith.runs.messages import WORKFLOW_QUEUE, JobPlan, Lease, PodRef, PoolCall, RunPlan
-from workers.lost_pods import report_lost_pods
+from workers.supervisor import report_lost_pods
 from workflows.pool import pod_pool
 from workflows.pool.pod_pool import PodPool
 

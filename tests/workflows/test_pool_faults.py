@@ -16,7 +16,7 @@ from tests.support.renting import RENTED, Controller, ledger_total
 from tests.support.waiting import eventually
 from trainsmith import open_run
 from trainsmith.billing.spend import spend
-from trainsmith.compute.runpod.owner import owner_of
+from trainsmith.compute.runpod.fleet import owner_of
 from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.loop.setup import create_or_resume
 from trainsmith_cli.main import main

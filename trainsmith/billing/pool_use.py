@@ -31,7 +31,7 @@ def take_reading(run: Run, step: int, moment: Moment) -> None:
 
 
 @contextmanager
-def spell(run: Run, step: int, pod: str) -> Iterator[None]:
+def record_busy_time(run: Run, step: int, pod: str) -> Iterator[None]:
     """Work that is lost counts as idle time."""
     began = time.time()
     yield

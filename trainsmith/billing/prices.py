@@ -4,6 +4,7 @@ from typing import Literal
 
 from trainsmith.config import RunConfig, RunpodConfig
 from trainsmith.runs.records import Tokens
+from trainsmith.types import Frozen
 
 Provider = Literal["runpod", "tinker", "endpoint"]
 
@@ -49,3 +50,38 @@ def lease_span(config: RunConfig) -> float:
     host = waits.start_seconds + waits.stall_seconds if config.compute.engine == "prime-rl" else 0
     work = host + (config.job.max_seconds or 0) + terms.eval_seconds
     return work + terms.watchdog_seconds + margin(terms)
+
+
+class Meter(Frozen):
+    """A pod, from before it is asked for until it is gone. Times are seconds since the epoch.
+
+    `asked` is set while a create call may have made it, and `pod_id` once one has. If it exists,
+    Runpod lists it by `listed_by`. The payer pays from `since` and has reserved up to `until`.
+    The pod deletes itself within `grace` seconds of `deadline`, unless it was lost at `lost`.
+    `user` is the workflow that it was last bought or leased for. A `trial` pod gets no job.
+    """
+
+    pool: str | None
+    gpu: str
+    usd_per_hour: float
+    since: float
+    until: float
+    deadline: float
+    grace: float
+    listed_by: float
+    asked: float | None = None
+    pod_id: str | None = None
+    admitted: bool = False
+    lease: int = 0
+    silent_since: float | None = None
+    lost: float | None = None
+    closing: bool = False
+    user: str = ""
+    trial: bool = False
+
+    def cost(self, end: float) -> float:
+        return max(0.0, end - self.since) * self.usd_per_hour / 3600
+
+    def cost_if_gone(self, now: float) -> float:
+        """The most that it can have cost, if it ended without our doing."""
+        return self.cost(self.lost or min(now, self.deadline + self.grace))

@@ -9,10 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from trainsmith.billing.accounts import bring_up_to_date
-from trainsmith.billing.ledger import Books, Hold, ledger_of
-from trainsmith.billing.ledger import Meter as Meter
-from trainsmith.billing.prices import lease_span, margin
+from trainsmith.billing.budget import bring_up_to_date
+from trainsmith.billing.ledger import Balances, Reservation, ledger_of
+from trainsmith.billing.prices import Meter, lease_span, margin
 from trainsmith.errors import NoCapacity, OverBudget, PodLost, RecordDamaged, UsageError
 from trainsmith.runs.messages import Lease
 from trainsmith.runs.run import Run
@@ -59,8 +58,8 @@ class Rentals:
     def open(self, name: str, run: Run, meter: Meter, most_pods: int) -> None:
         """The pod's record and its reservation are one entry, which comes before the pod."""
 
-        def open_(books: Books) -> None:
-            others = _rentals(books)
+        def open_(balances: Balances) -> None:
+            others = _rentals(balances)
             if earlier := others.pop(name, None):
                 if earlier.meter.closing:
                     raise PodLost(f"{name} is no longer wanted")
@@ -74,21 +73,23 @@ class Rentals:
                 raise NoCapacity(
                     f"{len(pooled)} pods exist or are yet to be deleted (compute.pods)"
                 )
-            _reserve(books, name, run, meter, f"a pod of {meter.gpu} with its first job")
+            _reserve(balances, name, run, meter, f"a pod of {meter.gpu} with its first job")
 
         ledger_of(self.store).change(open_)
 
     def amend(self, name: str, **fields: Any) -> Meter | None:
         """Change what reserves no more money. None if the pod is settled."""
-        return ledger_of(self.store).change(lambda books: _amend(books, name, fields))
+        return ledger_of(self.store).change(lambda balances: _amend(balances, name, fields))
 
     def amend_all(self, changes: Mapping[str, dict[str, Any]]) -> None:
-        ledger_of(self.store).change(lambda books: [_amend(books, *c) for c in changes.items()])
+        ledger_of(self.store).change(
+            lambda balances: [_amend(balances, *c) for c in changes.items()]
+        )
 
     def reserve_at_its_rate(self, name: str, run: Run) -> None:
-        def reserve(books: Books) -> None:
-            if meter := _meter(books, name):
-                _reserve(books, name, run, meter, f"{name}, dearer than in the catalog,")
+        def reserve(balances: Balances) -> None:
+            if meter := _meter(balances, name):
+                _reserve(balances, name, run, meter, f"{name}, dearer than in the catalog,")
 
         ledger_of(self.store).change(reserve)
 
@@ -98,20 +99,20 @@ class Rentals:
         From now on `run` pays for the pod, its idle time after the job included.
         """
 
-        def fund(books: Books) -> None:
-            meter, now = _meter(books, lease.pod), time.time()
+        def fund(balances: Balances) -> None:
+            meter, now = _meter(balances, lease.pod), time.time()
             if meter is None or meter.closing or meter.lease > lease.number:
                 raise PodLost(f"{lease.pod} was deleted, or serves a later lease")
             if meter.lease == lease.number:
                 return
             until = max(now + lease_span(run.config), meter.deadline + margin(run.config.runpod))
             funded = meter.model_copy(update={"until": until, "lease": lease.number, "user": user})
-            own = books.holds[lease.pod].account == run.account
+            own = balances.reservations[lease.pod].account == run.account
             if not own:
-                books.settle(lease.pod, meter.cost(now))
+                balances.settle(lease.pod, meter.cost(now))
                 funded = funded.model_copy(update={"since": now})
             try:
-                _reserve(books, lease.pod, run, funded, "a job")
+                _reserve(balances, lease.pod, run, funded, "a job")
             except OverBudget as error:
                 # Giving the pod up frees its reservation, so the run goes on with fewer.
                 raise PodLost(f"{lease.pod} is given up: {error}") if own else error from None
@@ -124,45 +125,53 @@ class Rentals:
     def extend(self, payers: Mapping[str, Run]) -> dict[str, float]:
         """Reserve for each pod's next deadline, as far as its payer can. Returns the deadlines."""
 
-        def afford(books: Books, name: str, run: Run) -> float:
-            terms, meter = run.config.runpod, _meter(books, name)
+        def afford(balances: Balances, name: str, run: Run) -> float:
+            terms, meter = run.config.runpod, _meter(balances, name)
             wanted = time.time() + terms.watchdog_seconds
             if meter is None:
                 return wanted
             until = wanted + margin(terms)
-            if meter.until < until and books.holds[name].account == run.account:
+            if meter.until < until and balances.reservations[name].account == run.account:
                 with suppress(OverBudget):
                     longer = meter.model_copy(update={"until": until})
-                    _reserve(books, name, run, longer, "a pod's time")
+                    _reserve(balances, name, run, longer, "a pod's time")
                     return wanted
             return min(wanted, meter.until - margin(terms))
 
         return ledger_of(self.store).change(
-            lambda books: {name: afford(books, name, run) for name, run in payers.items()}
+            lambda balances: {name: afford(balances, name, run) for name, run in payers.items()}
         )
 
     def settle(self, name: str, usd: float) -> None:
-        ledger_of(self.store).change(lambda books: books.settle(name, usd))
+        ledger_of(self.store).change(lambda balances: balances.settle(name, usd))
 
 
-def _rentals(books: Books) -> dict[str, Rental]:
-    return {name: Rental(h.run, h.account, h.meter) for name, h in books.holds.items() if h.meter}
+def _rentals(balances: Balances) -> dict[str, Rental]:
+    return {
+        name: Rental(h.run, h.account, h.meter)
+        for name, h in balances.reservations.items()
+        if h.meter
+    }
 
 
-def _meter(books: Books, name: str) -> Meter | None:
-    return books.holds[name].meter if name in books.holds else None
+def _meter(balances: Balances, name: str) -> Meter | None:
+    return balances.reservations[name].meter if name in balances.reservations else None
 
 
-def _reserve(books: Books, name: str, run: Run, meter: Meter, purpose: str) -> None:
-    bring_up_to_date(books, run)
+def _reserve(balances: Balances, name: str, run: Run, meter: Meter, purpose: str) -> None:
+    bring_up_to_date(balances, run)
     usd = meter.cost(meter.until)
-    hold = Hold(run=run.name, account=run.account, provider="runpod", usd=usd, meter=meter)
-    books.reserve(name, hold, run.config.budget.usd, purpose)
+    reservation = Reservation(
+        run=run.name, account=run.account, provider="runpod", usd=usd, meter=meter
+    )
+    balances.reserve(name, reservation, run.config.budget.usd, purpose)
 
 
-def _amend(books: Books, name: str, fields: dict[str, Any]) -> Meter | None:
-    meter = _meter(books, name)
+def _amend(balances: Balances, name: str, fields: dict[str, Any]) -> Meter | None:
+    meter = _meter(balances, name)
     if meter:
         meter = meter.model_copy(update=fields)
-        books.holds[name] = books.holds[name].model_copy(update={"meter": meter})
+        balances.reservations[name] = balances.reservations[name].model_copy(
+            update={"meter": meter}
+        )
     return meter

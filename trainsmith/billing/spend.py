@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from trainsmith.billing.accounts import bring_up_to_date
+from trainsmith.billing.budget import bring_up_to_date
 from trainsmith.billing.ledger import ledger_of
 from trainsmith.billing.prices import agent_provider, cost
 from trainsmith.runs.records import Tokens
@@ -30,11 +30,19 @@ class Spend:
 def spend(run: Run) -> Spend:
     if not run.config.is_paid and run.account == run.uid:
         return Spend()
-    books, now = ledger_of(run.store).read(), time.time()
-    bring_up_to_date(books, run)
-    settled = books.spent.get(run.account, {})
-    holds = (hold for hold in books.holds.values() if hold.account == run.account)
-    pods = [(hold.usd, hold.meter) for hold in holds if hold.meter and hold.meter.pod_id]
+    balances, now = ledger_of(run.store).read(), time.time()
+    bring_up_to_date(balances, run)
+    settled = balances.spent.get(run.account, {})
+    holds = (
+        reservation
+        for reservation in balances.reservations.values()
+        if reservation.account == run.account
+    )
+    pods = [
+        (reservation.usd, reservation.meter)
+        for reservation in holds
+        if reservation.meter and reservation.meter.pod_id
+    ]
     # A pod that nobody looks after deletes itself at its deadline.
     running = [min(usd, meter.cost_if_gone(now)) for usd, meter in pods]
     unpriced = agent_provider(run.config) if cost(run.config, Tokens()) is None else None
@@ -42,6 +50,6 @@ def spend(run: Run) -> Spend:
         tinker=None if unpriced == "tinker" else settled.get("tinker", 0.0),
         endpoint=None if unpriced == "endpoint" else settled.get("endpoint", 0.0),
         runpod=settled.get("runpod", 0.0) + sum(running),
-        reserved=books.reserved(run.account) - sum(running),
+        reserved=balances.reserved(run.account) - sum(running),
         pods=sum(now < meter.deadline + meter.grace for _, meter in pods),
     )

@@ -13,7 +13,7 @@ import psutil
 from trainsmith.compute import delete_pod
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import PodDidNotStart
-from trainsmith.runner import TOKEN_VARIABLE
+from trainsmith.runner.supervisor import TOKEN_VARIABLE
 from trainsmith.store import Slot, Store
 from trainsmith.store.folder import FolderStore
 from trainsmith.store.home import Home
@@ -76,7 +76,7 @@ class LocalCompute:
         folders = sorted(self._home.folder("pods").iterdir())
         return [folder.name for folder in folders if self._alive(folder.name)]
 
-    def was_struck(self, name: str) -> bool:
+    def was_signalled(self, name: str) -> bool:
         """Whether it was killed or frozen from outside, so that another might do better."""
         child, process = self._children.get(name), self._alive(name)
         killed = child is not None and child.poll() in {-signal.SIGKILL, -signal.SIGTERM}

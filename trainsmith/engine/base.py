@@ -23,7 +23,7 @@ from trainsmith.models.loading import context_length, load_chat, load_model, pic
 from trainsmith.models.sequences import Completion, Prompt
 from trainsmith.sandbox.folders import CONFIG
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.store.patient import PATIENCE_SECONDS, patiently
+from trainsmith.store.retry import RETRY_SECONDS, with_retries
 from trainsmith.types import Problem, Training
 
 Report = Callable[[Training], None]
@@ -63,8 +63,8 @@ class TorchEngine(ABC):
         except JobFault as fault:
             return latest.model_copy(update={"fault": Problem.of(fault)})
         # A rented pod would bill for the wait, and nobody is there to clear its disk.
-        patience = 0 if self._compute.provider == "runpod" else PATIENCE_SECONDS
-        patiently(partial(_save, model, weights, interrupt), patience)
+        patience = 0 if self._compute.provider == "runpod" else RETRY_SECONDS
+        with_retries(partial(_save, model, weights, interrupt), patience)
         changed = _differs(model, self._untrained(job.base_model))
         return latest.model_copy(update={"weights_changed": changed, "prompts": usage.prompts})
 

@@ -13,7 +13,7 @@ from trainsmith.sandbox.folders import (
     clean_path,
 )
 from trainsmith.types import JobFiles
-from trainsmith.utils.toml import decode_text
+from trainsmith.utils.text_files import decode_text
 
 
 @cache

@@ -12,7 +12,7 @@ import openai
 from trainsmith.billing.budget import reserve
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, RequestRefused
 from trainsmith.models.chat import ToolSchema, as_functions
-from trainsmith.policy.patience import Busy, Patience, never_served
+from trainsmith.policy.retry import Busy, Retrier, never_served
 from trainsmith.runs.records import Tokens
 from trainsmith.runs.run import Run
 from trainsmith.utils.keys import quote
@@ -68,14 +68,14 @@ class EndpointPolicy:
             "seed": provider_seed(seed),
         }
         seconds = self._config.retry.patience_seconds
-        with Patience(self._config.endpoint.url, seconds, self._run.waits, interrupt) as patience:
-            return patience.persist(lambda: self._send(patience, request))
+        with Retrier(self._config.endpoint.url, seconds, self._run.waits, interrupt) as retrier:
+            return retrier.repeat(lambda: self._send(retrier, request))
 
-    def _send(self, patience: Patience, request: dict[str, Any]) -> Answer:
+    def _send(self, retrier: Retrier, request: dict[str, Any]) -> Answer:
         create = self._client.chat.completions.create
         with reserve(self._run, _worst_case(request), "the agent's turn") as bill:
             try:
-                answer = _answer(patience.call(lambda: create(**request)))
+                answer = _answer(retrier.call(lambda: create(**request)))
                 bill.tokens = answer.usage or bill.tokens
                 return answer
             except openai.APIConnectionError as error:
@@ -87,7 +87,7 @@ class EndpointPolicy:
                 if never_served(error.status_code, error):
                     bill.waive()
         if isinstance(failure, RequestRefused) and _adapt(request, failure):
-            return self._send(patience, request)
+            return self._send(retrier, request)
         # Raised out here, the SDK's error is not attached. It holds the request, with its key.
         raise failure
 

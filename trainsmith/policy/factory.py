@@ -11,7 +11,7 @@ def open_policy(run: Run) -> Policy:
     if config.agent.policy == "openai":
         raise UsageError(UNTRAINABLE)
     if config.agent.policy == "tinker":
-        from trainsmith.policy.tinker import TinkerPolicy
+        from trainsmith.policy.tinker.policy import TinkerPolicy
 
         return TinkerPolicy(run)
     from trainsmith.policy.local import LocalPolicy

@@ -6,9 +6,7 @@ from typing import Literal
 
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import UsageError
-from trainsmith.runner.supervisor import MAX_BODY_BYTES as MAX_BODY_BYTES
-from trainsmith.runner.supervisor import OWN_HEADER as OWN_HEADER
-from trainsmith.runner.supervisor import TOKEN_VARIABLE as TOKEN_VARIABLE
+from trainsmith.runner.supervisor import TOKEN_VARIABLE
 from trainsmith.types import Frozen, Training
 
 LEASE_HEADER = "X-Trainsmith-Lease"

@@ -12,10 +12,10 @@ from aiohttp import web
 from trainsmith.config import ComputeConfig
 from trainsmith.engine.factory import make_engine
 from trainsmith.errors import TrainsmithError
-from trainsmith.runner import TOKEN_VARIABLE
 from trainsmith.runner.admission import Admission, admit
 from trainsmith.runner.jobs import Jobs
 from trainsmith.runner.server import make_app
+from trainsmith.runner.supervisor import TOKEN_VARIABLE
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs

@@ -21,7 +21,8 @@ from trainsmith.errors import (
     never_interrupt,
 )
 from trainsmith.models.sequences import Completion
-from trainsmith.runner import LEASE_HEADER, MAX_WAIT_SECONDS, OWN_HEADER, JobStatus
+from trainsmith.runner import LEASE_HEADER, MAX_WAIT_SECONDS, JobStatus
+from trainsmith.runner.supervisor import OWN_HEADER
 from trainsmith.types import Pod, Training
 
 _TIMEOUT = httpx.Timeout(2 * MAX_WAIT_SECONDS, connect=10)

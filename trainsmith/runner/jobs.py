@@ -14,8 +14,8 @@ from trainsmith.engine import Engine, GenerateRequest, TrainRequest
 from trainsmith.errors import Cancelled, PodLost
 from trainsmith.models.sequences import Completion
 from trainsmith.runner import MAX_WAIT_SECONDS, JobStatus
-from trainsmith.runner.shelf import Shelf
-from trainsmith.store.patient import PATIENCE_SECONDS, current_interrupt
+from trainsmith.runner.outputs import JobOutputs
+from trainsmith.store.retry import RETRY_SECONDS, current_interrupt
 from trainsmith.types import Training
 
 log = structlog.get_logger()
@@ -46,7 +46,7 @@ class Jobs:
     ) -> None:
         self._engine, self._models = engine, models
         # Nobody will make room on a rented pod's disk, and it bills while it waits.
-        self._shelf = Shelf(finished, drafts, 0 if models else PATIENCE_SECONDS)
+        self._outputs = JobOutputs(finished, drafts, 0 if models else RETRY_SECONDS)
         self._samples: tuple[GenerateRequest, asyncio.Future[list[Completion]]] | None = None
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="engine")
         self._lease = 0
@@ -100,10 +100,10 @@ class Jobs:
             with suppress(TimeoutError):
                 await asyncio.wait_for(job.ended.wait(), MAX_WAIT_SECONDS)
         self._samples = None
-        self._shelf.remove(job_id)
+        self._outputs.remove(job_id)
 
     def weights(self, job_id: str) -> Path:
-        return self._shelf.weights(job_id)
+        return self._outputs.weights(job_id)
 
     async def generate(
         self, request: GenerateRequest, wait_seconds: float | None
@@ -122,7 +122,7 @@ class Jobs:
         return sampling.result()
 
     def _generate(self, request: GenerateRequest, stop: _Stop) -> list[Completion]:
-        weights = self._shelf.checked_weights(request.job) if request.job else None
+        weights = self._outputs.checked_weights(request.job) if request.job else None
         return self._engine.generate(request, weights, stop.check)
 
     def _check_models(self, names: Collection[str]) -> None:
@@ -130,7 +130,7 @@ class Jobs:
             raise ValueError(f"this pod loads only {', '.join(self._models)}")
 
     def _status(self, job_id: str) -> JobStatus | None:
-        if training := self._shelf.training(job_id):
+        if training := self._outputs.training(job_id):
             return JobStatus(state="done", training=training)
         job = self._current
         if job is None or job.id != job_id:
@@ -146,8 +146,8 @@ class Jobs:
         current_interrupt.set(job.stop.check)
         try:
             if self._models:
-                self._shelf.clear()
-            self._shelf.add(
+                self._outputs.clear()
+            self._outputs.add(
                 job.id, lambda weights: self._engine.train(request, weights, report, job.stop.check)
             )
             log.info("training_finished", job=job.id)

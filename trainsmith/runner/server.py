@@ -13,15 +13,9 @@ from aiohttp.typedefs import Handler
 
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.errors import Cancelled, PodLost, UsageError
-from trainsmith.runner import (
-    JOB_ID,
-    LEASE_HEADER,
-    MAX_BODY_BYTES,
-    MAX_WAIT_SECONDS,
-    OWN_HEADER,
-    JobStatus,
-)
+from trainsmith.runner import JOB_ID, LEASE_HEADER, MAX_WAIT_SECONDS, JobStatus
 from trainsmith.runner.jobs import Jobs
+from trainsmith.runner.supervisor import MAX_BODY_BYTES, OWN_HEADER
 
 log = structlog.get_logger()
 

@@ -18,7 +18,7 @@ from trainsmith.tasks.data.splits import Splits
 from trainsmith.tasks.scorers import Scorer
 from trainsmith.types import Record
 from trainsmith.utils.seeds import digest
-from trainsmith.utils.toml import decode_text
+from trainsmith.utils.text_files import decode_text
 
 MAX_SOURCE_BYTES = 1_000_000
 _NAME = r"[A-Za-z0-9_-]{1,60}@[0-9a-f]{10}"

@@ -1,6 +1,5 @@
 """Reading TOML as people save it, and naming its keys with dots."""
 
-import codecs
 import difflib
 import json
 import re
@@ -11,12 +10,6 @@ from typing import Any
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')(?:\s*\.\s*(?:[\w-]+|"[^"]*"|'[^']*'))*+"""
 _HEADER = re.compile(rf"\s*+\[\[?\s*+({_KEY})\s*+\]")
 _ASSIGNMENT = re.compile(rf"\s*+({_KEY})\s*+=")
-
-
-def decode_text(data: bytes) -> str:
-    """UTF-8, or the UTF-16 that Windows tools write, with line ends made uniform."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -119,7 +119,7 @@ class Api:
 
     def delete(self, pod_id: str) -> bool:
         """False if Runpod knows no such pod."""
-        reply = self._patiently("DELETE", f"/v2/pods/{pod_id}")
+        reply = self._send_with_retries("DELETE", f"/v2/pods/{pod_id}")
         if reply.status_code != 404:
             self._check(reply)
         return reply.status_code != 404
@@ -152,12 +152,12 @@ class Api:
         with self._lock:
             if self._recent.get(key, (-math.inf,))[0] < since:
                 asked = time.time()
-                reply = self._patiently("GET", path, params=query)
+                reply = self._send_with_retries("GET", path, params=query)
                 self._recent[key] = asked, self._parsed(kind, reply)
             found: Model = self._recent[key][1]
             return found
 
-    def _patiently(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def _send_with_retries(self, method: str, path: str, **options: Any) -> httpx.Response:
         for _ in range(_TRIES_WHEN_LIMITED - 1):
             self.await_turn()
             with suppress(RateLimited):

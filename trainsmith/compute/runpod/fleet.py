@@ -1,5 +1,7 @@
 """Finds and deletes a store's pods. It touches none whose name lacks the store's mark."""
 
+import hmac
+import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -7,14 +9,41 @@ from dataclasses import dataclass
 
 import structlog
 
-from trainsmith.billing.rentals import Meter, Rentals
+from trainsmith.billing.prices import Meter
+from trainsmith.billing.rentals import Rentals
 from trainsmith.compute import address
 from trainsmith.compute.runpod.api import Listed, runpod_api
-from trainsmith.compute.runpod.owner import owner_of
 from trainsmith.errors import Interrupt, RecordDamaged, StoreError, TrainsmithError, never_interrupt
-from trainsmith.store import Store
+from trainsmith.store import Slot, Store
+from trainsmith.types import Record
 
 log = structlog.get_logger()
+NAME_PREFIX = "trainsmith-"
+
+
+class Owner(Record):
+    """A store's mark on its pods' names, and the secret that their tokens come from."""
+
+    mark: str
+    secret: str
+
+    @property
+    def prefix(self) -> str:
+        return f"{NAME_PREFIX}{self.mark}-"
+
+    def token(self, pod: str) -> str:
+        return hmac.new(self.secret.encode(), pod.encode(), "sha256").hexdigest()
+
+
+def owner_slot(store: Store) -> Slot[Owner]:
+    return Slot(store, "runpod-owner.json", Owner)
+
+
+def owner_of(store: Store) -> Owner:
+    slot = owner_slot(store)
+    return slot.find() or slot.commit(
+        Owner(mark=secrets.token_hex(5), secret=secrets.token_hex(32))
+    )
 
 
 class Unsettled(OSError):
@@ -82,8 +111,8 @@ class Fleet:
             causes = dict(zip(names, threads.map(delete, names), strict=True))
         return {name: cause for name, cause in causes.items() if cause}
 
-    def delete_or_raise(self, names: list[str], patience_seconds: float = 0) -> None:
-        give_up = time.monotonic() + patience_seconds
+    def delete_or_raise(self, names: list[str], retry_seconds: float = 0) -> None:
+        give_up = time.monotonic() + retry_seconds
         while (left := self.delete_all(names)) and time.monotonic() < give_up:
             names = list(left)
             time.sleep(3)
@@ -98,7 +127,7 @@ class Fleet:
         pods = Rentals(self.store).best_known().items()
         return [name for name, each in pods if each.run == run and each.meter.pool != outside]
 
-    def strays(self) -> list[Listed]:
+    def unrecorded(self) -> list[Listed]:
         """Pods with our mark that the ledger does not know, as from a create answered too late."""
         listed = self.listed(time.time())
         try:

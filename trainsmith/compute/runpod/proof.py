@@ -9,8 +9,7 @@ from trainsmith.billing.rentals import Rentals
 from trainsmith.compute import address
 from trainsmith.compute.runpod.account import api_key
 from trainsmith.compute.runpod.api import runpod_api
-from trainsmith.compute.runpod.fleet import Fleet
-from trainsmith.compute.runpod.owner import owner_of
+from trainsmith.compute.runpod.fleet import Fleet, owner_of
 from trainsmith.errors import Interrupt, PodDidNotStart, PodLost, ProviderDown
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs.run import Run
@@ -50,7 +49,7 @@ def prove(run: Run, name: str, interrupt: Interrupt) -> bool:
         if not any(runner.set_deadline(0) for _ in range(3)):
             raise PodDidNotStart(f"{name} did not take its new deadline")
     give_up = time.monotonic() + 2 * margin(terms) + terms.poll_seconds
-    while (fate := _fate(run, name)) is None:
+    while (ending := _how_it_ended(run, name)) is None:
         interrupt()
         if time.monotonic() > give_up:
             raise ProviderDown(
@@ -63,10 +62,10 @@ def prove(run: Run, name: str, interrupt: Interrupt) -> bool:
     if (meter := Rentals(run.store).meter(name)) is None or meter.closing:
         raise PodLost(f"{name} is no longer wanted")
     proof_slot(run).write(Proof(time=time.time()))
-    return fate == "deleted"
+    return ending == "deleted"
 
 
-def _fate(run: Run, name: str) -> Literal["deleted", "stopped"] | None:
+def _how_it_ended(run: Run, name: str) -> Literal["deleted", "stopped"] | None:
     """None while it runs, or Runpod does not say."""
     with suppress(OSError):
         listed = Fleet(run.store).listed(time.time()).get(name)

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from trainsmith.billing.prices import lease_span, margin
-from trainsmith.billing.rentals import Meter, Rentals, TrialUnderWay
+from trainsmith.billing.prices import Meter, lease_span, margin
+from trainsmith.billing.rentals import Rentals, TrialUnderWay
 from trainsmith.compute import boot_pod
 from trainsmith.compute.runpod.api import Listed, NotPlaced, RateLimited, runpod_api
-from trainsmith.compute.runpod.fleet import Fleet
+from trainsmith.compute.runpod.fleet import Fleet, owner_of
 from trainsmith.compute.runpod.offers import Offer, disk_rate, offers
 from trainsmith.compute.runpod.order import bundle, create_body, pod_url
-from trainsmith.compute.runpod.owner import owner_of
 from trainsmith.compute.runpod.proof import is_proven, prove
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import (
@@ -52,7 +51,7 @@ class RunpodCompute:
         run, wait = self.run, self.run.waits.slot("runpod")
         try:
             if self.pool:
-                self._see_it_proven(name)
+                self._prove_watchdog(name)
             self._boot(name)
         except NoCapacity as error:
             now, known = time.time(), wait.find()
@@ -103,7 +102,7 @@ class RunpodCompute:
         boot_pod(self, run.store, name, run.config.compute, lambda: self._check_wanted(name))
         self._rentals.amend(name, admitted=True)
 
-    def _see_it_proven(self, name: str) -> None:
+    def _prove_watchdog(self, name: str) -> None:
         """The pool's first pod is a trial, which must end itself. The others wait for that."""
         if not is_proven(self.run):
             try:
@@ -135,7 +134,7 @@ class RunpodCompute:
         except OSError as error:
             raise NoCapacity(str(error)) from None
         refusals: dict[str, NotPlaced] = {}
-        too_dear: OverBudget | None = None
+        over_budget: OverBudget | None = None
         for offer in candidates:
             try:
                 return self._buy(name, offer, most_pods)
@@ -144,9 +143,9 @@ class RunpodCompute:
             except OverBudget as error:
                 # If all that is in stock is too dear, it is the cap that the user must hear of.
                 if offer.stock != "NONE" or not refusals:
-                    too_dear = too_dear or error
-        if too_dear:
-            raise too_dear
+                    over_budget = over_budget or error
+        if over_budget:
+            raise over_budget
         said = "; ".join(f"{gpu}: {refusal}" for gpu, refusal in refusals.items())
         if _NO_STOCK.search(said):
             raise NoCapacity(f"no GPU to be had ({said})"[:600])

@@ -6,10 +6,11 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import httpx
 import safetensors.torch
 import torch
 from peft import LoraConfig, get_peft_model
@@ -23,6 +24,7 @@ from trainsmith.policy.tinker.layers import PREFIX, Layer, Pair, find_layers, ke
 _TENSOR_NAME = re.compile(rf"{re.escape(PREFIX)}(.+)\.lora_[AB]\.weight")
 # With any of these, a weight's change is no longer lora_alpha / r * B @ A.
 _OTHER_SCALINGS = ("use_rslora", "use_dora", "rank_pattern", "alpha_pattern")
+_TIMEOUT_SECONDS = 120
 
 
 def convert_to_peft(source: Path, target: Path, base_model: str) -> None:
@@ -155,3 +157,27 @@ def _write(target: Path, tensors: dict[str, torch.Tensor], settings: dict[str, A
             config.replace(target / ADAPTER_CONFIG)
     except (OSError, safetensors.SafetensorError) as error:
         raise TrainsmithError(f"cannot write the adapter to {target}: {error}") from error
+
+
+def download(links: Mapping[str, str], folder: Path) -> None:
+    """Only the two files that we know, so that no name from a server becomes a path."""
+    by_name = {PurePosixPath(name).name: link for name, link in links.items()}
+    for name in (ADAPTER_CONFIG, ADAPTER):
+        if name not in by_name:
+            raise TrainsmithError(f"Tinker's export has no {name}, only {sorted(links)!s:.300}")
+        try:
+            with (
+                httpx.stream(
+                    "GET", by_name[name], follow_redirects=True, timeout=_TIMEOUT_SECONDS
+                ) as response,
+                (folder / name).open("wb") as file,
+            ):
+                file.writelines(response.raise_for_status().iter_bytes())
+        except httpx.HTTPError as error:
+            # The error's own text has the link, which lets anyone download the weights.
+            why = (
+                error.response.status_code
+                if isinstance(error, httpx.HTTPStatusError)
+                else type(error).__name__
+            )
+            raise TrainsmithError(f"cannot download {name} from Tinker ({why})") from None

@@ -9,7 +9,7 @@ import tinker
 from tinker.types import RequestErrorCategory
 
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused
-from trainsmith.policy.patience import Busy, never_served
+from trainsmith.policy.retry import Busy, never_served
 from trainsmith.utils.keys import quote
 
 KEY_ADVICE = "Set TINKER_API_KEY, or run `tinker auth login`, and start trainsmith again"

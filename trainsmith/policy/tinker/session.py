@@ -10,7 +10,7 @@ from typing import TypeVar
 import tinker
 
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, TrainsmithError
-from trainsmith.policy.patience import Patience
+from trainsmith.policy.retry import Retrier
 from trainsmith.policy.tinker.faults import complaints, translate, was_turned_away
 from trainsmith.utils.recent import Recent
 
@@ -20,20 +20,20 @@ _SAMPLERS_KEPT = 4
 
 
 def ask(
-    patience: Patience,
+    retrier: Retrier,
     submit: Callable[[], tinker.APIFuture[T]],
     unbilled: Callable[[], None] = lambda: None,
 ) -> T:
     """Submitting can block too: a client's first use is a handshake."""
-    return answer(patience, lambda: patience.call(submit), unbilled)
+    return answer(retrier, lambda: retrier.call(submit), unbilled)
 
 
 def answer(
-    patience: Patience, submitted: Callable[[], tinker.APIFuture[T]], unbilled: Callable[[], None]
+    retrier: Retrier, submitted: Callable[[], tinker.APIFuture[T]], unbilled: Callable[[], None]
 ) -> T:
     """`unbilled` is called if the request fails in a way that costs nothing."""
     try:
-        return patience.result(submitted().future())
+        return retrier.result(submitted().future())
     except TrainsmithError:
         raise
     except Exception as error:

@@ -26,7 +26,7 @@ from trainsmith.tasks.data.reading.rows import (
     limited,
 )
 from trainsmith.tasks.data.reading.sheets import csv_table, xlsx_table
-from trainsmith.utils.toml import decode_text
+from trainsmith.utils.text_files import decode_text
 
 _JSON_LINES = {".jsonl", ".ndjson"}
 _MAX_PARQUET_VALUES = 5_000_000

@@ -12,7 +12,7 @@ from trainsmith.engine import WEIGHTS_FILE
 from trainsmith.errors import StoreError
 from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
-from trainsmith.store.patient import patiently
+from trainsmith.store.retry import with_retries
 from trainsmith.types import Training
 
 log = structlog.get_logger()
@@ -20,11 +20,11 @@ log = structlog.get_logger()
 _DIGEST_FILE = "weights.sha256"
 
 
-class Shelf:
+class JobOutputs:
     """Runners that share `folder` find each other's work. A damaged job is dropped and logged."""
 
-    def __init__(self, folder: Path, drafts: Path, patience_seconds: float = 0) -> None:
-        self._folder, self._drafts, self._patience = folder, drafts, patience_seconds
+    def __init__(self, folder: Path, drafts: Path, retry_seconds: float = 0) -> None:
+        self._folder, self._drafts, self._patience = folder, drafts, retry_seconds
         self._checked: str | None = None
 
     def add(self, job: str, train: Callable[[Path], Training]) -> None:
@@ -77,7 +77,7 @@ class Shelf:
             shutil.rmtree(left_over)
 
     def _write(self, write: Callable[[], None]) -> None:
-        patiently(write, self._patience)
+        with_retries(write, self._patience)
 
     def _drop_damaged(self, job: str, why: str) -> None:
         log.warning("job_damaged", job=job, cause=why)

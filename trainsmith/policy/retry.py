@@ -32,7 +32,7 @@ def never_served(status: int | None, error: BaseException) -> bool:
     return status not in {504, 524}
 
 
-class Patience:
+class Retrier:
     """One piece of work's wait. `overheard` gives the trouble that an SDK has met since a time."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Patience:
         threading.Thread(target=work, daemon=True).start()
         return self.result(future)
 
-    def persist(self, attempt: Callable[[], T]) -> T:
+    def repeat(self, attempt: Callable[[], T]) -> T:
         """Repeat `attempt` for as long as it raises Busy."""
         pause = 1
         while True:

@@ -18,15 +18,15 @@ log = structlog.get_logger()
 # That of the work on this thread, which ends the wait if the work is no longer wanted.
 current_interrupt: ContextVar[Interrupt] = ContextVar("interrupt", default=never_interrupt)
 
-PATIENCE_SECONDS, _LONGEST_PAUSE_SECONDS = 1800, 5
+RETRY_SECONDS, _LONGEST_PAUSE_SECONDS = 1800, 5
 
 
 @dataclass(frozen=True)
-class PatientStore:
+class RetryingStore:
     """Failing the activity instead would sample a paid turn again, and use up its attempts."""
 
     store: Store
-    patience_seconds: float = PATIENCE_SECONDS
+    retry_seconds: float = RETRY_SECONDS
 
     def get(self, key: str) -> bytes | None:
         return self._until_it_works(lambda: self.store.get(key))
@@ -59,16 +59,16 @@ class PatientStore:
         return self.store.url(key)
 
     def _until_it_works(self, attempt: Callable[[], T]) -> T:
-        return patiently(attempt, self.patience_seconds)
+        return with_retries(attempt, self.retry_seconds)
 
 
-def patiently(attempt: Callable[[], T], patience_seconds: float = PATIENCE_SECONDS) -> T:
+def with_retries(attempt: Callable[[], T], retry_seconds: float = RETRY_SECONDS) -> T:
     waited, pause = 0.0, 0.1
     while True:
         try:
             return attempt()
         except OSError as error:
-            if waited >= patience_seconds:
+            if waited >= retry_seconds:
                 raise ProviderDown(f"the store has failed for {waited:.0f} s: {error}") from None
             if not waited:
                 log.warning("store_failing", cause=str(error))

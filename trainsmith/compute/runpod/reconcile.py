@@ -8,7 +8,8 @@ from typing import Any
 
 import structlog
 
-from trainsmith.billing.rentals import Meter, Rental, Rentals
+from trainsmith.billing.prices import Meter
+from trainsmith.billing.rentals import Rental, Rentals
 from trainsmith.compute import address
 from trainsmith.compute.runpod.api import Unreachable, runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
@@ -25,7 +26,9 @@ log = structlog.get_logger()
 PodTest = Callable[[Run, Meter], bool]
 
 
-def tend(store: Store, pool: str | None, names: list[str], attended: PodTest) -> Reconciliation:
+def reconcile(
+    store: Store, pool: str | None, names: list[str], attended: PodTest
+) -> Reconciliation:
     """Move the deadline of each of `names` that is `attended`, as far as its payer can afford."""
     rentals = Rentals(store)
     known, useful, payers = rentals.read(), set[str](), dict[str, Run]()
@@ -99,7 +102,7 @@ def reap(store: Store, names: list[str]) -> tuple[list[str], dict[str, str]]:
     fleet = Fleet(store)
     left = fleet.delete_all(names)
     deleted = [name for name in names if name not in left]
-    for stray in fleet.strays():
+    for stray in fleet.unrecorded():
         try:
             deleted += [stray.name] if runpod_api().delete(stray.id) else []
         except (OSError, TrainsmithError) as error:

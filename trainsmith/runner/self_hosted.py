@@ -28,7 +28,7 @@ class _Tenant:
     heard: float = field(default_factory=time.monotonic)
 
 
-class StandingRunner:
+class SelfHostedRunner:
     def __init__(
         self, jobs: Jobs, token: str, engine_for: Callable[[ComputeConfig], Engine]
     ) -> None:

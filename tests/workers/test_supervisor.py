@@ -9,8 +9,8 @@ from temporalio.worker import Worker
 
 from tests.support.waiting import eventually
 from trainsmith.store.home import Home
-from workers.identity import place_of
-from workers.lost_work import retry_lost_work
+from workers.connection import place_of
+from workers.supervisor import retry_lost_work
 
 
 @workflow.defn(sandboxed=False)

@@ -16,8 +16,9 @@ import httpx
 from trainsmith.compute import address
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import Interrupt, PodDidNotStart, UsageError
-from trainsmith.runner import OWN_HEADER, PodOrder, pod_token, shared_token
+from trainsmith.runner import PodOrder, pod_token, shared_token
 from trainsmith.runner.client import certificates
+from trainsmith.runner.supervisor import OWN_HEADER
 from trainsmith.store import Store
 from trainsmith.types import Pod
 from trainsmith.utils.keys import quote
@@ -28,7 +29,7 @@ _TIMEOUT = httpx.Timeout(60, connect=5)
 
 
 @dataclass(frozen=True)
-class StandingRunners:
+class SelfHostedRunners:
     urls: tuple[str, ...]
     token: str
 

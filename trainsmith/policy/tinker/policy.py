@@ -1,0 +1,289 @@
+"""The hosted policy: a LoRA adapter that Tinker samples from and trains.
+
+Tinker cannot tell a repeated update from a new one. So a training client is used only while it
+is known to stand exactly at the parent state: it is taken out of its session for an update, and
+put back, under the new state's path, only if all of the update succeeded.
+"""
+
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import TypeVar
+
+import structlog
+import tinker
+from tinker.lib.retry_handler import RetryConfig
+
+from trainsmith.billing.budget import Bill, reserve
+from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, UsageError, never_interrupt
+from trainsmith.models.chat import Chat
+from trainsmith.models.loading import TINKER_FOLDER
+from trainsmith.models.sequences import Completion, Prompt, Trajectory
+from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
+from trainsmith.policy.agreement import Agreement
+from trainsmith.policy.formats import agent_chat, hub_name
+from trainsmith.policy.retry import Busy, Retrier
+from trainsmith.policy.tinker.data import (
+    Example,
+    Loss,
+    loss_of,
+    parts,
+    token_count,
+    trainer_logprobs,
+)
+from trainsmith.policy.tinker.faults import NotOnTinker, complaints
+from trainsmith.policy.tinker.session import Session, Sessions, answer, ask, rest_client
+from trainsmith.runs.records import Checkpoint, Tokens
+from trainsmith.runs.run import Run
+from trainsmith.utils.seeds import derive_seed, provider_seed
+from trainsmith.utils.toml import suggestion
+
+log = structlog.get_logger()
+T = TypeVar("T")
+Output = tinker.APIFuture[tinker.ForwardBackwardOutput]
+
+# How long a checkpoint lasts unless it is kept. It must outlast an outage just after a commit.
+_UNKEPT_SECONDS = 30 * 86_400
+_EXPORT_SECONDS = 86_400
+# After two hours the SDK would give a sample up, and with it its place in the queue.
+_STAY = RetryConfig(enable_stuck_detection=False)
+# Retention is tried again after the next step, so it need not hold that step up.
+_RETENTION_SECONDS = 120
+
+
+class TinkerPolicy:
+    """A checkpoint is two `tinker://` paths: the state with its optimizer, and sampler weights."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._config = run, run.config
+        self._agent, self._loss = run.config.agent, loss_of(run.config.agent)
+        # Apart, so that one refused sample does not cost the live training client.
+        self._sampling, self._training = Sessions(run.folder), Sessions(run.folder)
+
+    @property
+    def chat(self) -> Chat:
+        return agent_chat(self._agent)
+
+    def check_model(self, interrupt: Interrupt = never_interrupt) -> None:
+        """Free of charge. It tries the key too."""
+        offer = self._rest(interrupt, lambda rest: rest.get_server_capabilities())
+        models = {model.model_name or "": model for model in offer.supported_models}
+        name, context = self._agent.model, self._agent.max_context_tokens
+        if name not in models:
+            hint = suggestion(name, models) or f" It has {', '.join(sorted(models))[:1000]}."
+            raise UsageError(f"agent.model: Tinker has no model {name!r}.{hint}")
+        if False in (models[name].trainable, models[name].sampleable):
+            raise UsageError(f"agent.model: Tinker does not both train and sample {name}")
+        if context > (most := models[name].max_context_length or context):
+            raise UsageError(f"agent.max_context_tokens: {name} holds only {most} tokens")
+
+    def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint:
+        agent, seed = self._agent, provider_seed(derive_seed(self._config.chosen_seed, "adapter"))
+        return self._begin(
+            interrupt,
+            lambda service: service.create_lora_training_client(agent.model, agent.lora_rank, seed),
+        )
+
+    def copy(self, source: Checkpoint, optimizer: bool, interrupt: Interrupt) -> Checkpoint:
+        return self._begin(interrupt, lambda service: _load(service, source, optimizer))
+
+    def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
+        tokens = tinker.ModelInput.from_ints(prompt.tokens)
+        settings = tinker.SamplingParams(
+            max_tokens=prompt.max_tokens,
+            seed=provider_seed(prompt.seed),
+            stop=sorted(self.chat.stop_tokens),
+            temperature=self._agent.temperature,
+        )
+
+        def sample(retrier: Retrier, session: Session) -> Completion:
+            sampler = _sampler(retrier, session, checkpoint.sampler)
+            worst = Tokens(prefill=len(prompt.tokens), sampled=prompt.max_tokens)
+            with reserve(self._run, worst, "the agent's turn") as bill:
+                response = ask(retrier, lambda: sampler.sample(tokens, 1, settings), bill.waive)
+                (drawn,) = response.sequences
+                if not drawn.tokens or len(drawn.logprobs or ()) != len(drawn.tokens):
+                    raise ProviderFailed("Tinker returned a sample without its tokens or logprobs")
+                cut_off, cached = drawn.stop_reason == "length", response.prompt_cache_hit_tokens
+                bill.tokens = Tokens(
+                    prefill=worst.prefill, cached=cached, sampled=len(drawn.tokens)
+                )
+            return Completion(drawn.tokens, drawn.logprobs or [], cut_off, cached)
+
+        try:
+            return self._do(self._sampling, interrupt, sample)
+        except NotOnTinker as error:
+            raise ProviderDown(f"cannot sample {checkpoint.sampler}: {error}") from None
+
+    def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
+        def score(retrier: Retrier, session: Session) -> list[list[float]]:
+            client = ask(retrier, lambda: _load(session.service, checkpoint, optimizer=False))
+            with self._reserve_passes(batch, "a forward pass") as bill:
+                return [
+                    row.tolist()
+                    for part, output in _passes(retrier, client.forward, batch, self._loss, bill)
+                    for row in trainer_logprobs(part, output)
+                ]
+
+        return self._do(self._training, never_interrupt, score)
+
+    def update(
+        self, parent: Checkpoint, batch: Sequence[Trajectory], interrupt: Interrupt
+    ) -> Update:
+        adam = tinker.AdamParams(
+            learning_rate=self._agent.lr, beta1=ADAM_BETAS[0], beta2=ADAM_BETAS[1], eps=ADAM_EPSILON
+        )
+
+        def update(retrier: Retrier, session: Session) -> Update:
+            with self._reserve_passes(batch, "the agent's update") as bill:
+                return train(retrier, session, bill)
+
+        def train(retrier: Retrier, session: Session, bill: Bill) -> Update:
+            live = session.trainers.pop(parent.state, None)
+            if live is None:
+                session.trainers.clear()
+                log.info("optimizer_resumed", state=parent.state)
+            client = live or ask(retrier, lambda: _load(session.service, parent, optimizer=True))
+            agreement = Agreement()
+            try:
+                passes = _passes(retrier, client.forward_backward, batch, self._loss, bill)
+                for part, output in passes:
+                    for each, logprobs in zip(part, trainer_logprobs(part, output), strict=True):
+                        agreement.add(each.sampler_logprobs, logprobs)
+                ask(retrier, lambda: client.optim_step(adam))
+                return agreement.of(_save(retrier, session, client), resumed=live is None)
+            except Busy as busy:
+                if not agreement.tokens:
+                    raise
+                # Starting again would pay again, so this try must count as one.
+                raise ProviderFailed(f"Tinker broke off the update: {busy}") from None
+
+        return self._do(self._training, interrupt, update)
+
+    def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        for path in (checkpoint.state, checkpoint.sampler):
+            self._rest(interrupt, partial(_never_expire, path), _RETENTION_SECONDS)
+
+    def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        for path in (checkpoint.sampler, checkpoint.state):
+            with suppress(NotOnTinker):
+                self._rest(interrupt, partial(_delete, path), _RETENTION_SECONDS)
+
+    def export(self, checkpoint: Checkpoint, folder: Path) -> None:
+        from trainsmith.policy.tinker.adapter import convert_to_peft, download
+
+        def save(retrier: Retrier, session: Session) -> str:
+            client = ask(retrier, lambda: _load(session.service, checkpoint, optimizer=False))
+            name = uuid.uuid4().hex
+            return ask(retrier, lambda: client.save_weights_external(name, _EXPORT_SECONDS)).path
+
+        path = self._do(self._training, never_interrupt, save)
+        links = self._rest(never_interrupt, lambda rest: rest.get_external_weights_urls(path))
+        (arriving := folder / "arriving").mkdir()
+        download(links.urls, arriving)
+        convert_to_peft(arriving.rename(folder / TINKER_FOLDER), folder, hub_name(self._agent))
+
+    @contextmanager
+    def _reserve_passes(self, batch: Sequence[Trajectory], purpose: str) -> Iterator[Bill]:
+        """For all of the batch. Only the parts that are sent are charged."""
+        worst = Tokens(trained=sum(len(trajectory.tokens) - 1 for trajectory in batch))
+        with reserve(self._run, worst, purpose) as bill:
+            bill.waive()
+            yield bill
+
+    def _begin(
+        self,
+        interrupt: Interrupt,
+        create: Callable[[tinker.ServiceClient], tinker.APIFuture[tinker.TrainingClient]],
+    ) -> Checkpoint:
+        def begin(retrier: Retrier, session: Session) -> Checkpoint:
+            return _save(retrier, session, ask(retrier, lambda: create(session.service)))
+
+        self.check_model(interrupt)
+        # A tokenizer that will not load should stop the run before any pod is started.
+        agent_chat(self._agent)
+        return self._do(self._training, interrupt, begin)
+
+    def _do(
+        self, sessions: Sessions, interrupt: Interrupt, work: Callable[[Retrier, Session], T]
+    ) -> T:
+        with self._retrier(interrupt) as retrier:
+            return retrier.repeat(lambda: sessions.use(partial(work, retrier)))
+
+    def _rest(
+        self,
+        interrupt: Interrupt,
+        submit: Callable[[tinker.RestClient], tinker.APIFuture[T]],
+        at_most: float = inf,
+    ) -> T:
+        with self._retrier(interrupt, at_most) as retrier:
+            return retrier.repeat(lambda: ask(retrier, lambda: submit(rest_client())))
+
+    def _retrier(self, interrupt: Interrupt, at_most: float = inf) -> Retrier:
+        seconds = min(at_most, self._config.retry.patience_seconds)
+        return Retrier("Tinker", seconds, self._run.waits, interrupt, complaints.since)
+
+
+def _load(
+    service: tinker.ServiceClient, checkpoint: Checkpoint, optimizer: bool
+) -> tinker.APIFuture[tinker.TrainingClient]:
+    if optimizer:
+        return service.create_training_client_from_state_with_optimizer(checkpoint.state)
+    return service.create_training_client_from_state(checkpoint.state)
+
+
+def _save(retrier: Retrier, session: Session, client: tinker.TrainingClient) -> Checkpoint:
+    # Unique to the attempt: Tinker answers a name that is taken with a 409, for ever.
+    name = f"trainsmith-{uuid.uuid4().hex[:16]}"
+    state = ask(retrier, lambda: client.save_state(name, _UNKEPT_SECONDS)).path
+    sampler = ask(retrier, lambda: client.save_weights_for_sampler(name, _UNKEPT_SECONDS)).path
+    # If this attempt is not adopted, nobody will ask for its path.
+    session.trainers[state] = client
+    return Checkpoint(state=state, sampler=sampler)
+
+
+def _sampler(retrier: Retrier, session: Session, path: str) -> tinker.SamplingClient:
+    create = partial(session.service.create_sampling_client, path, retry_config=_STAY)
+    return session.samplers.get(path, lambda: ask(retrier, create))
+
+
+def _passes(
+    retrier: Retrier,
+    submit: Callable[[list[tinker.Datum], *Loss], Output],
+    batch: Sequence[Trajectory],
+    loss: Loss,
+    bill: Bill,
+) -> Iterator[tuple[list[Example], tinker.ForwardBackwardOutput]]:
+    """The next part is already queued while one is awaited, so that Tinker does not idle."""
+    queued: deque[tuple[list[Example], Output]] = deque()
+
+    def charge(tokens: int) -> None:
+        bill.tokens += Tokens(trained=tokens)
+
+    def oldest() -> tuple[list[Example], tinker.ForwardBackwardOutput]:
+        part, future = queued.popleft()
+        return part, answer(retrier, lambda: future, lambda: charge(-token_count(part)))
+
+    try:
+        for part in parts(batch):
+            charge(token_count(part))
+            queued.append((part, submit([each.datum for each in part], *loss)))
+            if len(queued) > 1:
+                yield oldest()
+        if queued:
+            yield oldest()
+    finally:
+        for _, future in queued:
+            future.future().cancel()
+
+
+def _never_expire(path: str, rest: tinker.RestClient) -> tinker.APIFuture[None]:
+    return rest.set_checkpoint_ttl_from_tinker_path(path, None)
+
+
+def _delete(path: str, rest: tinker.RestClient) -> tinker.APIFuture[None]:
+    return rest.delete_checkpoint_from_tinker_path(path)
