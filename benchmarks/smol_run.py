@@ -24,7 +24,8 @@ from trainsmith.sandbox.folders import CONFIG
 from trainsmith.store.home import Home
 from trainsmith.tasks.copies import look_in
 from trainsmith.utils.toml import parse_toml
-from trainsmith_cli.text import number, table
+from trainsmith.utils.words import number
+from trainsmith_cli.output.text import table
 
 NAME = "smol"
 

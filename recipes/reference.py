@@ -3,7 +3,6 @@
 A part lies between `<!-- generated: NAME -->` and `<!-- end -->`. The rest of the page is prose.
 """
 
-import argparse
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,12 +11,13 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
+from typer._click import Parameter
 
 from trainsmith.config import RunConfig
 from trainsmith.loop.authority import OPERATOR_KEYS
 from trainsmith.loop.setup import CHANGEABLE
 from trainsmith.settings import PRESETS, preset_values
-from trainsmith_cli.parser import build_parser
+from trainsmith_cli.commands import command_tree
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 
@@ -34,17 +34,20 @@ def regenerate(page: str) -> str:
 
 
 def _commands() -> Iterator[str]:
-    yield _table(("Command", "Does"), _command_rows(build_parser()))
+    for title, commands in command_tree().items():
+        rows = (
+            (f"`{' '.join([name, *map(_usage, each.params)])}`", " ".join(str(each.help).split()))
+            for name, each in commands.items()
+        )
+        yield _table((title, "Does"), rows)
 
 
-def _command_rows(parser: argparse.ArgumentParser) -> Iterator[tuple[str, str]]:
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for each in action.choices.values():
-                yield from _command_rows(each)
-            return
-    usage = " ".join(parser.format_usage().replace("[-h]", "").split()[2:])
-    yield f"`{usage}`", str(parser.description)
+def _usage(parameter: Parameter) -> str:
+    if parameter.param_type_name == "argument":
+        usage = f"{parameter.metavar}{' ...' * (parameter.nargs == -1)}"
+    else:
+        usage = f"{parameter.opts[0]} {parameter.metavar or ''}".strip()
+    return usage if parameter.required else f"[{usage}]"
 
 
 def _settings() -> Iterator[str]:

@@ -19,7 +19,7 @@ from tests.support.command import PROGRAM, Usage, measured, trainsmith
 from tests.support.serving import missing
 from trainsmith.episode.breakdown import interval
 from trainsmith.tasks.data.task import DataTask
-from trainsmith_cli.text import table
+from trainsmith_cli.output.text import table
 
 TARGET_SECONDS, TARGET_BYTES = 900, 4e9
 WAYS = {

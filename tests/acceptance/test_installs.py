@@ -43,6 +43,6 @@ def test_an_install_finishes_a_step(tmp_path, source):
     assert "trained" in {episode["outcome"] for episode in episodes}
     assert "Plotly.newPlot" in (tmp_path / "home/reports/nano.html").read_text()
     # How long it takes is for `benchmarks.report` to say.
-    loaded = "import sys, trainsmith_cli.main as m; m.build_parser(); print(*sys.modules)"
+    loaded = "import sys, trainsmith_cli.main as m; m.main(['--help']); print(*sys.modules)"
     assert not {"pydantic", "temporalio", "torch"} & set(run(python, "-c", loaded).split())
     assert "Train an agent" in run(program, "--help")

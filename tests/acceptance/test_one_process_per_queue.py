@@ -10,7 +10,7 @@ from tests.support.command import started
 from tests.support.loopback import files_with_keys
 from tests.support.workers import events
 from trainsmith import open_run
-from trainsmith_cli.parser import QUEUES
+from workers.queues import SLOTS
 
 TOKEN = {"TRAINSMITH_RUNNER_TOKEN": "dummy-runner-0123456789"}
 SIZE = 24
@@ -35,7 +35,7 @@ def test_it_finishes_while_workers_come_and_go(server, bucket, tmp_path, monkeyp
     shared = {"TEMPORAL_ADDRESS": server.address, "TRAINSMITH_STORE": bucket}
     with ExitStack() as running:
         runner = start("runner", "runner", "--listen=0", **TOKEN)
-        workers = {queue: worker(queue, queue) for queue in QUEUES if queue != "pool"}
+        workers = {queue: worker(queue, queue) for queue in SLOTS if queue != "pool"}
         runner.wait_until(lambda: events(runner, "runner_started"))
         url = "http://{host}:{port}".format(**events(runner, "runner_started")[0])
         workers["pool"] = worker("pool", "pool", TRAINSMITH_RUNNERS=url, **TOKEN)

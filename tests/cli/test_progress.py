@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs.records import EpisodeResult, Marker
-from trainsmith_cli import progress
+from trainsmith_cli.output import progress
 
 
 def test_progress_gives_phases_reward_and_time_left(home, capsys, monkeypatch):

@@ -10,7 +10,7 @@ from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs.records import Checkpoint
 from trainsmith.runs.run import run_names
 from trainsmith.tasks.copies import pin
-from trainsmith_cli import studies
+from trainsmith_cli.launch import studies
 from trainsmith_cli.main import INTERRUPTED, main
 
 

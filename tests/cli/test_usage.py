@@ -50,7 +50,7 @@ def test_a_damaged_record_is_named(home, capsys):
 
 def test_reading_a_run_loads_nothing_heavy():
     code = (
-        "import sys; from trainsmith_cli import episodes, main, show, status;"
+        "import sys; from trainsmith_cli.results import episodes, show, status;"
         "print(*{'torch', 'transformers', 'verifiers', 'temporalio'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""

@@ -10,8 +10,8 @@ from typing import get_args
 import pytest
 import yaml
 
+from tests.support.command_line import parse
 from trainsmith.runs.messages import WORKFLOW_QUEUE, Queue
-from trainsmith_cli.main import build_parser
 from workers import web_ui
 
 ROOT = Path(__file__).parents[2]
@@ -82,7 +82,7 @@ def secrets_of(service):
 def in_compose(name):
     service = SERVICES[name]
     return Container(
-        arguments=build_parser().parse_args(shlex.split(service["command"])),
+        arguments=parse(shlex.split(service["command"])),
         secrets=secrets_of(service),
         settings=service["environment"],
         grace_seconds=int(service.get("stop_grace_period", "10s").removesuffix("s")),
@@ -116,7 +116,7 @@ def in_kubernetes(name):
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
     probes = [value for key, value in container.items() if key.endswith("Probe")]
     return Container(
-        arguments=build_parser().parse_args(container["args"]),
+        arguments=parse(container["args"]),
         # Whoever calls Temporal may need its key. Compose's own server has none.
         secrets=secrets - ({"TEMPORAL_API_KEY"} if "TEMPORAL_ADDRESS" in settings else set()),
         settings=settings,
@@ -167,7 +167,7 @@ def test_the_other_services_have_exactly_their_secrets():
 def test_the_pool_knows_every_runner(deployed):
     runner, spec = deployed("runner"), of_kind("StatefulSet")["runner"]
     assert runner.arguments.command == "runner"
-    port = port_of(runner.arguments.listen)
+    port = port_of(runner.arguments.address)
     assert runner.probed_ports == {port}
     assert of_kind("Service")[spec["serviceName"]]["clusterIP"] == "None"
     pods = [f"runner-{number}.{spec['serviceName']}" for number in range(spec["replicas"])]

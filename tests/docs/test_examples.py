@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.command_line import parse
 from tests.support.manual import PAGES, ROOT, blocks, commands, named_files, page_text
 from trainsmith import RunConfig, check_family, check_job, load_config, load_family
 from trainsmith.jobs.config import parse_job_config
@@ -16,7 +17,6 @@ from trainsmith.jobs.files import template_files
 from trainsmith.sandbox.folders import INSTRUCTIONS
 from trainsmith.utils.toml import flatten
 from trainsmith_cli.main import main
-from trainsmith_cli.parser import build_parser
 
 SETTINGS = flatten(RunConfig().model_dump())
 # These need no key and no server, and train nothing.
@@ -54,7 +54,7 @@ def test_commands_parse_and_set_real_keys(text):
     for line in commands(text):
         if line == ["--help"]:
             continue
-        overrides = getattr(build_parser().parse_args(line), "set", [])
+        overrides = getattr(parse(line), "overrides", None) or []
         assert {override.partition("=")[0] for override in overrides} <= SETTINGS.keys(), line
 
 

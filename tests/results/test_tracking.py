@@ -9,8 +9,8 @@ from tests.support.fake_wandb import FakeWandb
 from tests.support.loopback import serving
 from tests.support.steps import Stepper
 from trainsmith.results.report import tracking
+from trainsmith_cli.launch.report_watcher import Watcher
 from trainsmith_cli.main import main
-from trainsmith_cli.watching import Watcher
 
 SEED = 918_273_645_546
 

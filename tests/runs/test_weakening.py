@@ -6,9 +6,8 @@ from activities.access import Access
 from tests.support.steps import Stepper
 from trainsmith.loop.authority import open_from_input
 from trainsmith.loop.setup import create_or_resume
-from trainsmith_cli import studies
+from trainsmith_cli.launch import studies
 from trainsmith_cli.main import main
-from trainsmith_cli.parser import build_parser
 from workers.claims import Scope, claim
 
 WITHOUT = {"sandbox.without": ["uid"]}
@@ -39,7 +38,7 @@ def test_it_ends_when_the_operator_revokes_it(home):
 
 def test_neither_a_resume_nor_a_study_inherits_it(home):
     Stepper(home, settings=WITHOUT)
-    study = studies.Study(home, build_parser().parse_args(["eval", "a"]), ["a"], ["eval"])
+    study = studies.Study(home, None, {}, ["a"], ["eval"])
     assert not study.settings.get("sandbox.without")
     assert create_or_resume(home.store, {}, "a").config.sandbox.without == ()
 

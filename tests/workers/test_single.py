@@ -15,8 +15,6 @@ from tests.support.command import started
 from tests.support.waiting import eventually
 from tests.support.workers import events
 from trainsmith.runs.messages import WORKFLOW_QUEUE, Queue
-from trainsmith.types import Outcome
-from trainsmith_cli import parser
 from trainsmith_cli.main import main
 from workers.connection import connect, external_address
 from workers.queues import SLOTS
@@ -24,7 +22,7 @@ from workers.queues import SLOTS
 HEAVY = {"torch", "transformers", "verifiers", "tinker", "openai", "workflows.episode"}
 LOADED = """
 import pathlib, sys
-from trainsmith_cli import worker
+from trainsmith_cli.operate import worker
 from workers import queues
 queues.import_models([sys.argv[1]])
 queues._activities(sys.argv[1], queues.Resources(queues.Access(None, None, ""), compute=object()))
@@ -32,9 +30,8 @@ print(*sys.modules)
 """
 
 
-def test_the_parser_knows_every_queue_and_outcome():
-    assert set(parser.QUEUES) == set(get_args(Queue)) == set(SLOTS)
-    assert get_args(Outcome) == parser.OUTCOMES
+def test_every_queue_has_a_concurrency():
+    assert set(get_args(Queue)) == set(SLOTS)
 
 
 @pytest.mark.parametrize("queue", ["trainsmith", "probe", "train", "pool"])

@@ -1,0 +1,1 @@
+"""Commands that train an agent, compare it with others and export it."""

@@ -1,9 +1,0 @@
-"""`trainsmith cancel`."""
-
-from argparse import Namespace
-
-from trainsmith_cli.steering import steer
-
-
-def main(arguments: Namespace) -> int:
-    return steer(arguments, "cancelled")

@@ -1,0 +1,1 @@
+"""Commands that prepare a paid run, and watch its rented pods."""

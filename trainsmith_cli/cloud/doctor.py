@@ -1,0 +1,194 @@
+"""`trainsmith doctor`."""
+
+import math
+import signal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from typer import Option
+
+from trainsmith.billing.prices import UNKNOWN_PRICES, agent_provider, cost
+from trainsmith.config import BudgetConfig, RunConfig
+from trainsmith.episode.agent.tools import SCHEMAS
+from trainsmith.errors import TrainsmithError, UsageError, never_interrupt
+from trainsmith.loop.setup import check_agent
+from trainsmith.models.loading import pick_device
+from trainsmith.policy.factory import open_policy
+from trainsmith.policy.formats import agent_chat, format_name
+from trainsmith.policy.resume_check import check_resume
+from trainsmith.runner.admission import check_gpus
+from trainsmith.runs.records import RunRecord, Tokens
+from trainsmith.runs.run import Run, record_slot
+from trainsmith.sandbox.host import self_test
+from trainsmith.settings import resolve
+from trainsmith.store import Store, check_store
+from trainsmith.store.folder import FolderStore
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
+from trainsmith_cli.cloud import doctor_checks
+from trainsmith_cli.options import (
+    ConfigArgument,
+    Overrides,
+    Preset,
+    Seed,
+    chosen_settings,
+)
+from trainsmith_cli.output.text import plain, usd
+
+Check = Callable[[RunConfig], str]
+
+# Somebody is watching, so there is no waiting for hours.
+_FREE_PATIENCE_SECONDS, _LIVE_PATIENCE_SECONDS = 60, 900
+
+
+def doctor_command(
+    config_file: ConfigArgument = None,
+    live: Annotated[
+        bool, Option("--live", help="Also try each paid service, for a few dollars at most.")
+    ] = False,
+    live_cap: Annotated[
+        float, Option(metavar="USD", help="The most that --live may spend on each service.")
+    ] = 10,
+    preset: Preset = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+) -> int:
+    """Check that a run's settings can work here. Exits 1 if not."""
+    config = resolve(chosen_settings(config_file, overrides, preset, seed)).with_seed()
+    home = Home.from_environment()
+    configure_logs(home.log("doctor"))
+    if not 0 < live_cap < math.inf:
+        raise UsageError("--live-cap is in US dollars, above 0")
+    seconds = _LIVE_PATIENCE_SECONDS if live else _FREE_PATIENCE_SECONDS
+    patience = {"patience_seconds": min(seconds, config.retry.patience_seconds)}
+    config = config.model_copy(update={"retry": config.retry.model_copy(update=patience)})
+    failed = False
+    with TemporaryDirectory() as scratch:
+        run = _scratch_run(FolderStore(Path(scratch)), config, live_cap)
+        for name, check in _checks(config, run, live).items():
+            try:
+                _say(name, check(config))
+            except Exception as error:
+                _say(name, str(error), "FAILED")
+                failed = True
+    if live and config.compute.provider == "runpod":
+        if failed:
+            print("No pod is rented until the checks above pass.")
+        else:
+            failed = not _live_episode(home, config, live_cap)
+    return int(failed)
+
+
+def _say(name: str, found: str, verdict: str = "ok") -> None:
+    print(plain(f"{verdict:8}{name}: {found}"), flush=True)
+
+
+def _live_episode(home: Home, config: RunConfig, cap: float) -> bool:
+    from trainsmith_cli.cloud.doctor_episode import LiveEpisode
+
+    print(f"Renting one pod for one episode, under a cap of {usd(cap)}.", flush=True)
+    # As Ctrl-C, so that the pod is deleted on the way out.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        LiveEpisode(home, config, cap, _say).verify()
+    except (TrainsmithError, OSError) as error:
+        _say("live episode", str(error), "FAILED")
+        return False
+    return True
+
+
+def _scratch_run(store: Store, config: RunConfig, cap: float) -> Run:
+    """Its ledger holds the checks of a hosted agent to the cap."""
+    capped = config.model_copy(update={"budget": BudgetConfig(usd=cap)})
+    record_slot(store, "doctor").write(RunRecord(config=capped, uid="doctor"))
+    return Run(store, "doctor")
+
+
+def _checks(config: RunConfig, run: Run, live: bool) -> dict[str, Check]:
+    checks: dict[str, Check] = {"store": _store, "sandbox": _sandbox}
+    checks["base models"] = doctor_checks.base_models
+    if config.compute.provider == "runpod":
+        checks["cap"] = _cap
+        checks["Runpod key"] = doctor_checks.runpod_key
+        checks |= {"balance": doctor_checks.runpod_balance, "stock": doctor_checks.stock}
+    else:
+        checks["jobs' device"] = _device
+    if config.agent.policy == "openai":
+        checks |= {"prices": _prices} if config.budget.usd else {}
+        return checks | ({"endpoint": partial(_endpoint, run)} if live else {})
+    checks["chat format"] = _chat
+    if config.agent.policy == "tinker":
+        checks |= {"Tinker": partial(_tinker, run), "prices": _prices}
+    return checks | ({"resume": partial(_resume, run)} if live else {})
+
+
+def _store(_: RunConfig) -> str:
+    check_store(store := Home.from_environment().store)
+    return f"{store.url('runs')} can be written, and honours put-if-absent"
+
+
+def _cap(config: RunConfig) -> str:
+    return usd(config.budget.usd) if config.budget.usd else "none yet; give `run` one with --cap"
+
+
+def _sandbox(config: RunConfig) -> str:
+    self_test(config.sandbox)
+    return "it passed its self-test"
+
+
+def _device(config: RunConfig) -> str:
+    device = pick_device(config.compute.device)
+    if config.compute.engine == "builtin":
+        return device
+    from trainsmith.engine.prime_rl.engine import find_command
+
+    gpus = [device] if device == "cpu" else check_gpus(config.compute.gpus)
+    return f"{', '.join(gpus)}, with {find_command()}"
+
+
+def _chat(config: RunConfig) -> str:
+    check_agent(config)
+    agent_chat(config.agent)
+    name = format_name(config.agent)
+    return "the model's own template, with JSON tool calls" if name == "template" else name
+
+
+def _tinker(run: Run, config: RunConfig) -> str:
+    from trainsmith.policy.tinker.policy import TinkerPolicy
+
+    TinkerPolicy(run).check_model()
+    return f"the key works, and {config.agent.model} is on offer"
+
+
+def _prices(config: RunConfig) -> str:
+    if cost(config, Tokens()) is None:
+        advice = UNKNOWN_PRICES[agent_provider(config)]
+        raise TrainsmithError(f"spend will be unknown, and no cap can be kept; {advice}")
+    return "set"
+
+
+def _resume(run: Run, _: RunConfig) -> str:
+    check = check_resume(lambda: open_policy(run))
+    figures = (
+        f"logprobs differ from an uninterrupted update's by {check.resumed:.1e} after a resume, "
+        f"and by {check.weights_only:.1e} with a cold optimizer"
+    )
+    if not check.passed:
+        raise TrainsmithError(f"{figures}. A resume may lose the optimizer's state")
+    return figures
+
+
+def _endpoint(run: Run, config: RunConfig) -> str:
+    from trainsmith.policy.endpoint import EndpointPolicy
+
+    policy = EndpointPolicy(run)
+    request = [{"role": "user", "content": "List the files in the workspace."}]
+    answer = policy.reply(request, SCHEMAS, config.agent.max_turn_tokens, 0, never_interrupt)
+    if not answer.message.get("tool_calls"):
+        raise TrainsmithError("it answered with no tool call; is its tool parser switched on?")
+    return f"{config.agent.model} answered with a tool call"

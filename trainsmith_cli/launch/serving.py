@@ -1,0 +1,61 @@
+"""What `run` and `up` share: logs, signals, and saying where the server is."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from trainsmith.store.home import Home
+from trainsmith.utils.logs import configure_logs
+from trainsmith_cli.output.text import plain
+from workers.claims import Scope
+from workers.client import RemoteWorkers
+from workers.supervisor import Supervisor
+
+Host = Supervisor | RemoteWorkers
+
+
+def host_for(home: Home, errand: Scope, no_workers: bool) -> Host:
+    errand = replace(errand, report=_say_how_the_store_is)
+    return RemoteWorkers(home, errand) if no_workers else Supervisor(home, errand)
+
+
+def _say_how_the_store_is(trouble: OSError | None) -> None:
+    """This is how the user learns of it, since the workers only wait."""
+    failing = f"The store cannot be written, and the run waits for it: {trouble}"
+    print(plain(failing) if trouble else "The store works again.", flush=True)
+
+
+def until_stopped(home: Home, work: Coroutine[Any, Any, None]) -> bool:
+    """Run `work`. False if Ctrl-C or another signal stopped it, after it has cleaned up."""
+
+    async def guarded() -> bool:
+        task = asyncio.create_task(work)
+
+        def stop() -> None:
+            # Only once: a second signal would cut the clean-up short.
+            if not task.cancelling():
+                task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # nohup ignores SIGHUP on purpose.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, stop)
+        with suppress(asyncio.CancelledError):
+            await task
+        return not task.cancelled()
+
+    configure_logs(home.log("controller"))
+    return asyncio.run(guarded())
+
+
+def announce(stack: Host, home: Home) -> None:
+    where = stack.where
+    lines = [f"Temporal: {where.address}" + (f", web UI at {where.ui}" if where.ui else "")]
+    if isinstance(stack, RemoteWorkers):
+        lines.append("The workers run elsewhere: see `trainsmith status --queues`.")
+    elif not stack.owner:
+        lines.append(f"Using the workers of process {where.pid}, which serves this home.")
+    print(plain("\n".join([*lines, f"State and logs: {home.path}"])), flush=True)

@@ -1,0 +1,1 @@
+"""Commands for whoever runs the Temporal server and the workers."""

@@ -1,0 +1,1 @@
+"""Formatting that several commands share."""

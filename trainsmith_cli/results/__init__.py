@@ -1,0 +1,1 @@
+"""Commands that show a run's results. They change nothing."""

@@ -1,0 +1,1 @@
+"""Commands that stop a run, go on with it or delete it."""

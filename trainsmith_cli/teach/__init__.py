@@ -1,0 +1,1 @@
+"""Commands that teach a small model a task."""

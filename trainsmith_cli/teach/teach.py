@@ -1,0 +1,117 @@
+"""`trainsmith teach`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from trainsmith.config import FIXED_JOBS, MAX_EPISODES_PER_STEP, SFT
+from trainsmith.errors import UsageError
+from trainsmith.results.export.adapter import empty_target
+from trainsmith.results.study.delivery import already_delivered, deliver_pupil
+from trainsmith.results.study.findings import lesson
+from trainsmith.settings import ONE_MODEL, PRESETS, SFT_ON_DATA, Settings, resolve
+from trainsmith.store.home import Home
+from trainsmith.tasks.copies import pin
+from trainsmith.tasks.loading import data_task, is_bundled_family
+from trainsmith_cli.launch import studies
+from trainsmith_cli.options import (
+    Cap,
+    ConfigOption,
+    Family,
+    JsonObject,
+    NoWorkers,
+    Overrides,
+    Preset,
+    Seed,
+    StudyName,
+    Variant,
+    chosen_settings,
+)
+from trainsmith_cli.output.text import plain
+
+_AGENT_ATTEMPTS = 8
+
+
+def teach_command(
+    agent: Annotated[
+        str,
+        Argument(
+            metavar="AUTHOR",
+            help="Who writes the job: sft (a fixed supervised job), untrained (the agent before "
+            "any training), or RUN[@CHECKPOINT].",
+        ),
+    ],
+    family: Family,
+    variant: Variant = 0,
+    attempts: Annotated[
+        int | None, Option(metavar="N", help="Default: 1 for sft, and 8 for an agent.")
+    ] = None,
+    out: Annotated[
+        str | None,
+        Option(metavar="FOLDER", help="A new or empty folder. Default: the study's name."),
+    ] = None,
+    name: StudyName = None,
+    config_file: ConfigOption = None,
+    preset: Preset = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    cap: Cap = None,
+    no_workers: NoWorkers = False,
+    as_json: JsonObject = False,
+) -> int:
+    """Train a small model, with the sft job or an agent's, and keep it.
+
+    Exits 1 if it is no better than the best untrained model.
+    """
+    settings = chosen_settings(config_file, overrides, preset, seed, cap=cap)
+    home, family = Home.from_environment(), pin(family)
+    if attempts is None:
+        attempts = 1 if agent in FIXED_JOBS else _AGENT_ATTEMPTS
+    if not 1 <= attempts <= MAX_EPISODES_PER_STEP:
+        raise UsageError(f"--attempts must be 1 to {MAX_EPISODES_PER_STEP}")
+    if variant < 0:
+        raise UsageError("--variant counts from 0")
+    study = studies.Study(
+        home, name, settings, [agent], ("teach", agent, family, f"v{variant}", attempts)
+    )
+    own: Settings = {
+        "study.kind": "teach",
+        "study.variant": variant,
+        "steps": 1,
+        "tasks.families": [family],
+        "tasks.per_step": 1,
+        "tasks.group_size": attempts,
+    }
+    if not study.earlier:
+        own |= _defaults(study, agent, family)
+    if agent in FIXED_JOBS:
+        own |= study.without_agent()
+    if agent == SFT:
+        # The job takes the first, and measuring the others would take longer than training.
+        own["job.base_models"] = resolve(study.settings | own, study.earlier).job.base_models[:1]
+    run = study.open(own)
+    folder = Path(out or run.name).expanduser().resolve()
+    if not (there := already_delivered(run, folder)):
+        # Before anything is paid for.
+        empty_target(folder)
+    if status := studies.carry_out(home, run, no_workers, as_json):
+        return status
+    if not there:
+        deliver_pupil(run, folder)
+    if as_json:
+        studies.print_json(run, folder=str(folder))
+    else:
+        print(plain(f"The model, its job and its scores are in {folder}"))
+    return 0 if lesson(run)["best"]["better"] else 1
+
+
+def _defaults(study: studies.Study, agent: str, family: str) -> Settings:
+    """The nano models know only the bundled families, so a user's task gets real ones."""
+    given, usual = study.settings, PRESETS["smol"]
+    if given.get("preset", "nano" if is_bundled_family(family) else "smol") != "smol":
+        return {}
+    wanted = ONE_MODEL | (SFT_ON_DATA if agent == SFT and data_task(family) else {})
+    # An agent's run passes on the preset's own values too, which nobody chose.
+    chosen = {*study.chosen, *(key for key in wanted if given.get(key, usual[key]) != usual[key])}
+    return {"preset": "smol"} | {key: wanted[key] for key in wanted.keys() - chosen}
