@@ -10,7 +10,7 @@ from activities.policies import Policies
 from activities.running import Work
 from trainsmith.episode.agent.turns import take_turn
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.messages import TurnEnd, TurnRef, TurnReport
+from trainsmith.runs.messages import TurnRef, TurnReport
 from trainsmith.runs.run import Run
 
 
@@ -20,12 +20,12 @@ class AgentActivities:
     policies: Policies
 
     @activity.defn
-    async def agent_turn(self, ref: TurnRef) -> TurnReport | TurnEnd:
-        """Only the end, if there were no calls to report."""
+    async def agent_turn(self, ref: TurnRef) -> TurnReport:
+        """Stop 1: have the agent take one turn."""
 
-        def turn(run: Run, episode: StoredEpisode, work: Work) -> TurnReport | TurnEnd:
+        def turn(run: Run, episode: StoredEpisode, work: Work) -> TurnReport:
             end = take_turn(run, episode, ref.turn, self.policies.agent_of(run), work.interrupt)
             applied = episode.turn(ref.turn).applied.find()
-            return TurnReport(end=end, calls=applied.calls) if applied and applied.calls else end
+            return TurnReport(end=end, calls=applied.calls if applied else "")
 
         return await work_on_episode(self.access, ref, turn)

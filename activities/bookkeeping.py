@@ -13,7 +13,7 @@ from activities.endings import is_driving
 from activities.episodes import open_episode, work_on_episode
 from activities.running import Work, in_thread
 from trainsmith.billing.budget import check_budget
-from trainsmith.episode.grade import close_episode, grade
+from trainsmith.episode.grade import grade, grade_episode
 from trainsmith.errors import UsageError
 from trainsmith.loop.authority import open_from_input
 from trainsmith.loop.plans import plan_of, work_left
@@ -108,8 +108,8 @@ class Bookkeeping:
 
     @activity.defn
     async def grade_episode(self, ref: EpisodeRef) -> EpisodeSummary:
-        def finish(run: Run, episode: StoredEpisode, _: Work) -> EpisodeSummary:
-            result = close_episode(run, episode)
+        def finish(_run: Run, episode: StoredEpisode, _: Work) -> EpisodeSummary:
+            result = grade_episode(episode)
             return EpisodeSummary(**result.model_dump(include=set(EpisodeSummary.model_fields)))
 
         return await work_on_episode(self.access, ref, finish)
@@ -124,10 +124,6 @@ class Bookkeeping:
 
         if failure.rerun:
             await self.access.work_on(failure.run, record, rerun=True, stopping=True)
-
-    @activity.defn
-    async def note_calls(self, _: None = None) -> None:
-        """Leaves a line in the history of an episode of edition 0."""
 
     @activity.defn
     async def record_failure(self, failure: EpisodeFailure) -> None:

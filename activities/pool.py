@@ -49,7 +49,7 @@ class PoolActivities:
     @activity.defn
     async def announce_jobs(self, call: Announcement) -> None:
         await self.access.work_on(call.plan.ref, lambda *_: None)
-        await tell_pool(call.plan, "announce", call.outlook)
+        await tell_pool(call.plan, "announce", call.expected)
 
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:

@@ -7,9 +7,9 @@ from temporalio import activity
 from activities.access import Access
 from activities.episodes import work_on_episode
 from activities.running import Work
-from trainsmith.episode.validate import judge, plan_job
+from trainsmith.episode.validate import validate_job
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.messages import JobPlan, TurnRef
+from trainsmith.runs.messages import CheckedJob, TurnRef
 from trainsmith.runs.run import Run
 from trainsmith.sandbox.host import Sandbox
 
@@ -20,10 +20,10 @@ class ProbeActivities:
     sandbox: Sandbox | None
 
     @activity.defn
-    async def probe_job(self, ref: TurnRef) -> JobPlan | bool:
-        """False if the job submitted on that turn is not valid."""
+    async def probe_job(self, ref: TurnRef) -> CheckedJob:
+        """Stop 2: check the job that a turn submitted."""
 
-        def probe(run: Run, episode: StoredEpisode, _: Work) -> JobPlan | bool:
-            return judge(episode, ref.turn, self.sandbox).valid and plan_job(run, episode)
+        def probe(run: Run, episode: StoredEpisode, _: Work) -> CheckedJob:
+            return validate_job(run, episode, ref.turn, self.sandbox)
 
         return await work_on_episode(self.access, ref, probe)

@@ -1,4 +1,4 @@
-"""The timeouts and retries that every activity call shares."""
+"""Calls an activity with the timeouts and retries that all share, and reads its failure."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -17,9 +17,10 @@ Result = TypeVar("Result")
 # Heartbeats find a dead worker long before this. It ends only work that hangs in a live one.
 _LONGEST_ACTIVITY = timedelta(days=1)
 _MAX_CAUSE_LENGTH = 2000
+# The types of failure that workflows act on. Most are classes in trainsmith/errors.py.
 DECLINED, UNATTENDED, SUPERSEDED = "Declined", "Unattended", "Superseded"
+UNSERVED, NO_POD, OVER_BUDGET, TRIPPED = "Unserved", "NoPod", "OverBudget", "BreakerTripped"
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 30.0
-UNSERVED = "Unserved"
 # Six hours' worth. Each offer adds to the history, and Temporal ends a workflow whose is too long.
 _MOST_OFFERS = 720
 
@@ -29,13 +30,13 @@ async def call(
     argument: Argument,
     queue: Queue,
     retry: RetryConfig,
-    *,
     summary: str | None = None,
+    *,
     priority: int | None = None,
     await_cancel: bool = False,
     await_owner: bool = True,
 ) -> Result:
-    """A lower `priority` goes first; the default is 3.
+    """Run an activity and return its result. A lower `priority` goes first; the default is 3.
 
     Without `await_cancel` a cancelled workflow ends first, and to its activity that looks the same
     as a timeout. Work that a worker declines is offered again, and uses up no attempt. So is that

@@ -12,7 +12,6 @@ from activities.rentals import RentalActivities
 from trainsmith.runs.messages import (
     Announcement,
     ExpectedJobs,
-    JobPlan,
     Lease,
     LeaseAnswer,
     LeasedRun,
@@ -20,42 +19,37 @@ from trainsmith.runs.messages import (
     LeaseReturn,
     PoolCall,
     RunPlan,
+    step_workflow_id,
 )
-from workflows.calls import UNATTENDED, being_discarded, call, failed_with, root_cause
+from workflows.calls import (
+    NO_POD,
+    OVER_BUDGET,
+    UNATTENDED,
+    being_discarded,
+    call,
+    failed_with,
+    root_cause,
+)
 
 GRANT_SIGNAL, HALT_SIGNAL = "lease_answered", "halt"
-NO_POD, OVER_BUDGET = "NoPod", "OverBudget"
 # A job that breaks pod after pod is paid for each time.
 _MOST_BROKEN_PODS = 2
 _RENEWALS_PER_LEASE = 3
-_ANY_JOB = JobPlan()
 
 
 async def tell(workflow_id: str, signal: str, *arguments: object) -> None:
-    # It may have ended meanwhile. A pool that has ended has no lease to renew or to take back.
+    """Signal another workflow, unless it has ended. A pool that has ended holds no lease."""
     with suppress(ApplicationError):
         await workflow.get_external_workflow_handle(workflow_id).signal(signal, args=arguments)
 
 
 async def halt(workflow_id: str) -> None:
+    """Tell a step or an episode to begin no more paid work."""
     await tell(workflow_id, HALT_SIGNAL)
 
 
-async def tell_pool(plan: RunPlan, signal: str, argument: object) -> None:
+async def _tell_pool(plan: RunPlan, signal: str, argument: object) -> None:
     await tell(plan.pool_id, signal, argument)
-
-
-async def announce(plan: RunPlan, outlook: ExpectedJobs) -> None:
-    told = Announcement(plan=plan, outlook=outlook)
-    await call(PoolActivities.announce_jobs, told, "pool", plan.retry, summary="jobs to come")
-
-
-def own_request(
-    plan: RunPlan, ticket: str = "", rank: float = 0, size: float = 0, key: str = ""
-) -> LeaseRequest:
-    info = workflow.info()
-    asker = {"workflow_id": info.workflow_id, "run_id": info.run_id, "run": plan.ref}
-    return LeaseRequest(ticket=ticket, rank=rank, size=size, key=key, **asker)
 
 
 class Halted(Exception):
@@ -63,34 +57,56 @@ class Halted(Exception):
 
 
 class Leases:
-    """Signals, not updates, because Temporal allows only ten updates in flight."""
+    """All that one workflow says to the pool. The lowest `rank` is served first.
 
-    def __init__(self, plan: RunPlan, rerun: bool = False) -> None:
-        self._plan, self._rerun = plan, rerun
+    It uses signals and not updates, because Temporal allows only ten updates in flight.
+    """
+
+    def __init__(self, plan: RunPlan, rank: float = 0, rerun: bool = False) -> None:
+        self._plan, self._rank, self._rerun = plan, rank, rerun
         self._answers: dict[str, LeaseAnswer] = {}
+        self._announced: str | None = None
         self.halted = False
 
+    async def announce(self, step: int, jobs: int, boot_ahead: bool = True) -> None:
+        """Tell the pool how many jobs a step may bring, so that pods boot in the meantime."""
+        plan, step_id = self._plan, step_workflow_id(self._plan.name, step)
+        if plan.announces and jobs:
+            buyer = self._request()
+            expected = ExpectedJobs(step=step_id, buyer=buyer, jobs=jobs, boot_ahead=boot_ahead)
+            told = Announcement(plan=plan, expected=expected)
+            await call(PoolActivities.announce_jobs, told, "pool", plan.retry, "jobs to come")
+            # Only now, or a withdrawal could overtake it.
+            self._announced = step_id
+
+    async def withdraw(self) -> None:
+        """Take back the announcement, so that no more pods are booted or kept for the step."""
+        if step_id := self._announced:
+            self._announced = None
+            expected = ExpectedJobs(step=step_id, buyer=self._request())
+            await _tell_pool(self._plan, "announce", expected)
+
+    async def need_no_pod(self) -> None:
+        """Tell the pool to keep no rented pod for this episode. A local pod is kept anyway."""
+        if self._plan.announces and self._plan.runpod:
+            await _tell_pool(self._plan, "need_no_pod", self._request())
+
     def answered(self, answer: LeaseAnswer) -> None:
-        if answer.lease or answer.shared or answer.error is not None:
+        """Take in the pool's answer. An empty one only tested that this workflow is alive."""
+        if answer.lease or answer.error is not None:
             self._answers[answer.ticket] = answer
 
     async def on_a_pod(
-        self, work: Callable[[Lease], Awaitable[None]], job: JobPlan = _ANY_JOB, rank: float = 0
+        self, work: Callable[[Lease], Awaitable[None]], size: float = 0, rank: float | None = None
     ) -> None:
-        """Do `work` under one lease, unless a twin does it. If the pod is lost, take another."""
+        """Do `work` under one lease. If the pod is lost, do it again on another."""
         # After a crash, every pod that the pool remembers may turn out to be gone.
         broken, tries_left = 0, self._plan.retry.attempts + self._plan.compute.pods
         while True:
-            ticket, pod_lost, done = str(workflow.uuid4()), False, False
-            # A rerun may store its work as a revision, where no twin would find it.
-            request = own_request(
-                self._plan, ticket, rank, job.size, "" if self._rerun else job.key
-            )
+            ticket, pod_lost = str(workflow.uuid4()), False
             try:
-                if lease := await self._wait_for(request):
-                    await self._hold(ticket, lease, work)
-                    done = True
-                return
+                lease = await self._wait_for(self._request(ticket, size, rank))
+                return await self._hold(ticket, lease, work)
             except (ActivityError, ApplicationError) as error:
                 if failed_with(error, UNATTENDED):
                     # Asking again waits for the run's owner, and keeps no pod from other runs.
@@ -103,11 +119,18 @@ class Leases:
                 workflow.logger.warning("pod lost: %s", root_cause(error))
             finally:
                 if not being_discarded():
-                    returned = LeaseReturn(ticket=ticket, pod_lost=pod_lost, done=done)
-                    await tell_pool(self._plan, "release", returned)
+                    returned = LeaseReturn(ticket=ticket, pod_lost=pod_lost)
+                    await _tell_pool(self._plan, "release", returned)
 
-    async def _wait_for(self, request: LeaseRequest) -> Lease | None:
-        """None if a twin has done the work."""
+    def _request(
+        self, ticket: str = "", size: float = 0, rank: float | None = None
+    ) -> LeaseRequest:
+        info = workflow.info()
+        asker = {"workflow_id": info.workflow_id, "run_id": info.run_id, "run": self._plan.ref}
+        rank = self._rank if rank is None else rank
+        return LeaseRequest(ticket=ticket, rank=rank, size=size, **asker)
+
+    async def _wait_for(self, request: LeaseRequest) -> Lease:
         plan, ticket = self._plan, request.ticket
         # Asked again now and then, in case somebody terminated the pool.
         while ticket not in self._answers and not self.halted:
@@ -131,7 +154,7 @@ class Leases:
             raise ApplicationError(str(answer.error), type=UNATTENDED)
         if answer.over_budget:
             raise ApplicationError(str(answer.error), type=OVER_BUDGET)
-        if answer.lease is None and not answer.shared:
+        if answer.lease is None:
             raise ApplicationError(f"no pod could be started: {answer.error}", type=NO_POD)
         return answer.lease
 
@@ -142,7 +165,7 @@ class Leases:
             while True:
                 seconds = self._plan.compute.lease_seconds / _RENEWALS_PER_LEASE
                 await workflow.sleep(seconds, summary="renew the lease")
-                await tell_pool(self._plan, "renew", ticket)
+                await _tell_pool(self._plan, "renew", ticket)
 
         renewing = asyncio.create_task(renew())
         try:

@@ -13,12 +13,10 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
-from activities.attributes import RUN, STEP
 from activities.bookkeeping import Bookkeeping
 from activities.rentals import RentalActivities
 from activities.update import UpdateActivities
 from trainsmith.runs.messages import (
-    ExpectedJobs,
     RetryConfig,
     RunEnding,
     RunOpening,
@@ -26,16 +24,16 @@ from trainsmith.runs.messages import (
     RunSummary,
     StepRef,
 )
-from workflows.calls import being_discarded, call, failed_with, root_cause
-from workflows.labels import label, progress_of
-from workflows.leasing import OVER_BUDGET, announce, own_request
-from workflows.outer_step import TRIPPED
-from workflows.overlap import play_overlapping
-from workflows.steps import Steps
+from workflows.calls import OVER_BUDGET, TRIPPED, being_discarded, call, failed_with, root_cause
+from workflows.labels import show_progress
+from workflows.leasing import Leases
+from workflows.steps import Steps, play_overlapping
 
 
 @workflow.defn
 class OuterLoop:
+    """Drives one run: it plays the steps in turn, and records how the run ends."""
+
     def __init__(self) -> None:
         self._pausing = self._cancelling = False
         self._working: asyncio.Task[Any] | None = None
@@ -43,18 +41,17 @@ class OuterLoop:
 
     @workflow.run
     async def run(self, settings: Any = None, *surplus: Any) -> RunSummary:
-        """`settings` is any part of a run's config, as a JSON object."""
+        """Create or resume the run. `settings` is any part of its config, as a JSON object."""
         if surplus:
             raise ApplicationError("give one --input, with all of the settings", type="BadInput")
         try:
             plan = await _open(settings)
         except (ActivityError, asyncio.CancelledError):
             # Cancelled between two steps, when the run counts as running and may have pods.
-            if workflow.patched("early-cancels-count"):
-                plan = await _open(settings)
-                await _end(plan, RunEnding(run=plan.ref, state="cancelled"))
+            plan = await _open(settings)
+            await _end(plan, RunEnding(run=plan.ref, state="cancelled"))
             raise
-        label(plan, {RUN: plan.name, STEP: plan.steps_done})
+        show_progress(plan)
         try:
             finished = await self._advance(plan)
         except WorkflowAlreadyStartedError:
@@ -78,35 +75,35 @@ class OuterLoop:
 
     @workflow.signal
     def pause(self, *_: Any) -> None:
-        """Turns and jobs under way finish, the pods go, and the workflow waits for `resume`."""
+        """Finish the turns and jobs under way, give up the pods, and wait for `resume`."""
         self._pausing = True
 
     @workflow.signal
     def resume(self, *_: Any) -> None:
+        """Go on after `pause`."""
         self._pausing = False
 
     @workflow.signal
     def cancel(self, *_: Any) -> None:
-        """As Temporal's own cancellation, except that the workflow completes."""
+        """Stop the run as Temporal's own cancellation does, but let the workflow complete."""
         if self._working and not self._cancelling:
             self._working.cancel()
         self._cancelling = True
 
     @workflow.query
     def stopping(self) -> bool:
-        """An answer also shows that a worker is there to act on the signals."""
+        """Say whether a pause or cancel has arrived. Any answer shows that a worker is there."""
         return self._pausing or self._cancelling
 
     async def _advance(self, plan: RunPlan) -> bool:
-        """Whether the run is finished. A signal that comes up to its last moment takes effect."""
+        """Play the next step, or several that overlap, and return whether the run is finished."""
         self._working, finished = asyncio.current_task(), plan.steps_done >= plan.steps
         try:
             if self._cancelling:
                 raise asyncio.CancelledError
-            workflow.set_current_details(progress_of(plan))
-            if plan.steps_done == 0 and plan.announces and not plan.runpod:
-                # Free, so they need not wait to see whether the agent's model loads.
-                await announce(plan, ExpectedJobs(buyer=own_request(plan), jobs=plan.step_size))
+            if plan.steps_done == 0 and not plan.runpod:
+                # Local pods are free, so they can boot while the agent's model loads.
+                await Leases(plan).announce(0, plan.step_size)
             if plan.steps_done == 0 or plan.head_will_expire:
                 await call(UpdateActivities.initialise_agent, plan.ref, "update", plan.retry)
             if plan.tripped:
@@ -116,26 +113,25 @@ class OuterLoop:
             elif not finished or plan.held_out_left:
                 finished &= await self._play_step(plan)
             if self._pausing and not finished:
-                await self._rest(plan)
+                await self._wait_while_paused(plan)
             self._stop_if_cancelled()
             return finished
         finally:
             self._working = None
 
     def _stop_if_cancelled(self) -> None:
-        """The SDK drops a cancellation if what it interrupts gives a result all the same."""
-        cancelled = self._cancelling or workflow.cancellation_reason() is not None
-        if cancelled and workflow.patched("late-cancels-count"):
+        # The SDK drops a cancellation if what it interrupts gives a result all the same.
+        if self._cancelling or workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
 
-    async def _rest(self, plan: RunPlan) -> None:
+    async def _wait_while_paused(self, plan: RunPlan) -> None:
         await _end(plan, RunEnding(run=plan.ref, state="paused", by_user=True))
         self._stop_if_cancelled()
         workflow.set_current_details("Paused. The signal `resume` goes on.")
         await workflow.wait_condition(lambda: not self._pausing)
 
     async def _overlap(self, plan: RunPlan) -> None:
-        """When money runs short, what is left goes to finishing the older step alone."""
+        """Play steps two at a time. If money runs short, finish the older step alone."""
         self._stop_if_cancelled()
         try:
             if not self._pausing:
@@ -145,19 +141,20 @@ class OuterLoop:
                 raise
             await _release_pods(plan)
             plan = await call(Bookkeeping.review_run, plan, "trainsmith", plan.retry)
-            await self._play_step(plan, thrifty=True)
+            await self._play_step(plan, boot_ahead=False)
 
-    async def _play_step(self, plan: RunPlan, thrifty: bool = False) -> bool:
-        """False if a pause cut it short.
+    async def _play_step(self, plan: RunPlan, boot_ahead: bool = True) -> bool:
+        """Play one step. Return False if a pause cut it short.
 
-        Work may be refused only because other work has reserved the money, which then comes back.
-        So the cap counts as reached only when a try that began with no pod gets nothing done.
+        Reserved money counts against the cap, so a step can reach the cap before the money is
+        spent. The run then deletes its pods to free their reservations, and retries the step. If
+        a retry makes no progress, the run pauses.
         """
         step, done = plan.steps_done, None
         while not self._pausing:
             self._stop_if_cancelled()
             try:
-                child = await self._steps.start(plan, step, thrifty=thrifty)
+                child = await self._steps.start(plan, step, boot_ahead=boot_ahead)
                 return not (await self._steps.end_of(child)).halted
             except ChildWorkflowError as error:
                 if not failed_with(error, OVER_BUDGET):
@@ -167,7 +164,7 @@ class OuterLoop:
                 done = await call(Bookkeeping.count_work, ref, "trainsmith", plan.retry)
                 if done == before:
                     raise
-                thrifty = True
+                boot_ahead = False
         return False
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 
 from temporalio import workflow
 from temporalio.exceptions import (
@@ -20,8 +21,6 @@ from trainsmith.runs.messages import (
     EpisodeFailure,
     EpisodeInput,
     EpisodeSummary,
-    ExpectedJobs,
-    JobPlan,
     Lease,
     LeaseAnswer,
     LeasedBaseline,
@@ -31,142 +30,120 @@ from trainsmith.runs.messages import (
     StepWork,
     episode_workflow_id,
 )
-from workflows.calls import UNSERVED, being_discarded, call, failed_with, kind_of, root_cause
+from workflows.calls import (
+    NO_POD,
+    OVER_BUDGET,
+    TRIPPED,
+    UNSERVED,
+    being_discarded,
+    call,
+    failed_with,
+    kind_of,
+    root_cause,
+)
 from workflows.episode import Episode
-from workflows.labels import label, labels_at_start
+from workflows.labels import HALTED, label, labels_at_start
 from workflows.leasing import (
     GRANT_SIGNAL,
     HALT_SIGNAL,
-    NO_POD,
-    OVER_BUDGET,
     Halted,
     Leases,
-    announce,
     halt,
-    own_request,
-    tell_pool,
 )
 
-TRIPPED, FOLLOW_SIGNAL = "BreakerTripped", "follow"
-# These say nothing of an episode, which can be finished once the user has mended them.
-_OUTAGES = (NO_POD, "ProviderDown", UNSERVED)
-_STORE_ERRORS = ("StoreError", "RecordDamaged")
+FOLLOW_SIGNAL = "follow"
+# No episode is to blame for these, and each can be finished once the user has fixed the cause.
+_OUTAGES = {NO_POD, UNSERVED, "ProviderDown", "StoreError", "RecordDamaged"}
 _RESET_POLL_SECONDS = 10
 
 
 @workflow.defn
 class OuterStep:
+    """Plays one step: its baselines and episodes side by side, and then the agent's update."""
+
     @workflow.init
     def __init__(self, given: StepInput) -> None:
         self._plan, self._step = given.plan, given.step
-        self._leases, self._behind = Leases(given.plan), given.behind
+        self._behind = given.behind
         # The jobs of an older step go first, since an update waits for them.
         self._rank = workflow.info().workflow_start_time.timestamp()
-        self._announced = False
+        self._leases = Leases(given.plan, self._rank)
         self._measured: set[int] = set()
-        self._unmeasurable = False
+        self._baseline_failed = False
         self._outage: str | None = None
         self._over_budget: str | None = None
         self._tripped = False
-        # Each with whether it has started, and so can be signalled.
+        # The open episodes' workflow ids, and whether each has started and so can be signalled.
         self._playing: dict[str, bool] = {}
         self._failures: list[EpisodeFailure] = []
 
     @workflow.run
     async def run(self, given: StepInput) -> StepSummary:
+        """Do whatever of the step the store still lacks."""
         ref, retry = StepRef(run=self._plan.ref, step=given.step), self._plan.retry
         work = await call(Bookkeeping.open_step, ref, "trainsmith", retry)
-        size, played = work.size + work.held_out, False
+        size = work.size + work.held_out
         try:
-            if (
-                self._plan.announces
-                and work.episodes
-                and not (given.thrifty or self._leases.halted)
-            ):
-                await self._announce(work)
+            if not self._leases.halted:
+                await self._leases.announce(given.step, len(work.episodes), given.boot_ahead)
             played = await self._play_all(work)
         finally:
-            if not played and not being_discarded():
-                await self._withdraw()
+            if not being_discarded():
+                await self._leases.withdraw()
         if not played:
-            workflow.set_current_details("Halted. It goes on when its run is resumed.")
+            workflow.set_current_details(HALTED)
             return StepSummary(episodes=0, mean_reward=None, updated=False, halted=True)
         failed = f"{len(self._failures)} of {size} episodes failed"
         for failure in self._failures:
-            await call(
-                Bookkeeping.record_failure, failure, "trainsmith", retry, summary=failure.episode
-            )
+            await call(Bookkeeping.record_failure, failure, "trainsmith", retry, failure.episode)
         if not work.update:
             return StepSummary(episodes=0, mean_reward=None, updated=False)
         workflow.set_current_details(f"Updating the agent; {failed}.")
-        closed = await call(
-            UpdateActivities.update_agent, ref, "update", retry, summary="GRPO update"
-        )
+        closed = await call(UpdateActivities.update_agent, ref, "update", retry, "GRPO update")
         label(self._plan, {REWARD: closed.mean_reward})
         workflow.set_current_details(f"Closed; {failed}.")
         return closed
 
     @workflow.signal(name=HALT_SIGNAL)
     async def halt(self) -> None:
-        """No failure is recorded and no update made, so that a resume takes up all of it."""
+        """Begin no more work. No failure is recorded and no update made, so a resume does all."""
         self._leases.halted = True
         playing = (halt(each) for each, started in self._playing.items() if started)
-        await asyncio.gather(*playing, self._withdraw())
+        await asyncio.gather(*playing, self._leases.withdraw())
 
     @workflow.signal(name=FOLLOW_SIGNAL)
     def follow(self) -> None:
-        """The step before this one has closed."""
+        """Learn that the step before this one has closed, so that this one may close too."""
         self._behind = False
 
     @workflow.signal(name=GRANT_SIGNAL)
     def lease_answered(self, answer: LeaseAnswer) -> None:
+        """Receive the pool's answer to a baseline's request for a pod."""
         self._leases.answered(answer)
 
-    async def _announce(self, work: StepWork) -> None:
-        plan = self._plan
-        last = self._step + 1 >= plan.steps + plan.held_out_left
-        outlook = ExpectedJobs(
-            buyer=own_request(plan, rank=self._rank),
-            jobs=len(work.episodes),
-            # A local pod costs nothing to keep, and so is never given up before the next step.
-            next_jobs=plan.step_size if plan.runpod and not last else 0,
-            overlapping=plan.overlap,
-        )
-        await announce(plan, outlook)
-        # Only now, or a halt's withdrawal could overtake it.
-        self._announced = True
-
-    async def _withdraw(self) -> None:
-        """For a step that will not close, so that no pod is booted or kept for the next."""
-        if self._announced:
-            self._announced = False
-            await tell_pool(self._plan, "announce", ExpectedJobs(buyer=own_request(self._plan)))
-
     async def _play_all(self, work: StepWork) -> bool:
-        """False if it was halted."""
+        """Return False if the step was halted."""
         workflow.set_current_details(f"Measuring {len(work.baselines)} baselines.")
-        early, late = (work.episodes, []) if self._plan.edition else ([], work.episodes)
         # All run to their end first, or a failure would leave the others' pods leased.
         for end in await asyncio.gather(
             *(self._measure(*numbered) for numbered in enumerate(work.baselines)),
-            *(self._play(episode, work) for episode in early),
+            *(self._play(episode, work) for episode in work.episodes),
             return_exceptions=True,
         ):
             if isinstance(end, BaseException) and not isinstance(end, Halted):
                 raise end
-        await asyncio.gather(*(self._play(episode, work) for episode in late))
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
         if self._leases.halted:
             return False
-        self._raise_if_unsound(work)
+        self._raise_if_unfinished(work)
         if self._behind:
             workflow.set_current_details("Played. It waits for the update of the step before.")
             await workflow.wait_condition(lambda: not self._behind or self._leases.halted)
         return not self._leases.halted
 
-    def _raise_if_unsound(self, work: StepWork) -> None:
-        """No failure is recorded then, so that resuming tries them all again."""
+    def _raise_if_unfinished(self, work: StepWork) -> None:
+        """Stop the step with no failure recorded, so that a resume tries those episodes again."""
         size = work.size + work.held_out
         failed = f"{len(self._failures)} of the {size} episodes of step {self._step} failed"
         if self._outage:
@@ -181,25 +158,23 @@ class OuterStep:
         async def score(lease: Lease) -> None:
             ref = LeasedBaseline(baseline=baseline, lease=lease, step=self._step)
             summary = f"{baseline.model} on {baseline.family} {baseline.variant}"
-            await call(
-                EvalActivities.score_baseline, ref, "eval", self._plan.retry, summary=summary
-            )
+            await call(EvalActivities.score_baseline, ref, "eval", self._plan.retry, summary)
 
         try:
-            # Before any job, and once even if two steps that overlap both lack it.
-            await self._leases.on_a_pod(score, JobPlan(key=baseline.model_dump_json()), number)
+            # A job's rank is a time, so these low ranks go before any job.
+            await self._leases.on_a_pod(score, rank=number)
         except FailureError:
-            self._unmeasurable = True
-            await self._withdraw()
+            self._baseline_failed = True
+            await self._leases.withdraw()
             raise
         self._measured.add(number)
 
     async def _may_start(self, episode: str, work: StepWork) -> bool:
-        """Waits for its baselines and, if it is to measure this step's agent, for that agent."""
+        """Wait for the episode's baselines and, if it is held out, for the agent it measures."""
         needs = set(work.needs.get(episode, range(len(work.baselines))))
 
         def stopped() -> bool:
-            return self._leases.halted or self._tripped or self._unmeasurable
+            return self._leases.halted or self._tripped or self._baseline_failed
 
         def ready() -> bool:
             return needs <= self._measured and not (self._behind and _is_held_out(episode))
@@ -213,7 +188,7 @@ class OuterStep:
             return
         run, family = self._plan.ref, work.families.get(episode, "")
         self._playing[workflow_id := episode_workflow_id(self._plan.name, episode)] = False
-        self._say_progress(work)
+        self._show_progress(work)
         try:
             if (child := await self._start(episode, family)) is None:
                 return
@@ -225,29 +200,27 @@ class OuterStep:
             cause = root_cause(error)
             if failed_with(error, OVER_BUDGET):
                 self._over_budget = cause
-                await self._withdraw()
+                await self._leases.withdraw()
                 return
-            if any(failed_with(error, kind) for kind in _OUTAGES) or (
-                kind_of(error) in _STORE_ERRORS and workflow.patched("damage-stops-the-run")
-            ):
+            if kind_of(error) in _OUTAGES:
                 self._outage = cause
             self._failures.append(
                 EpisodeFailure(run=run, episode=episode, cause=cause, workflow_id=workflow_id)
             )
         finally:
             del self._playing[workflow_id]
-        self._say_progress(work)
+        self._show_progress(work)
         if not self._tripped and self._too_many_failed(work):
             self._tripped = True
-            if workflow.cancellation_reason() is None and workflow.patched("breaker-halts"):
+            if workflow.cancellation_reason() is None:
                 await asyncio.gather(*map(halt, self._playing))
         if self._tripped or self._outage:
-            await self._withdraw()
+            await self._leases.withdraw()
 
     async def _start(self, episode: str, family: str) -> Awaitable[EpisodeSummary | None] | None:
-        """Waits for an earlier workflow of it that the user has reset. None if halted meanwhile."""
+        """Start the episode, after any workflow of it that the user has reset. None if halted."""
         while True:
-            try:
+            with suppress(WorkflowAlreadyStartedError):
                 return await workflow.start_child_workflow(
                     Episode.run,
                     EpisodeInput(plan=self._plan, episode=episode, rank=self._rank),
@@ -255,14 +228,11 @@ class OuterStep:
                     search_attributes=labels_at_start(self._plan, self._step, family),
                     static_summary=f"{episode}: {family}",
                 )
-            except WorkflowAlreadyStartedError:
-                if not workflow.patched("resets-are-awaited"):
-                    raise
             await workflow.sleep(_RESET_POLL_SECONDS)
             if self._leases.halted:
                 return None
 
-    def _say_progress(self, work: StepWork) -> None:
+    def _show_progress(self, work: StepWork) -> None:
         size, failed = work.size + work.held_out, len(self._failures)
         workflow.set_current_details(
             f"{len(self._playing)} of {size} episodes are under way; {failed} failed."

@@ -8,7 +8,6 @@ from statistics import median
 from typing import Any
 
 from tests.support.command import logged, started
-from trainsmith.episode.duplicates import job_id
 from trainsmith.jobs.probe import check_job
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.run import open_run
@@ -29,7 +28,7 @@ def main() -> None:
         # The first ones wait for the sandbox to start.
         probes = [e["seconds"] for e in ended if e["activity"] == "probe_job" and e["step"]]
         valid = [e for e in run.step(0) if e.training.find()]
-        jobs = {job_id(run, each, each.accepted_job()[0]) for each in valid}
+        jobs = {each.job_id(run.uid) for each in valid}
         trained = sum(each["job"] in jobs for each in logged(home, "training_started"))
         alone = _probes_alone(Home(home), valid)
     print("| | Measured | Target | Ratio |\n|---|---|---|---|")

@@ -4,7 +4,6 @@ import asyncio
 import os
 import socket
 import sys
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -16,11 +15,10 @@ from activities.policies import Policies
 from trainsmith.compute import boot_pod
 from trainsmith.compute.local import LocalCompute
 from trainsmith.episode.agent.turns import take_turn
-from trainsmith.episode.duplicates import finished_twin
 from trainsmith.episode.evaluate import score_baseline, score_job
-from trainsmith.episode.grade import close_episode
+from trainsmith.episode.grade import grade_episode
 from trainsmith.episode.train import train_job
-from trainsmith.episode.validate import judge, plan_job
+from trainsmith.episode.validate import validate_job
 from trainsmith.errors import never_interrupt
 from trainsmith.loop.baselines import missing_baselines
 from trainsmith.loop.setup import create_or_resume
@@ -68,7 +66,6 @@ class PlainLoop:
         self._run = create_or_resume(home.store, {"seed": seed, "steps": 1}, "nano")
         self._compute, self._sandbox, self._policies = compute, sandbox, Policies()
         self._pods, self._agent = asyncio.Queue[Lease](), asyncio.Lock()
-        self._twins = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
     async def step(self) -> None:
         run = self._run
@@ -104,22 +101,20 @@ class PlainLoop:
     async def _play(
         self, episode: StoredEpisode, baselines: dict[BaselineRef, asyncio.Task[None]]
     ) -> None:
-        run, family = self._run, episode.assignment.family
+        family = episode.assignment.family
         await asyncio.gather(*(task for each, task in baselines.items() if each.family == family))
-        if await self._write_valid_job(episode):
-            async with self._twins[plan_job(run, episode).key]:
-                if finished_twin(run, episode) is None:
-                    async with self._lease() as lease:
-                        await asyncio.to_thread(self._train_and_score, episode, lease)
-        await asyncio.to_thread(close_episode, run, episode)
+        if await self._needs_training(episode):
+            async with self._lease() as lease:
+                await asyncio.to_thread(self._train_and_score, episode, lease)
+        await asyncio.to_thread(grade_episode, episode)
 
-    async def _write_valid_job(self, episode: StoredEpisode) -> bool:
+    async def _needs_training(self, episode: StoredEpisode) -> bool:
         run, limits = self._run, self._run.config.agent
-        voice, turns = self._policies.agent_of(run), iter(range(limits.max_turns))
+        agent, turns = self._policies.agent_of(run), iter(range(limits.max_turns))
 
         def submit() -> int | None:
             for turn in turns:
-                if (end := take_turn(run, episode, turn, voice, never_interrupt)) != "continued":
+                if (end := take_turn(run, episode, turn, agent, never_interrupt)) != "continued":
                     return turn if end == "submitted" else None
             return None
 
@@ -127,8 +122,9 @@ class PlainLoop:
             async with self._agent:
                 if (turn := await asyncio.to_thread(submit)) is None:
                     return False
-            if (await asyncio.to_thread(judge, episode, turn, self._sandbox)).valid:
-                return True
+            job = await asyncio.to_thread(validate_job, run, episode, turn, self._sandbox)
+            if job.valid:
+                return job.needs_training
         return False
 
     def _train_and_score(self, episode: StoredEpisode, lease: Lease) -> None:

@@ -15,7 +15,7 @@ from trainsmith.episode.evaluate import score_job
 from trainsmith.episode.grade import grade
 from trainsmith.episode.train import train_job
 from trainsmith.episode.trial import measure_baseline
-from trainsmith.episode.validate import judge
+from trainsmith.episode.validate import verdict_on
 from trainsmith.errors import never_interrupt
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runner.jobs import Jobs
@@ -63,7 +63,7 @@ class Stage(ExitStack):
         )
         with credulous():
             try:
-                valid = judge(episode, 0, self.sandbox).valid
+                valid = verdict_on(episode, 0, self.sandbox).valid
                 if valid and train_job(run, episode, lease, lambda _: None, never_interrupt):
                     after_training()
                     score_job(run, episode, lease, never_interrupt)

@@ -2,9 +2,8 @@ import pytest
 
 from tests.support.example_jobs import example_job
 from trainsmith.config import JobLimits
-from trainsmith.episode.duplicates import job_id
-from trainsmith.episode.grade import close_episode
-from trainsmith.episode.validate import expected_size, plan_job
+from trainsmith.episode.grade import grade_episode
+from trainsmith.episode.validate import expected_size, validate_job
 from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs.records import AppliedTurn, Marker, OpeningPrompt
@@ -26,8 +25,12 @@ def submit(run, name, files=JOB):
     return episode
 
 
+def needs_training(run, episode):
+    return validate_job(run, episode, 0, None).needs_training
+
+
 @pytest.mark.parametrize(
-    ("first", "second", "files", "twins"),
+    ("first", "second", "files", "same"),
     [
         ("s000-g00-e00", "s000-g00-e07", JOB, True),
         ("s000-g00-e00", "s000-g00-e01", OTHER, False),
@@ -37,29 +40,35 @@ def submit(run, name, files=JOB):
         ("h000-g03-e00", "h002-g07-e00", JOB, False),
     ],
 )
-def test_only_the_same_files_seed_and_items_share_a_result(run, first, second, files, twins):
+def test_only_the_same_files_seed_and_items_share_a_result(run, first, second, files, same):
     first, second = submit(run, first), submit(run, second, files)
-    assert (plan_job(run, first).key == plan_job(run, second).key) == twins
+    assert first.job_id(run.uid) != second.job_id(run.uid)
     first.training.write(Training(sampled_tokens=9))
-    assert not plan_job(run, second).shared, "it is trained, and not yet scored"
+    assert needs_training(run, second), "it is trained, and not yet scored"
     first.score.write(Score(score=0.7, items=200))
-    assert plan_job(run, second).shared == twins
-    if twins:
-        assert close_episode(run, second).reward == close_episode(run, first).reward
+    assert needs_training(run, second) != same
+    if same:
+        assert grade_episode(second).reward == grade_episode(first).reward
 
 
-def test_a_twins_own_fault_is_shared_too(run):
+def test_a_duplicates_own_fault_is_shared_too(run):
     first, second = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
     first.training.write(Training(fault=Problem(cause="exit", message="it left")))
-    assert close_episode(run, second).outcome == "job_failed"
+    assert not needs_training(run, second)
+    assert grade_episode(second).outcome == "job_failed"
 
 
-def test_a_job_that_has_begun_keeps_its_id_when_sharing_is_switched_off(run, home):
-    begun, waiting = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
-    begun.training_began.write(Marker(job=(shared := job_id(run, begun, JOB))))
-    apart = create_or_resume(home.store, {"tasks.share_twins": False}, "a")
-    assert job_id(apart, begun, JOB) == shared != job_id(apart, waiting, JOB)
-    assert plan_job(apart, waiting).key == ""
+def test_sharing_can_be_switched_off(run, home):
+    first, second = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
+    first.training.write(Training(fault=Problem(cause="exit", message="it left")))
+    assert needs_training(create_or_resume(home.store, {"tasks.share_twins": False}, "a"), second)
+
+
+def test_a_job_that_has_begun_keeps_its_id_and_takes_a_lease_to_delete_its_weights(run):
+    first, begun = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
+    first.training.write(Training(fault=Problem(cause="exit", message="it left")))
+    begun.training_began.write(Marker(job="0" * 32))
+    assert (begun.job_id(run.uid), needs_training(run, begun)) == ("0" * 32, True)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import fmean
 
 from tests.support.command import logged
-from trainsmith.episode.train import job_id
 from trainsmith.loop.update import build_batch
 from trainsmith.policy.factory import open_policy
 from trainsmith.runs.run import Run
@@ -44,7 +43,7 @@ def finished_work(run: Run) -> set[Work]:
                 if episode.turn(turn).sampled.find():
                     work.add(("turn", f"{episode.assignment.id}/{turn}"))
             if episode.training_began.find() and episode.training.find():
-                work.add(("job", job_id(run, episode, episode.accepted_job()[0])))
+                work.add(("job", episode.job_id(run.uid)))
     return work
 
 

@@ -97,13 +97,13 @@ class StandIns:
         open_ref(self.home.store, ref).first_checkpoint.commit(_AGENT)
 
     @activity.defn
-    async def agent_turn(self, ref: refs.TurnRef) -> refs.TurnEnd:
+    async def agent_turn(self, ref: refs.TurnRef) -> refs.TurnReport:
         await self._pass(self.times.agent)
-        return "submitted"
+        return refs.TurnReport(end="submitted", calls="")
 
     @activity.defn
-    async def probe_job(self, ref: refs.TurnRef) -> refs.JobPlan:
-        return refs.JobPlan(size=self.times.job(ref.episode)[1], key=ref.episode)
+    async def probe_job(self, ref: refs.TurnRef) -> refs.CheckedJob:
+        return refs.CheckedJob(valid=True, needs_training=True, size=self.times.job(ref.episode)[1])
 
     @activity.defn
     async def train_job(self, ref: refs.LeasedEpisode) -> bool:

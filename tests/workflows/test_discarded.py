@@ -19,8 +19,8 @@ async def _wait(*_):
 def _episode(monkeypatch, clean_up):
     monkeypatch.setattr(leasing.workflow, "uuid4", lambda: "ticket")
     monkeypatch.setattr(leasing.Leases, "_wait_for", _wait)
-    monkeypatch.setattr(leasing, "tell_pool", clean_up)
-    monkeypatch.setattr(leasing, "own_request", lambda *_: None)
+    monkeypatch.setattr(leasing, "_tell_pool", clean_up)
+    monkeypatch.setattr(leasing.Leases, "_request", lambda *_: None)
     return leasing.Leases(PLAN).on_a_pod(_wait)
 
 

@@ -52,7 +52,7 @@ async def test_every_way_that_an_episode_can_end(scripted, client, home):
         ("trained", n) for n in (1, 2, 3)
     ]
     assert first.post == second.post == third.post == last.post
-    assert len(logged(home.path, "training_started")) == 1 + len(faults), "twins train once"
+    assert len(logged(home.path, "training_started")) == 1 + len(faults), "duplicates train once"
     assert first.reward - second.reward == pytest.approx(0.35 * 0.1)
     assert first.reward - third.reward == pytest.approx(0.35 * 0.19)
     assert any("config.toml:7: bad_value" in policy.chat.text(p.tokens) for p in policy.prompts)

@@ -13,7 +13,7 @@ from activities.pool import tell_pool
 from tests.support.borrower import Borrower
 from tests.support.waiting import eventually
 from trainsmith.config import ComputeConfig, RetryConfig
-from trainsmith.runs.messages import WORKFLOW_QUEUE, JobPlan, Lease, PodRef, PoolCall, RunPlan
+from trainsmith.runs.messages import WORKFLOW_QUEUE, Lease, PodRef, PoolCall, RunPlan
 from workers.supervisor import report_lost_pods
 from workflows.pool import pod_pool
 from workflows.pool.pod_pool import PodPool
@@ -25,7 +25,7 @@ class Site:
         self.pods, self.booted, self.most_pods = set(), [], 0
         self.leases, self.holding, self.clashes = [], set(), 0
         self.boot_failures, self.lost = 0, set()
-        self.failure_delays, self.failing = [], set()
+        self.failure_delays = []
         self.may_finish = asyncio.Event()
 
     @activity.defn
@@ -53,12 +53,10 @@ class Site:
         self.holding.add(lease.pod)
         await self.may_finish.wait()
         self.holding.discard(lease.pod)
-        if lease.holder in self.failing:
-            raise ApplicationError("its worker is broken", non_retryable=True)
         if lease.pod in self.lost:
             raise ApplicationError("gone", type="PodLost", non_retryable=True)
 
-    async def borrow(self, size=0, key="", rank=0, **compute):
+    async def borrow(self, size=0, rank=0, **compute):
         plan = RunPlan(
             name="a",
             steps=1,
@@ -71,7 +69,7 @@ class Site:
         )
         return await self.client.start_workflow(
             Borrower.run,
-            args=[plan, JobPlan(size=size, key=key), rank],
+            args=[plan, size, rank],
             id=str(uuid.uuid4()),
             task_queue=WORKFLOW_QUEUE,
         )
@@ -140,23 +138,6 @@ async def test_the_oldest_steps_longest_job_goes_first(site, schedule, order):
     site.may_finish.set()
     await finish(*borrowers)
     assert [lease.holder for lease in site.leases] == [borrowers[at].result_run_id for at in order]
-
-
-@pytest.mark.parametrize("first_one", ["finishes", "fails", "is terminated"])
-async def test_twins_wait_with_no_pod_and_one_takes_over_if_need_be(site, first_one):
-    twins = []
-    for waiting in range(3):
-        twins.append(await site.borrow(key="job", pods=3, lease_seconds=2))
-        await site.queued(waiting)
-    if first_one == "fails":
-        site.failing.add(twins[0].result_run_id)
-    elif first_one == "is terminated":
-        await twins[0].terminate()
-    site.may_finish.set()
-    await finish(*twins[1:])
-    workers = twins[: 1 if first_one == "finishes" else 2]
-    assert [lease.holder for lease in site.leases] == [twin.result_run_id for twin in workers]
-    assert len(site.booted) == 1
 
 
 async def test_a_lease_that_is_renewed_outlasts_its_term(site):

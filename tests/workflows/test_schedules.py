@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 from trainsmith.runs import messages as refs
 from trainsmith.runs.run import open_run
 from workers import workflow_setup
-from workflows import overlap
+from workflows import steps as overlap
 
 SMALL = {"tasks.per_step": 1, "tasks.group_size": 2, "tasks.variants": 1, "compute.pods": 4}
 OVERLAP = {"agent.overlap": True, "steps": 4}
@@ -38,9 +38,9 @@ class Watched(StandIns):
             raise ApplicationError("no money", type="OverBudget", non_retryable=True)
 
     @activity.defn
-    async def agent_turn(self, ref: refs.TurnRef) -> refs.TurnEnd:
+    async def agent_turn(self, ref: refs.TurnRef) -> refs.TurnReport:
         await self.meet(f"turn {ref.episode}")
-        return "submitted"
+        return await super().agent_turn(ref)
 
     @activity.defn
     async def train_job(self, ref: refs.LeasedEpisode) -> bool:
@@ -106,21 +106,32 @@ async def test_an_episode_waits_only_for_its_own_baselines(playing, home):
         await handle.result()
 
 
-async def test_a_pod_that_would_wait_for_longer_than_a_boot_goes_and_another_comes(playing):
-    slow = {"job s000-g00-e00", "job s000-g00-e01", "job s001-g00-e00", "job s001-g00-e01"}
-    async with playing({"steps": 3}, slow | {"turn s002-g00-e00", "turn s002-g00-e01"}) as (
-        handle,
-        work,
-    ):
-        await eventually(lambda: len(slow & set(work.seen)) == 2)
-        await asyncio.sleep(3)
-        work.held -= {"job s000-g00-e00", "job s000-g00-e01", "job s001-g00-e00"}
-        await eventually(lambda: slow <= set(work.seen) and len(work.billing) == 1)
-        work.held.remove("job s001-g00-e01")
-        await eventually(lambda: "turn s002-g00-e00" in work.seen and len(work.billing) == 2)
+async def test_a_pod_goes_once_no_job_is_left_for_it_and_the_next_step_boots_again(playing):
+    writing, later = "turn s000-g00-e02", {f"turn s001-g00-e0{each}" for each in range(3)}
+    held = {"job s000-g00-e00", "job s000-g00-e01", writing, *later}
+    async with playing({"steps": 2, "tasks.group_size": 3}, held) as (handle, work):
+        await eventually(lambda: {"job s000-g00-e00", "job s000-g00-e01"} <= set(work.seen))
+        work.held.remove("job s000-g00-e01")
+        await eventually(lambda: len(work.billing) == 2)
+        await asyncio.sleep(0.5)
+        assert len(work.billing) == 2, "one is kept for the job that is still being written"
+        work.held.remove(writing)
+        await eventually(lambda: len(work.billing) == 1)
+        work.held.remove("job s000-g00-e00")
+        await eventually(lambda: later <= set(work.seen) and len(work.billing) == 3)
         work.held.clear()
         await handle.result()
-    assert work.billing == {}
+    assert (work.billing, work.boots) == ({}, 6)
+
+
+async def test_no_pod_is_kept_for_a_terminated_step(playing):
+    turns = {"turn s000-g00-e00", "turn s000-g00-e01"}
+    async with playing({"steps": 1, "runpod.poll_seconds": 0.5}, turns) as (handle, work):
+        await eventually(lambda: turns <= set(work.seen) and len(work.billing) == 2)
+        await handle.terminate()
+        await eventually(lambda: not work.billing)
+        work.held.clear()
+    assert work.boots == 2
 
 
 async def test_two_steps_overlap_and_close_in_order(playing, client, monkeypatch):

@@ -12,7 +12,6 @@ from pydantic import Field
 
 from trainsmith.billing.prices import cost, lease_span
 from trainsmith.config import Positive, RunConfig, Section, Share
-from trainsmith.runs.messages import BOOTS_WORTH_WAITING
 from trainsmith.runs.records import Tokens
 
 Minutes = Annotated[float, Field(ge=0, le=10_000)]
@@ -82,10 +81,10 @@ def estimate(config: RunConfig, assumed: Assumptions, pod_rate: float | None) ->
         exams += min(held_out.episodes, len(held_out.families) * tasks.variants)
     baselines = exams * len(config.job.base_models) * assumed.eval_minutes
     pods = min(config.compute.pods, tasks.per_step * tasks.group_size)
-    # With no plan, the first step waits for the baselines' pods to boot, and then for the rest.
-    rounds = 1 if config.compute.schedule == "planned" else 2
-    minutes += rounds * assumed.boot_minutes + baselines / pods
-    pod_hours = (pod_minutes + baselines + pods * assumed.boot_minutes) / 60
+    first_boot = 0 if _boots_for_each_step(config) else assumed.boot_minutes
+    # Under first-come, the first step waits for the baselines' pods to boot, and then for the rest.
+    minutes += first_boot * (1 if config.compute.schedule == "planned" else 2) + baselines / pods
+    pod_hours = (pod_minutes + baselines + pods * first_boot) / 60
     tokens = _tokens(config, assumed)
     return Estimate(
         hours=minutes / 60,
@@ -108,10 +107,17 @@ def _step_sizes(config: RunConfig) -> Counter[int]:
     return Counter(filter(None, sizes))
 
 
+def _boots_for_each_step(config: RunConfig) -> bool:
+    compute, overlaps = config.compute, config.agent.overlap and config.steps > 1
+    rented = compute.provider == "runpod" and compute.schedule == "planned"
+    # A baseline study has no episodes, and boots its pods once.
+    return rented and not overlaps and bool(_step_sizes(config))
+
+
 def _step(
     config: RunConfig, size: int, assumed: Assumptions, draws: random.Random
 ) -> tuple[float, float]:
-    """Its minutes and its paid pod minutes."""
+    """Simulate one step, and return its minutes and its paid pod minutes."""
     limit, compute = (config.job.max_seconds or math.inf) / 60, config.compute
     jobs = [
         min(limit, assumed.job_minutes * draws.lognormvariate(0, assumed.job_spread))
@@ -126,7 +132,12 @@ def _step(
     for training in jobs:
         busy = assumed.start_minutes + training + assumed.eval_minutes
         heapq.heappush(free_at, heapq.heappop(free_at) + busy)
-    minutes = max(free_at, default=0) + assumed.update_minutes + assumed.agent_minutes
+    minutes = max(free_at, default=0) + assumed.update_minutes
+    if _boots_for_each_step(config):
+        # The pods boot while the agent writes, and each is deleted after its last job.
+        wait = max(assumed.agent_minutes, assumed.boot_minutes)
+        return wait + minutes, sum(wait + end for end in free_at)
+    minutes += assumed.agent_minutes
     if config.agent.overlap and config.steps > 1:
         pods = min(compute.pods, 2 * len(jobs))
         minutes = max(minutes / 2, sum(free_at) / max(pods, 1))
@@ -134,9 +145,7 @@ def _step(
     idle, boot = compute.idle_seconds / 60, assumed.boot_minutes
 
     def paid(end: float) -> float:
-        """A pod that would wait too long for the next step is deleted, and another boots."""
-        if planned and minutes - end > BOOTS_WORTH_WAITING * boot:
-            return end + boot
+        # A pod that idles for too long is deleted, and another boots for the next step.
         return minutes if minutes - end <= idle else end + idle + boot
 
     return minutes, sum(map(paid, free_at))

@@ -6,9 +6,8 @@ from trainsmith.compute import connect
 from trainsmith.config import SFT
 from trainsmith.engine import GenerateRequest
 from trainsmith.episode.breakdown import break_down
-from trainsmith.episode.duplicates import job_id as job_id
 from trainsmith.episode.eval_sets import FRESH, EvalSet, eval_set_for, eval_set_of
-from trainsmith.episode.train import _clear_away, _discard
+from trainsmith.episode.train import discard_job, discard_leftovers
 from trainsmith.episode.trained_models import could_win, keep_weights
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.sft_job import unread_rows
@@ -25,18 +24,18 @@ log = structlog.get_logger()
 
 def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
     if episode.score.find():
-        _clear_away(run, episode, lease, interrupt)
+        discard_leftovers(run, episode, lease, interrupt)
         return
     log.info("eval_started")
-    files, base_model = episode.accepted_job()
-    job, assignment = job_id(run, episode, files), episode.assignment
+    _, base_model = episode.accepted_job()
+    job, assignment = episode.job_id(run.uid), episode.assignment
     with connect(run.store, lease, interrupt) as runner:
         score = _evaluate(eval_set_of(assignment), runner, base_model, job, interrupt)
         # Before the score is stored, since no retry comes back for the weights after that.
         if run.config.study.kind == "teach" and not episode.rerun and could_win(run, score):
             _keep_model(run, episode, runner, job, interrupt)
         episode.score.commit(score.without_replies())
-        _discard(runner, job)
+        discard_job(runner, job)
 
 
 def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Interrupt) -> None:

@@ -4,20 +4,15 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from trainsmith.config import RunConfig
-from trainsmith.episode.duplicates import is_finished, take_twins_result
 from trainsmith.episode.integrity import integrity_notes
 from trainsmith.reward import RewardTerms, episode_reward
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.records import EpisodeResult
-from trainsmith.runs.run import Run
 from trainsmith.types import Outcome, Training
 
 
-def close_episode(run: Run, episode: StoredEpisode) -> EpisodeResult:
-    """A valid job that is not finished has left its work to a twin."""
-    passed = any(turn.verdict and turn.verdict.valid for turn in episode.turns()[-1:])
-    if passed and not is_finished(episode):
-        take_twins_result(run, episode)
+def grade_episode(episode: StoredEpisode) -> EpisodeResult:
+    """Compute the episode's result and store it, unless one is stored already."""
     return episode.result.commit(grade(episode))
 
 

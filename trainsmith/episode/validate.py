@@ -1,15 +1,15 @@
-"""The probe's verdict on the job that a turn submitted."""
+"""Stop 2 of an episode: check a submitted job, and estimate its size for the pool."""
 
 import re
 from pathlib import Path
 
 from trainsmith.config import JobLimits
-from trainsmith.episode.duplicates import finished_twin, job_id
+from trainsmith.episode.duplicates import reuse_duplicate
 from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.jobs.probe import check_job
 from trainsmith.models.loading import locate
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.messages import JobPlan
+from trainsmith.runs.messages import CheckedJob
 from trainsmith.runs.run import Run
 from trainsmith.sandbox.folders import CONFIG
 from trainsmith.sandbox.host import Sandbox
@@ -19,30 +19,33 @@ _SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(\d{1,4}(?:\.\d{1,3})?)([mb])(?![a-z\d
 _BYTES_PER_PARAMETER, _UNKNOWN_MODEL = 2, 1e9
 
 
-def judge(episode: StoredEpisode, number: int, sandbox: Sandbox | None) -> Verdict:
-    turn, assignment = episode.turn(number), episode.assignment
-    if stored := turn.verdict.find():
+def validate_job(
+    run: Run, episode: StoredEpisode, turn: int, sandbox: Sandbox | None
+) -> CheckedJob:
+    """Check the job that a turn submitted. A valid one takes a finished duplicate's result."""
+    if not verdict_on(episode, turn, sandbox).valid:
+        return CheckedJob(valid=False)
+    # A job that has begun may have weights on a pod, and needs a lease to delete them.
+    if episode.training_began.find() is None and reuse_duplicate(run, episode):
+        return CheckedJob(valid=True)
+    job, _ = parse_job_config(episode.accepted_job()[0][CONFIG], run.config.job)
+    size = expected_size(job, run.config.job) if job else 0.0
+    return CheckedJob(valid=True, needs_training=True, size=size)
+
+
+def verdict_on(episode: StoredEpisode, turn: int, sandbox: Sandbox | None) -> Verdict:
+    """Return the stored verdict on a turn's job, or else probe the job and store that."""
+    slots, assignment = episode.turn(turn), episode.assignment
+    if stored := slots.verdict.find():
         return stored
-    files, seed = turn.applied.read().files, assignment.training_seed
-    return turn.verdict.commit(
+    files, seed = slots.applied.read().files, assignment.training_seed
+    return slots.verdict.commit(
         check_job(files, assignment.config, assignment.task, sandbox=sandbox, seed=seed)
     )
 
 
-def plan_job(run: Run, episode: StoredEpisode) -> JobPlan:
-    files, limits = episode.accepted_job()[0], run.config.job
-    job, _ = parse_job_config(files[CONFIG], limits)
-    size = expected_size(job, limits) if job else 0.0
-    # Nobody looks for a twin among revisions.
-    if episode.rerun or not run.config.tasks.share_twins:
-        return JobPlan(size=size)
-    # One that has begun may have weights on a pod, and takes a lease to clear them away.
-    shared = episode.training_began.find() is None and finished_twin(run, episode) is not None
-    return JobPlan(size=size, key=job_id(run, episode, files), shared=shared)
-
-
 def expected_size(job: JobConfig, limits: JobLimits) -> float:
-    """Tokens times parameters. The pool learns how that relates to seconds."""
+    """Estimate a job's work as tokens times parameters, so that the longest can go first."""
     tokens = 0
     if sft := job.sft:
         tokens += min(sft.max_steps * sft.batch_size * sft.seq_len, limits.trained_tokens)
@@ -53,7 +56,7 @@ def expected_size(job: JobConfig, limits: JobLimits) -> float:
 
 
 def _parameters(model: str) -> float:
-    """Roughly, and with nothing downloaded."""
+    """Estimate a model's size from its files or its name, with nothing downloaded."""
     if stored := sum(file.stat().st_size for file in Path(locate(model)).glob("*.safetensors")):
         return stored / _BYTES_PER_PARAMETER
     named = _SIZE_IN_NAME.search(model)

@@ -16,7 +16,7 @@ def plan_of(run: Run, indexed: bool = False, home: Home | None = None) -> RunPla
     rented = config.compute.provider == "runpod"
     # A rented pod is admitted for these too.
     terms = [config.runpod.model_dump(), config.job.base_models, config.sandbox.without]
-    # Without the default schedule, so that a run from before that setting keeps its pool.
+    # The ledger stores this id with each rented pod, and the default schedule is no part of it.
     unsaid = {"schedule"} if config.compute.schedule == "planned" else None
     kind = digest(config.compute.model_dump(exclude=unsaid), *(terms if rented else ()))[:8]
     # Local pods are a home's own processes, and other homes may share its store and its server.
@@ -40,7 +40,6 @@ def plan_of(run: Run, indexed: bool = False, home: Home | None = None) -> RunPla
         failed_share=config.breaker.failed_share,
         tripped=too_many_ties(run),
         indexed=indexed,
-        edition=1,
         overlap=config.agent.overlap,
         step_size=len(run.step(0)),
     )

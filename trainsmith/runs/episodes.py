@@ -20,6 +20,7 @@ from trainsmith.runs.records import (
 )
 from trainsmith.store import Slot, Store
 from trainsmith.types import JobFiles, Score, Training, Verdict
+from trainsmith.utils.seeds import digest
 
 Phase = Literal["waiting", "writing", "checking", "queued", "training", "scoring", "done"]
 
@@ -87,6 +88,16 @@ class StoredEpisode:
             if turn.verdict and turn.verdict.valid and turn.verdict.base_model:
                 return turn.applied.files, turn.verdict.base_model
         raise StoreError(f"{self._store.url(self.folder)} has no job that passed the probe")
+
+    def job_is_finished(self) -> bool:
+        """Return whether its job has a score, or a fault that leaves nothing to score."""
+        training = self.training.find()
+        return bool(training and (training.fault or self.score.find()))
+
+    def job_id(self, run_uid: str) -> str:
+        """Return the id by which a pod knows its job. A job that has begun keeps the stored one."""
+        began = self.training_began.find()
+        return (began and began.job) or digest(run_uid, self.assignment.id, self.accepted_job()[0])
 
     def trajectory(self, turns: int) -> Trajectory:
         """The first `turns` turns as one sequence, exactly as the sampler saw them."""

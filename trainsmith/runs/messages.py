@@ -16,8 +16,6 @@ Queue = Literal["trainsmith", "agent", "agent-hosted", "probe", "train", "eval",
 WORKFLOW_QUEUE: Queue = "trainsmith"
 # Raise it when a change to a workflow would not replay the histories of the last release.
 WORKFLOW_VERSION = 2
-# An idle pod is kept for a wait of this many boots, as estimates err and Runpod may have no other.
-BOOTS_WORTH_WAITING = 1.25
 # It names files, and whoever reaches Temporal can send one.
 PodName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,62}$")]
 
@@ -41,8 +39,7 @@ class RunPlan(Frozen):
     """The part of a run's config that steers its workflows. The seed is not part of it.
 
     `runpod` is there only if pods are rented. `tripped` is the breaker's reason to play no step.
-    `indexed` says that the server knows our search attributes. A history that began with a lower
-    `edition` replays the workflows' older paths; a patch would cost each episode two more writes.
+    `indexed` says that the server knows our search attributes.
     """
 
     name: str
@@ -60,7 +57,6 @@ class RunPlan(Frozen):
     failed_share: float = 0.5
     tripped: str | None = None
     indexed: bool = False
-    edition: int = 0
     overlap: bool = False
     step_size: int = 0
     uid: str = ""
@@ -73,7 +69,7 @@ class RunPlan(Frozen):
     @property
     def announces(self) -> bool:
         """Whether the pool is told of jobs before they ask."""
-        return self.edition >= 1 and self.compute.schedule == "planned"
+        return self.compute.schedule == "planned"
 
 
 class RunEnding(Frozen):
@@ -97,12 +93,16 @@ class StepRef(Frozen):
 
 
 class StepInput(Frozen):
-    """A step is `behind` until told that the last has closed. If `thrifty`, no pod boots ahead."""
+    """The input of `OuterStep`.
+
+    A step that overlaps the one before is `behind` until that one has closed. Without `boot_ahead`,
+    which is off when money is short, a pod boots only for a job that waits.
+    """
 
     plan: RunPlan
     step: int
     behind: bool = False
-    thrifty: bool = False
+    boot_ahead: bool = True
 
 
 class BaselineRef(Frozen):
@@ -177,12 +177,15 @@ class TurnReport(Frozen):
     calls: str
 
 
-class JobPlan(Frozen):
-    """Twins have the same `key`. A job is `shared` if one of its twins has finished."""
+class CheckedJob(Frozen):
+    """What the probe found of a submitted job, and what the pool needs to know of it.
 
+    A valid job needs no training if it took a duplicate's result. `size` grows with its time.
+    """
+
+    valid: bool
+    needs_training: bool = False
     size: float = 0.0
-    key: str = ""
-    shared: bool = False
 
 
 class Lease(Frozen):
@@ -212,10 +215,9 @@ class LeasedBaseline(Frozen):
 
 
 class LeaseRequest(Frozen):
-    """`ticket` names the request, so asking again changes nothing.
+    """A workflow's request for a pod. `ticket` names it, so asking again changes nothing.
 
-    The lowest `rank` is served first, and within it the largest `size`. Of the requests with one
-    `key`, one at a time gets a pod.
+    The lowest `rank` is served first, and within it the largest `size`.
     """
 
     ticket: str
@@ -224,48 +226,38 @@ class LeaseRequest(Frozen):
     run: str = ""
     rank: float = 0.0
     size: float = 0.0
-    key: str = ""
 
 
 class LeaseAnswer(Frozen):
-    """`shared` says that another holder has done the same work.
-
-    With nothing in it, the pool only wants to know that the asker is alive.
-    """
+    """The pool's answer: a lease, or an error. An empty one tests that the asker is alive."""
 
     ticket: str
     lease: Lease | None = None
     error: str | None = None
     over_budget: bool = False
-    shared: bool = False
     unattended: bool = False
 
 
 class LeaseReturn(Frozen):
     ticket: str
     pod_lost: bool = False
-    done: bool = False
 
 
 class ExpectedJobs(Frozen):
-    """A step's word of the jobs that it and the next step may bring. With none, it is withdrawn.
+    """How many jobs the step with that workflow id may bring. With none, it takes its word back.
 
-    `buyer` is the step itself, with the rank of its jobs.
+    Pods that boot ahead are bought for `buyer`, which has the rank of the step's jobs.
     """
 
+    step: str
     buyer: LeaseRequest
     jobs: int = 0
-    next_jobs: int = 0
-    overlapping: bool = False
-
-    @property
-    def run(self) -> str:
-        return self.buyer.run
+    boot_ahead: bool = True
 
 
 class Announcement(Frozen):
     plan: RunPlan
-    outlook: ExpectedJobs
+    expected: ExpectedJobs
 
 
 class PoolCall(Frozen):
@@ -298,12 +290,12 @@ class Reconciliation(Frozen):
 
 
 class BootFailures(Frozen):
-    """Since the last pod that started. `dry_since` is when Runpod first had none to give."""
+    """What has gone wrong with boots since the last pod that started, and what follows from it."""
 
     not_before: float = 0.0
-    cautious: bool = False
+    one_at_a_time: bool = False
     failed_boots: int = 0
-    dry_since: float | None = None
+    no_stock_since: float | None = None
     stopped_by: str | None = None
 
 
@@ -315,37 +307,19 @@ class PooledPod(Frozen):
     holder: LeaseRequest | None = None
     lease_number: int = 0
     overdue: bool = False
-    leased_at: float = 0.0
 
 
-class Wave(Frozen):
-    """An outlook, and what has come of it. `freed` is when the last of its work ended.
+class OpenStep(Frozen):
+    """An announced step, the episodes that the pool has heard from, and its boots still allowed."""
 
-    The step before took `lead` seconds to its first job, and `pause` from its last to this step.
-    """
-
-    outlook: ExpectedJobs
-    opened: float
-    freed: float
-    may_boot: int
-    lead: float = 0.0
-    pause: float = 0.0
-    asked: list[str] = []
-    first_asked: float = 0.0
-    forgone: list[str] = []
-    called: bool = False
+    expected: ExpectedJobs
+    boots_left: int
+    heard_from: list[str] = []
 
     @property
-    def coming(self) -> int:
-        return max(0, self.outlook.jobs - len({*self.asked, *self.forgone}))
-
-
-class Experience(Frozen):
-    """The seconds of the latest `boots`, and the size and seconds of the latest `jobs`."""
-
-    boots: list[float] = []
-    jobs: list[tuple[float, float]] = []
-    waves: list[Wave] = []
+    def jobs_to_come(self) -> int:
+        """How many of its episodes may still ask for a pod."""
+        return max(0, self.expected.jobs - len(self.heard_from))
 
 
 class PoolState(Frozen):
@@ -356,5 +330,5 @@ class PoolState(Frozen):
     pods: list[PooledPod] = []
     waiting: list[LeaseRequest] = []
     runpod: RunpodConfig | None = None
-    setbacks: BootFailures = BootFailures()
-    experience: Experience = Experience()
+    boot_failures: BootFailures = BootFailures()
+    open_steps: list[OpenStep] = []

@@ -24,7 +24,7 @@ from trainsmith.episode.eval_sets import eval_set_for
 from trainsmith.episode.evaluate import score_baseline, score_job
 from trainsmith.episode.grade import grade
 from trainsmith.episode.train import train_job
-from trainsmith.episode.validate import judge
+from trainsmith.episode.validate import verdict_on
 from trainsmith.errors import TrainsmithError, never_interrupt
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.loop.warm_start import start_agent
@@ -123,7 +123,7 @@ class LiveEpisode:
         with Sandbox(self._home) as sandbox:
             for turn in range(agent.max_turns):
                 end = take_turn(run, episode, turn, policies.agent_of(run), never_interrupt)
-                if end == "submitted" and judge(episode, turn, sandbox).valid:
+                if end == "submitted" and verdict_on(episode, turn, sandbox).valid:
                     return True
                 attempts += end == "submitted"
                 if end == "out_of_context" or attempts == agent.max_attempts:

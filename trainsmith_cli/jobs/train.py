@@ -14,7 +14,7 @@ from trainsmith.config import RunConfig
 from trainsmith.engine import WEIGHTS_FILE
 from trainsmith.engine.factory import make_engine
 from trainsmith.episode.breakdown import interval
-from trainsmith.episode.progress import JobClock
+from trainsmith.episode.train import JobClock
 from trainsmith.episode.trial import Trial, run_trial
 from trainsmith.errors import UsageError
 from trainsmith.jobs.config import parse_job_config

@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-SHORTEST_SECONDS = 0.05
+_SHORTEST_SECONDS = 0.05
 
 
 class Alarm:
-    """It may ring for a time that no longer matters."""
+    """Calls `ring` by the earliest time asked of it, even if that time no longer matters."""
 
     def __init__(self, ring: Callable[[], None]) -> None:
         self._ring = ring
         self._set: tuple[float, asyncio.Task[None]] | None = None
 
     def ring_by(self, due: float | None) -> None:
+        """See that it rings at `due` or sooner."""
         if due is None or (self._set and self._set[0] <= due):
             return
         if self._set:
@@ -23,6 +24,6 @@ class Alarm:
         self._set = due, asyncio.create_task(self._sleep(due))
 
     async def _sleep(self, due: float) -> None:
-        await workflow.sleep(max(due - workflow.time(), SHORTEST_SECONDS))
+        await workflow.sleep(max(due - workflow.time(), _SHORTEST_SECONDS))
         self._set = None
         self._ring()
