@@ -30,6 +30,7 @@ def main() -> None:
         valid = [e for e in run.step(0) if e.training.find()]
         jobs = {each.job_id(run.uid) for each in valid}
         trained = sum(each["job"] in jobs for each in logged(home, "training_started"))
+        distinct = {(each.assignment.group, str(each.accepted_job()[0])) for each in valid}
         alone = _probes_alone(Home(home), valid)
     print("| | Measured | Target | Ratio |\n|---|---|---|---|")
     for name, value, target in (
@@ -45,7 +46,7 @@ def main() -> None:
     ):
         print(f"| {name} | {value:.3g} | {target} | {value / target:.2f} |")
     print(
-        f"Its {len(valid)} valid jobs were {len(jobs)} distinct ones, and {trained} were trained."
+        f"Its {len(valid)} valid jobs were {len(distinct)} distinct ones, and {trained} were trained."
     )
 
 
