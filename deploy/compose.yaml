@@ -1,4 +1,16 @@
-# trainsmith on one machine, with a service for each queue. See docs/deploy.md.
+# trainsmith on one machine, with a service for each queue. See docs/operations.md.
+#
+#   docker compose up --detach --scale agent=4      adds workers to a queue
+#   docker compose run --rm cli allow --cap 100     lets Temporal's CLI start paid runs
+#   docker compose run --rm pool pods               lists rented pods, which needs Runpod's key
+#   docker compose run --rm --user "$(id -u)" --volume ~/reports:/out --workdir /out \
+#       cli report nano --ui http://127.0.0.1:8233  writes a file into a folder of yours
+#
+# Do not scale `runner`, since each runner needs a name of its own. Copy the service, and add the
+# copy to the pool's TRAINSMITH_RUNNERS.
+#
+# Temporal (7233), its UI (8233) and the store (8333) are published on 127.0.0.1 only. Temporal, its
+# UI and SeaweedFS's unpublished gRPC port have no authentication.
 name: trainsmith
 
 x-store: &store

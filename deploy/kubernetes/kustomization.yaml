@@ -1,4 +1,6 @@
-# The workers and runners, for a Temporal server and a bucket that you have. See docs/deploy.md.
+# The workers and runners, for a Temporal server and a bucket that you have.
+# See docs/operations.md. The secret may also have TEMPORAL_API_KEY, and the optional keys of
+# ../env.example. Priorities are exact only if the server has one partition for each queue.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: trainsmith

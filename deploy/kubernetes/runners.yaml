@@ -1,4 +1,5 @@
 # A job's weights stay on the runner that trained them, so each runner has a name of its own.
+# Runners do not scale by themselves: change `replicas` and the pool's TRAINSMITH_RUNNERS together.
 apiVersion: v1
 kind: Service
 metadata: {name: runner}

@@ -1,5 +1,10 @@
 # What differs between the queues' scalers. every-scaler.yaml has the rest.
 # Only queues whose tasks are far shorter than a drain go to zero.
+#
+# Tasks wait only while every slot is taken, so a queue with hundreds of slots seldom grows. Lower
+# its worker's --concurrency to spread the work sooner. A worker that is removed drains for 600 s,
+# and a task that outlasts that is retried elsewhere. If your updates or evals take longer, raise
+# --drain-seconds and the grace period together.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata: {name: trainsmith}
