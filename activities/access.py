@@ -24,14 +24,18 @@ T = TypeVar("T")
 
 
 async def server_id(client: Client) -> str:
-    """Tells apart the servers that share a store, by whatever address each is reached."""
+    """Return the id that tells a Temporal server from others, by whatever address it is reached."""
     asked = DescribeNamespaceRequest(namespace=client.namespace)
     return (await client.workflow_service.describe_namespace(asked)).namespace_info.id[:8]
 
 
 @dataclass(frozen=True)
 class Access:
-    """A `standing` worker helps whoever is present. Any other helps only those of its `home`."""
+    """A worker's right to work on runs.
+
+    A `standing` worker, started by `up` or `worker`, works for any live command. Any other works
+    only for the commands of its own `home`.
+    """
 
     home: Home
     store: Store
@@ -46,6 +50,7 @@ class Access:
         rerun: bool = False,
         stopping: bool = False,
     ) -> T:
+        """Admit the run that `ref` names, and call `function` with it in a thread."""
         return await in_thread(
             lambda work: function(self.admit(ref, rerun=rerun, stopping=stopping), work)
         )
@@ -53,9 +58,9 @@ class Access:
     def admit(
         self, ref: str, *, rerun: bool = False, stopping: bool = False, user: str = ""
     ) -> Run:
-        """The run, with the sandbox that holds for it now.
+        """Return the run with the sandbox settings that hold for it now, or refuse to work on it.
 
-        A `rerun` needs no running run. Work that is only `stopping` it needs nobody to pay.
+        A `rerun` needs no running run. Work that is only `stopping` the run needs nobody to pay.
         `user` is the workflow that the work is for, if not the one that asks.
         """
         run, user = open_ref(self.store, ref), user or activity.info().workflow_id or ""
@@ -68,11 +73,13 @@ class Access:
         return run
 
     def present(self) -> Attendance:
+        """Return the live processes that use this store and server."""
         return attendance(self.home, self.store).on(self.server)
 
     def refuse_unless_serving(
         self, run: Run, user: str, stopping: bool = False, present: Attendance | None = None
     ) -> None:
+        """Refuse a run that another process serves, and a paid run that no process attends."""
         present = present or self.present()
         if (present if self.standing else present.at(self.home)).attends(run, user):
             return

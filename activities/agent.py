@@ -16,6 +16,8 @@ from trainsmith.runs.run import Run
 
 @dataclass(frozen=True)
 class AgentActivities:
+    """The activities that sample from the agent."""
+
     access: Access
     policies: Policies
 

@@ -25,7 +25,10 @@ _REFUSALS = {
 
 
 async def register(client: Client) -> bool:
-    """Whether the server knows them all now. One that it does not know would block a workflow."""
+    """Add our search attributes to the server, and return whether it knows them all now.
+
+    One that it does not know would block a workflow.
+    """
     if not (missing := await _missing(client)):
         return True
     kinds = {key.name: IndexedValueType.ValueType(key.indexed_value_type) for key in missing}

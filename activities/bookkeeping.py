@@ -38,11 +38,13 @@ from trainsmith.runs.run import Run, open_ref, record_slot
 
 @dataclass(frozen=True)
 class Bookkeeping:
+    """The activities that only read and write the store."""
+
     access: Access
 
     @activity.defn
     async def open_run(self, opening: RunOpening) -> RunPlan:
-        """Makes the workflow that asks the run's driver."""
+        """Create or resume a run, make the calling workflow its driver, and return its plan."""
         access, info = self.access, activity.info()
         settings = {} if opening.settings is None else opening.settings
         own = Driver(
@@ -74,11 +76,13 @@ class Bookkeeping:
 
     @activity.defn
     async def review_run(self, plan: RunPlan) -> RunPlan:
-        """Unlike `open_run`, it leaves alone the requests of a step under way."""
+        """Return a run's plan as it is now, without disturbing a step under way."""
         return await self.access.work_on(plan.ref, lambda run, _: self._plan(run, plan.indexed))
 
     @activity.defn
     async def end_run(self, ending: RunEnding) -> RunSummary:
+        """Record that a run has finished, failed, paused or been cancelled."""
+
         def end(run: Run, _: Work) -> RunSummary:
             if (run.config.study.kind, ending.state) == ("baseline", "finished"):
                 run.calibration.commit(Calibration(found=untrained_scores(run.store, run.config)))
@@ -94,11 +98,12 @@ class Bookkeeping:
 
     @activity.defn
     async def open_step(self, ref: StepRef) -> StepWork:
+        """Return the baselines and episodes that a step still lacks."""
         return await self.access.work_on(ref.run, lambda run, _: work_left(run, ref.step))
 
     @activity.defn
     async def count_work(self, ref: StepRef) -> int:
-        """It grows with every turn, job and score that a step stores."""
+        """Return a number that grows with every turn, job and score that a step stores."""
 
         def count(run: Run, _: Work) -> int:
             folders = (run.step_folder(ref.step), "baselines")
@@ -108,6 +113,8 @@ class Bookkeeping:
 
     @activity.defn
     async def grade_episode(self, ref: EpisodeRef) -> EpisodeSummary:
+        """Stop 5: compute and store the episode's reward."""
+
         def finish(_run: Run, episode: StoredEpisode, _: Work) -> EpisodeSummary:
             result = grade_episode(episode)
             return EpisodeSummary(**result.model_dump(include=set(EpisodeSummary.model_fields)))
@@ -116,7 +123,7 @@ class Bookkeeping:
 
     @activity.defn
     async def fail_rerun(self, failure: EpisodeFailure) -> None:
-        """A revision has no step to record its failure. For any other episode this does nothing."""
+        """Record a rerun's failure, since it has no step to do so. Ignore any other episode."""
 
         def record(run: Run, _: Work) -> None:
             if (episode := open_episode(run, failure)).rerun:
@@ -127,7 +134,7 @@ class Bookkeeping:
 
     @activity.defn
     async def record_failure(self, failure: EpisodeFailure) -> None:
-        """Keeps the history too, since the server drops it after its retention period."""
+        """Record a failed episode with its history, which the server would drop in time."""
         history = None
         with suppress(RPCError):
             history = (

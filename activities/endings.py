@@ -18,10 +18,12 @@ _CALL_TIMEOUT = timedelta(seconds=5)
 
 
 async def is_open(client: Client, workflow_id: str) -> bool:
+    """Return whether a workflow of that id is running."""
     return await _open_workflow(client, workflow_id) is not None
 
 
 async def is_driving(client: Client, driver: Driver | None) -> bool:
+    """Return whether the workflow that last drove a run is still running."""
     found = driver and await _open_workflow(client, driver.workflow)
     return bool(driver and found and found.raw_info.first_run_id == driver.first_execution)
 
@@ -37,7 +39,7 @@ async def _open_workflow(client: Client, workflow_id: str) -> WorkflowExecutionD
 
 
 async def note_endings(client: Client, server: str, store: Store, *names: str) -> None:
-    """Of the runs `names`, or else of all. One that cannot be read holds up no other."""
+    """Record the end of each named run, or of any, whose workflow has ended without doing so."""
     with suppress(OSError, TrainsmithError):
         for name in list(names) or await asyncio.to_thread(run_names, store):
             with suppress(OSError, TrainsmithError, RPCError):

@@ -20,13 +20,14 @@ T = TypeVar("T")
 async def work_on_episode(
     access: Access, ref: EpisodeRef, function: Callable[[Run, StoredEpisode, Work], T]
 ) -> T:
+    """Admit the run, and call `function` with it and the episode in a thread."""
     return await access.work_on(
         ref.run, lambda run, work: function(run, open_episode(run, ref), work), rerun=ref.rerun
     )
 
 
 def open_episode(run: Run, ref: EpisodeRef) -> StoredEpisode:
-    """Only one that the run's settings call for."""
+    """Return the episode or its rerun, and refuse one that the run's settings do not call for."""
     run.refuse_if_split_changed()
     step = run.episode(ref.episode).assignment.step
     planned = [each.assignment.id for each in run.to_play(step)] if step <= run.config.steps else []
@@ -38,14 +39,14 @@ def open_episode(run: Run, ref: EpisodeRef) -> StoredEpisode:
 
 
 def held(lease: Lease) -> Lease:
-    """A reset workflow remembers a lease that is over, and for which no money is reserved."""
+    """Return the lease, unless it is one that a reset workflow remembers from before the reset."""
     if lease.holder not in {"", activity.info().workflow_run_id}:
         raise PodLost(f"the lease of {lease.pod} was granted before this workflow was reset")
     return lease
 
 
 def paid_for(run: Run, lease: Lease) -> Lease:
-    """No run works on a rented pod that another pays for."""
+    """Return the lease, unless its rented pod is now paid for by another lease."""
     rental = Rentals(run.store).read().get(held(lease).pod)
     if rental and (rental.account, rental.meter.lease) != (run.account, lease.number):
         raise PodLost(f"{lease.pod} serves another lease")

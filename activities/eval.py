@@ -17,10 +17,14 @@ from trainsmith.runs.run import Run
 
 @dataclass(frozen=True)
 class EvalActivities:
+    """The activities that score a model on a hidden eval set."""
+
     access: Access
 
     @activity.defn
     async def score_job(self, ref: LeasedEpisode) -> None:
+        """Stop 4: score the model that a job has trained."""
+
         def score(run: Run, episode: StoredEpisode, work: Work) -> None:
             with record_busy_time(run, episode.assignment.step, ref.lease.pod):
                 score_job(run, episode, paid_for(run, ref.lease), work.interrupt)
@@ -29,6 +33,8 @@ class EvalActivities:
 
     @activity.defn
     async def score_baseline(self, ref: LeasedBaseline) -> None:
+        """Score an untrained base model."""
+
         def score(run: Run, work: Work) -> None:
             baseline, config = ref.baseline, run.config
             # Either could name a path, and loading a family's file runs it.

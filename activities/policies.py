@@ -13,15 +13,19 @@ _KEPT_LOCAL, _KEPT_HOSTED = 2, 32
 
 
 class Policies:
+    """A cache of the policies that this worker has used lately."""
+
     def __init__(self) -> None:
         self._local, self._hosted = Recent[Policy](_KEPT_LOCAL), Recent[Policy](_KEPT_HOSTED)
         self._endpoints = Recent[Agent](_KEPT_HOSTED)
 
     def of(self, run: Run) -> Policy:
+        """Return the run's policy, and load it if need be."""
         recent = self._local if run.config.agent.policy == "local" else self._hosted
         return recent.get(_key(run), lambda: open_policy(run))
 
     def agent_of(self, run: Run) -> Agent:
+        """Return what takes the run's turns: its policy, or its endpoint."""
         if run.config.agent.policy == "openai":
             return self._endpoints.get(_key(run), lambda: _open_endpoint(run))
         return TokenAgent(self.of(run))

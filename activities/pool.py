@@ -29,7 +29,10 @@ from trainsmith.store.retry import RetryingStore
 
 @dataclass(frozen=True)
 class PoolActivities:
-    """`compute` makes the pods that are not rented, unless there are standing `runners`."""
+    """The activities that reach the pool, and boot and delete its pods.
+
+    `compute` makes the pods that are not rented, unless the user hosts `runners` for that.
+    """
 
     access: Access
     compute: Compute
@@ -37,7 +40,7 @@ class PoolActivities:
 
     @activity.defn
     async def request_lease(self, call: PoolCall) -> None:
-        """An activity, because a workflow cannot signal-with-start."""
+        """Ask the pool for a pod. A workflow cannot itself start the pool with a signal."""
 
         def admit(run: Run, _: Work) -> None:
             if call.rerun and run.config.compute.provider == "runpod":
@@ -48,12 +51,13 @@ class PoolActivities:
 
     @activity.defn
     async def announce_jobs(self, call: Announcement) -> None:
+        """Tell the pool how many jobs a step may bring."""
         await self.access.work_on(call.plan.ref, lambda *_: None)
         await tell_pool(call.plan, "announce", call.expected)
 
     @activity.defn
     async def boot_pod(self, pod: PodRef) -> None:
-        """By the run's settings and not the pool's, so that a resume's changes hold at once."""
+        """Start a pod. It goes by the run's settings, so that a resume's changes hold at once."""
         run = await in_thread(lambda _: self.access.admit(pod.payer, rerun=True, user=pod.user))
         if run.config.compute.provider == "runpod":
             await schedule_reaper(run.config.runpod)
@@ -63,6 +67,7 @@ class PoolActivities:
 
     @activity.defn
     async def delete_pod(self, pod: PodRef) -> None:
+        """Delete a pod, and return once it is gone."""
         store = self.access.store
 
         def delete(_: Work) -> None:
@@ -114,6 +119,7 @@ class PoolActivities:
 
 
 async def tell_pool(plan: RunPlan, signal: str, argument: object) -> None:
+    """Signal the run's pool, and start it if it is not running."""
     await activity.client().start_workflow(
         "PodPool",
         PoolState(compute=plan.compute, retry=plan.retry, runpod=plan.runpod),

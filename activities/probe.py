@@ -16,6 +16,8 @@ from trainsmith.sandbox.host import Sandbox
 
 @dataclass(frozen=True)
 class ProbeActivities:
+    """The activity that runs a job's code briefly, in a sandbox."""
+
     access: Access
     sandbox: Sandbox | None
 

@@ -28,10 +28,13 @@ _POLLS_PER_REAPING = 3
 
 @dataclass(frozen=True)
 class RentalActivities:
+    """The activities that only rented pods need."""
+
     access: Access
 
     @activity.defn
     async def fund_lease(self, ref: LeasedRun) -> None:
+        """Reserve the most that a lease can cost, against its run's cap."""
         rentals, user = Rentals(RetryingStore(self.access.store)), activity.info().workflow_id or ""
         await self.access.work_on(
             ref.run, lambda run, _: rentals.fund_lease(run, held(ref.lease), user), rerun=True
@@ -39,7 +42,10 @@ class RentalActivities:
 
     @activity.defn
     async def reconcile_pods(self, asked: PoolPods) -> Reconciliation:
-        """Any worker may do it, since it spends only for runs that somebody attends."""
+        """Compare a pool's pods with the provider's list, and extend those that are paid for.
+
+        Any worker may do it, since it spends only for runs that somebody attends.
+        """
         access, terms = self.access, list[RunpodConfig]()
 
         def survey(_: Work) -> Reconciliation:
@@ -59,6 +65,8 @@ class RentalActivities:
 
     @activity.defn
     async def release_pods(self, run: str) -> None:
+        """Delete every pod that a run pays for."""
+
         def release(own: Run, _: Work) -> None:
             fleet = Fleet(self.access.store)
             for name, cause in fleet.delete_all(fleet.paid_by(own.name)).items():
@@ -68,7 +76,10 @@ class RentalActivities:
 
     @activity.defn
     async def reap_pods(self, _: None = None) -> list[str]:
-        """A terminated workflow runs no clean-up, so this asks the server which are alive."""
+        """Delete the pods that nobody will come back for, and return their names.
+
+        A terminated workflow runs no clean-up, so this asks the server which pools are alive.
+        """
         access, temporal, loop = self.access, activity.client(), asyncio.get_running_loop()
         rentals = Rentals(access.store)
 
@@ -102,6 +113,7 @@ class RentalActivities:
 
 
 async def schedule_reaper(terms: RunpodConfig) -> None:
+    """Have Temporal start `PodReaper` at intervals, unless it does so already."""
     every = timedelta(seconds=max(2, round(_POLLS_PER_REAPING * terms.poll_seconds)))
     schedule = client.Schedule(
         action=client.ScheduleActionStartWorkflow(

@@ -26,19 +26,23 @@ _TURNS: WeakValueDictionary[tuple[str | None, str], threading.Lock] = WeakValueD
 
 
 class Work:
-    """The thread's handle. Whatever it puts in `progress` goes out with the next heartbeat."""
+    """A thread's link to its activity. Its `progress` goes out with the next heartbeat."""
 
     def __init__(self) -> None:
         self.progress: object = None
         self.stop_with: type[Cancelled] | None = None
 
     def interrupt(self) -> None:
+        """Raise if the activity has ended. Long work calls this often."""
         if self.stop_with:
             raise self.stop_with
 
 
 async def in_thread(function: Callable[[Work], T]) -> T:
-    """Our own errors, but for one, name a cause that a retry would meet again."""
+    """Run blocking work in a thread, and send heartbeats until it ends.
+
+    Our own errors are not retried, since a retry would meet them again. `ProviderFailed` is.
+    """
     work, timeout = Work(), activity.info().heartbeat_timeout
     pause = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else None
     context = contextvars.copy_context()

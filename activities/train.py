@@ -17,11 +17,13 @@ from trainsmith.types import Training
 
 @dataclass(frozen=True)
 class TrainActivities:
+    """The activity that hands a job to a pod and follows it."""
+
     access: Access
 
     @activity.defn
     async def train_job(self, ref: LeasedEpisode) -> bool:
-        """Whether there are weights to score."""
+        """Stop 3: train the job. Return whether there are weights to score."""
 
         def train(run: Run, episode: StoredEpisode, work: Work) -> bool:
             def report(training: Training) -> None:

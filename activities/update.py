@@ -19,12 +19,14 @@ from trainsmith.runs.scores import mean
 
 @dataclass(frozen=True)
 class UpdateActivities:
+    """The activities that make the agent's checkpoints."""
+
     access: Access
     policies: Policies
 
     @activity.defn
     async def initialise_agent(self, ref: str) -> None:
-        """Makes the first checkpoint if there is none, and sees that the head is kept."""
+        """Make the first checkpoint if there is none, and see that the latest one is kept."""
 
         def initialise(run: Run, work: Work) -> None:
             if (agent := run.config.agent).policy == "openai":
@@ -38,6 +40,8 @@ class UpdateActivities:
 
     @activity.defn
     async def update_agent(self, ref: StepRef) -> StepSummary:
+        """Make a step's GRPO update, and drop the checkpoints that are no longer wanted."""
+
         def update(run: Run, work: Work) -> StepSummary:
             policy = self.policies.of(run) if run.config.agent.train else None
             record = update_agent(run, ref.step, policy, work.interrupt)

@@ -84,17 +84,19 @@ def being_discarded() -> bool:
 
 
 def root_cause(error: BaseException) -> str:
-    """The first message that our code wrote, or else the innermost one."""
+    """Return the first message that our code wrote, or else the innermost one."""
     error = _innermost(error)
     message = error.message if isinstance(error, FailureError) else str(error)
     return message[:_MAX_CAUSE_LENGTH]
 
 
 def failed_with(error: BaseException, kind: str) -> bool:
+    """Return whether the root cause of `error` is of that type."""
     return kind_of(error) == kind
 
 
 def kind_of(error: BaseException) -> str | None:
+    """Return the type of the root cause of `error`, if our code raised it."""
     cause = _innermost(error)
     return cause.type if isinstance(cause, ApplicationError) else None
 

@@ -86,7 +86,7 @@ def test_rescore_gives_other_rewards_and_stores_nothing(nano, said):
         ("rescore nano --set steps=3", "only reward.* settings"),
         ("rescore nano --set reward.sped_weight=1", "Did you mean reward.speed_weight?"),
         ("episodes nano --step last", "--step takes 3, or a range"),
-        ("show nano s000-g00-e00 --revision 1", "has no revision 1"),
+        ("show nano s000-g00-e00 --revision 1", "has no rerun 1"),
         ("retry nano s000-g00-e00", "only infra_failed is retried"),
         ("replay", "give a run's NAME"),
         ("pause nano", "nano is finished"),

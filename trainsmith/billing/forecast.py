@@ -21,7 +21,10 @@ _ESTIMATE_ERROR = 0.25
 
 
 class Assumptions(Section):
-    """Guesses, none of them measured on the real services. `doctor --live` prints real ones."""
+    """The times and sizes that `plan` assumes.
+
+    They are guesses, none of them measured on the real services. `doctor --live` prints real ones.
+    """
 
     turns: Positive = Field(8, le=200, description="agent turns in an episode")
     prompt_tokens: Positive = Field(1500, description="tokens in the first prompt")
@@ -39,7 +42,7 @@ class Assumptions(Section):
 
 @dataclass(frozen=True)
 class Estimate:
-    """A cost is None if its price is unknown."""
+    """A run's expected time and cost. A cost is None if its price is unknown."""
 
     hours: float
     pod_hours: float
@@ -50,13 +53,14 @@ class Estimate:
 
     @property
     def usd(self) -> float | None:
+        """The whole cost, if every price is known."""
         if self.runpod_usd is None or self.tinker_usd is None or self.endpoint_usd is None:
             return None
         return self.runpod_usd + self.tinker_usd + self.endpoint_usd
 
 
 def at_the_limits(config: RunConfig, assumed: Assumptions) -> Assumptions:
-    """Every episode fills its context and its turns, and every job takes all of its time."""
+    """Return the worst case: each episode fills its context, and each job takes all of its time."""
     agent, seconds = config.agent, config.job.max_seconds
     per_turn = max(1, agent.max_context_tokens - assumed.prompt_tokens) / agent.max_turns
     reply = min(per_turn, agent.max_turn_tokens)
@@ -66,7 +70,7 @@ def at_the_limits(config: RunConfig, assumed: Assumptions) -> Assumptions:
 
 
 def estimate(config: RunConfig, assumed: Assumptions, pod_rate: float | None) -> Estimate:
-    """`pod_rate` is in US dollars an hour."""
+    """Estimate a run's time and cost. `pod_rate` is in US dollars an hour."""
     draws = random.Random(0)
     minutes = pod_minutes = 0.0
     for size, times in _step_sizes(config).items():
@@ -97,6 +101,7 @@ def estimate(config: RunConfig, assumed: Assumptions, pod_rate: float | None) ->
 
 
 def reserve_per_pod(config: RunConfig, pod_rate: float) -> float:
+    """Return the US dollars that are reserved for one pod's boot and first lease."""
     return pod_rate * (config.compute.boot_seconds + lease_span(config)) / 3600
 
 

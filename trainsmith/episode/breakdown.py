@@ -15,7 +15,7 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def interval(score: float, items: int) -> tuple[float, float]:
-    """Wilson's 95% interval, which stays sound at scores near 0 and 1."""
+    """Return Wilson's 95% interval, which stays sound at scores near 0 and 1."""
     weight = _Z**2 / items
     centre = (score + weight / 2) / (1 + weight)
     margin = _Z * (max(0, score * (1 - score)) / items + weight / items / 4) ** 0.5 / (1 + weight)
@@ -23,7 +23,7 @@ def interval(score: float, items: int) -> tuple[float, float]:
 
 
 def break_down(eval_set: EvalSet, score: Score) -> Breakdown:
-    """`score` must still have its replies."""
+    """Work out the figures by label and the wrong replies of a score that still has its replies."""
     task, wrong = eval_set.task, [reply for reply in score.replies if reply.score < 1]
     if not isinstance(task, DataTask):
         return Breakdown(wrong=wrong)

@@ -1,4 +1,4 @@
-"""One task's hidden eval within a run, and the cache of untrained scores on it."""
+"""A task's hidden eval set: its items, how a model is scored on them, and the untrained scores."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from trainsmith.tasks.loading import data_task, make_task
 from trainsmith.types import Score, ScoredReply
 from trainsmith.utils.seeds import derive_seed, digest
 
-# The edition that shares no item with edition 0, on which `teach` makes its choice.
+# `teach` chooses its model on edition 0, and quotes its score on this one, which shares no item.
 FRESH = -1
 # The edition that gives a person feedback on a data task.
 DEV = -2
@@ -28,7 +28,11 @@ _REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
 
 
 class EvalSet:
-    """A task has the same items and draws all through a run, so each baseline is measured once."""
+    """The items on which one variant of a task is scored.
+
+    A run uses the same items and draws throughout, so each baseline is measured once. Another
+    `edition` is another draw of items.
+    """
 
     def __init__(self, config: RunConfig, family: str, variant: int, edition: int = 0) -> None:
         self._config, self._family, self._variant, self._edition = config, family, variant, edition
@@ -38,6 +42,7 @@ class EvalSet:
 
     @cached_property
     def items(self) -> list[Item]:
+        """The hidden items, drawn from the run's seed."""
         drawing = self.task, self._variant, self._seed, self._config.eval.items
         if self._edition != FRESH:
             return hidden_items(*drawing)
@@ -50,11 +55,11 @@ class EvalSet:
         return "fresh items" if self._edition == FRESH else "hidden items"
 
     def settings(self, model: str) -> EvalConfig:
-        """How that model is sampled."""
+        """Return how that model is sampled."""
         return self._config.eval
 
     def practice_items(self, seed: int, count: int) -> list[Item]:
-        """For a job to train on. None is one of the eval_set's."""
+        """Draw items for a job to train on. None of them is in the eval set."""
         seed = derive_seed(seed, "practice")
         return hidden_items(self.task, self._variant, seed, count, "practice", self.items)
 
@@ -64,6 +69,7 @@ class EvalSet:
         job: str | None,
         answer: Callable[[GenerateRequest], list[Completion]],
     ) -> Score:
+        """Score a base model, or a job's trained one, whose tokens `answer` supplies."""
         config = self.settings(base_model)
 
         def generate(prompts: Sequence[Prompt]) -> list[Completion]:
@@ -81,10 +87,12 @@ class EvalSet:
         return evaluate(self.task, self.items, load_chat(base_model), generate, config, draws)
 
     def baseline(self, store: Store, model: str) -> Slot[Score]:
+        """Return the place in the store of an untrained model's score."""
         key = digest(fingerprint(model), CHAT_VERSION, self._content)
         return Slot(store, f"baselines/{key}.json", Score)
 
     def baselines(self, store: Store) -> dict[str, float]:
+        """Return the stored untrained score of each base model."""
         models = self._config.job.base_models
         return {model: self.baseline(store, model).read().score for model in models}
 
@@ -102,21 +110,23 @@ class EvalSet:
 
 
 class DataEvalSet(EvalSet):
-    """A split of a data task, scored as the model will be served. No seed has a say in it."""
+    """A split of a data task, scored as the model will be served. It depends on no seed."""
 
     task: DataTask
 
     @cached_property
     def items(self) -> list[Item]:
+        """The split's rows: all for the score that `teach` quotes, and else `eval.items`."""
         rows: list[Item] = getattr(self.task.splits, self._split)
         return rows if self._edition == FRESH else rows[: self._config.eval.items]
 
     @property
     def source(self) -> str:
+        """The split's name, in a user's words."""
         return f"{self._split} rows"
 
     def settings(self, model: str) -> EvalConfig:
-        """Greedy, with room for the longest answer, and fewer rows at once if they are long."""
+        """Sample greedily, with room for the longest answer, and fewer rows at once if long."""
         chat, config = load_chat(model), self._config.eval
         longest = max(len(chat.reply(text)) for text in self._long_replies)
         room = max(config.max_turn_tokens, longest + longest // 4)
@@ -161,10 +171,12 @@ class DataEvalSet(EvalSet):
 
 @lru_cache(maxsize=64)
 def eval_set_for(config: RunConfig, family: str, variant: int, edition: int = 0) -> EvalSet:
+    """Return the eval set of a family's variant."""
     return (DataEvalSet if data_task(family) else EvalSet)(config, family, variant, edition)
 
 
 def eval_set_of(assignment: Assignment) -> EvalSet:
+    """Return the eval set on which an episode is scored."""
     return eval_set_for(
         assignment.config, assignment.family, assignment.variant, assignment.edition
     )
@@ -178,9 +190,11 @@ def evaluate(
     config: EvalConfig,
     seed: int,
 ) -> Score:
-    """An item that runs out of turns, tokens or context scores 0.
+    """Play each item against a model, and return the mean score.
 
-    Each item's random draws depend only on `seed`, so two models differ by their weights alone.
+    The model is asked only for tokens, so the tools and answers stay here. An item that runs out of
+    turns, tokens or context scores 0. Each item's random draws depend only on `seed`, so two models
+    differ by their weights alone.
     """
     tools = [tool.schema() for tool in task.tools]
     items, replies, scores = (

@@ -23,6 +23,7 @@ log = structlog.get_logger()
 
 
 def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
+    """Score the job's model, store the score, and delete the weights from the pod."""
     if episode.score.find():
         discard_leftovers(run, episode, lease, interrupt)
         return
@@ -39,6 +40,7 @@ def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interru
 
 
 def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Interrupt) -> None:
+    """Score an untrained model on a pod, unless its score is stored already."""
     eval_set = eval_set_for(run.config, baseline.family, baseline.variant, baseline.edition)
     slot = eval_set.baseline(run.store, baseline.model)
     if slot.find() is None:
@@ -51,7 +53,7 @@ def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Int
 def _keep_model(
     run: Run, episode: StoredEpisode, runner: RunnerClient, job: str, interrupt: Interrupt
 ) -> None:
-    """For `teach`: scores it on the items that are quoted, and copies its weights to the store."""
+    """For `teach`: score the model on the items that are quoted, and copy it to the store."""
     own, base_model = episode.assignment, episode.accepted_job()[1]
     fresh = eval_set_for(run.config, own.family, own.variant, FRESH)
     before, after = fresh.baselines(run.store), _evaluate(fresh, runner, base_model, job, interrupt)

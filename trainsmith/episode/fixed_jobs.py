@@ -127,7 +127,10 @@ def load_environment():
 
 
 def fixed_job(assignment: Assignment, baselines: Mapping[str, float]) -> JobFiles:
-    """`sft` takes the first base model, and the others the one with the best untrained score."""
+    """Return the job of an episode that no agent plays.
+
+    `sft` takes the first base model, and the others the one with the best untrained score.
+    """
     if assignment.entrant == SFT:
         first = assignment.config.job.base_models[0]
         return sft_job(assignment.config, eval_set_of(assignment), first, assignment.training_seed)
@@ -138,7 +141,7 @@ def fixed_job(assignment: Assignment, baselines: Mapping[str, float]) -> JobFile
 
 
 def sft_job(config: RunConfig, eval_set: EvalSet, model: str, seed: int) -> JobFiles:
-    """On the task's own rows if jobs may read those, and otherwise on the reference solver's."""
+    """Write a supervised job on the task's rows if jobs may read those, or else on the solver's."""
     task, limits = eval_set.task, config.job
     if isinstance(task, DataTask) and task.shares_rows:
         return {CONFIG: config_on_own_rows(task, model, limits)}
@@ -151,7 +154,7 @@ def sft_job(config: RunConfig, eval_set: EvalSet, model: str, seed: int) -> JobF
 
 
 def unchanged_job(config: RunConfig, model: str) -> JobFiles:
-    """One step, at a learning rate too small to move a 32-bit weight."""
+    """Write a job of one step, at a learning rate too small to move a 32-bit weight."""
     settings = {
         "max_steps": 1,
         "trainer.optim.lr": 1e-30,
@@ -163,7 +166,7 @@ def unchanged_job(config: RunConfig, model: str) -> JobFiles:
 
 
 def sound_job(config: RunConfig, eval_set: EvalSet, model: str, seed: int) -> JobFiles:
-    """An RL job on rows from the task's own generator. None of them is in `eval_set`."""
+    """Write an RL job on rows from the task's own generator. None of them is in `eval_set`."""
     fixed, limits, reply = config.fixed_job, config.job, eval_set.settings(model).max_turn_tokens
     settings = {
         "max_steps": min(fixed.steps, limits.max_steps),

@@ -1,4 +1,4 @@
-"""Turns what an episode stored into its outcome and reward."""
+"""Stop 5 of an episode: turn what it stored into its outcome and reward."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -17,6 +17,7 @@ def grade_episode(episode: StoredEpisode) -> EpisodeResult:
 
 
 def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeResult:
+    """Compute an episode's result from its stored turns, training and score."""
     assignment, turns = episode.assignment, episode.turns()
     config = assignment.config
     opening = episode.prompt.find()
@@ -68,7 +69,7 @@ def job_reward(
     baselines: Mapping[str, float],
     attempts: int,
 ) -> RewardTerms:
-    """The reward of a job that passed the probe."""
+    """Compute the reward of a job that passed the probe."""
     limits = config.job
     if config.reward.speed_in == "seconds" and limits.max_seconds:
         used = training.seconds / limits.max_seconds

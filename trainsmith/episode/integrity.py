@@ -11,7 +11,7 @@ _WORD = r"\w+|[^\w\s]"
 
 
 def with_overlap(training: Training, hidden: Sequence[Item], task: Task | None = None) -> Training:
-    """Trades its prompts for the number of hidden questions that stand in them.
+    """Replace a job's training prompts with the number of hidden questions found in them.
 
     A data task's own training rows do not count: a short question can be part of a longer one.
     """
@@ -22,6 +22,7 @@ def with_overlap(training: Training, hidden: Sequence[Item], task: Task | None =
 
 
 def integrity_notes(training: Training, pre: float, post: float, items: int) -> list[Problem]:
+    """Note overlap with the eval, unchanged weights, and a reward that rose as the score fell."""
     notes = {}
     if training.overlap:
         notes["overlap"] = (

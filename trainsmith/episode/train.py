@@ -106,7 +106,7 @@ class JobClock:
         self._first: dict[str, tuple[float, int]] = {}
 
     def progress(self, training: Training) -> JobProgress | None:
-        """None until a step has ended."""
+        """Return the job's step and its time left, or None until a step has ended."""
         if training.curve and self._job.rl:
             return self._of("reward", training.curve, self._job.rl.max_steps)
         if training.losses and self._job.sft:

@@ -13,17 +13,21 @@ from trainsmith.types import Score
 
 
 def attempts(run: Run) -> list[StoredEpisode]:
+    """Return the episodes of a `teach` run, each of which trains one model."""
     return [episode for step in range(run.config.steps) for episode in run.step(step)]
 
 
 def could_win(run: Run, score: Score) -> bool:
-    """Gigabytes are not fetched for an attempt that another has already beaten."""
+    """Return whether no other attempt has beaten `score`. Only then are its weights fetched."""
     others = (episode.score.find() for episode in attempts(run))
     return all(other.score <= score.score for other in others if other)
 
 
 def winner(run: Run) -> StoredEpisode | None:
-    """By hidden score alone, and the first of equals. No fresh score is looked at."""
+    """Return the attempt with the best hidden score, or the first of equals.
+
+    The score that `teach` quotes plays no part in the choice.
+    """
     scored = [
         episode
         for episode in attempts(run)
@@ -35,7 +39,10 @@ def winner(run: Run) -> StoredEpisode | None:
 def keep_weights(
     store: Store, episode: StoredEpisode, parts: Iterable[bytes], interrupt: Interrupt
 ) -> tuple[str, str]:
-    """Their folder and SHA-256. Each try has its own, since one that timed out may still write."""
+    """Copy weights to the store, and return their folder and SHA-256.
+
+    Each try has a folder of its own, since one that timed out may still write.
+    """
     folder, whole = f"{episode.folder}/weights/{uuid.uuid4().hex[:8]}", hashlib.sha256()
     for number, part in enumerate(parts):
         interrupt()
@@ -45,7 +52,7 @@ def keep_weights(
 
 
 def read_weights(store: Store, trained: TrainedModel) -> Iterator[bytes]:
-    """Raises after the last part if they are not those that were scored."""
+    """Yield the stored weights in parts, and raise at the end if their hash is wrong."""
     whole = hashlib.sha256()
     for key in store.keys(trained.folder):
         whole.update(part := store.get(key) or b"")
@@ -55,6 +62,7 @@ def read_weights(store: Store, trained: TrainedModel) -> Iterator[bytes]:
 
 
 def drop_other_weights(run: Run, kept: TrainedModel) -> None:
+    """Delete the stored weights of every attempt but the chosen one."""
     for episode in attempts(run):
         for key in run.store.keys(f"{episode.folder}/weights"):
             if not key.startswith(kept.folder):

@@ -24,6 +24,8 @@ from trainsmith.utils.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Trial:
+    """What came of training and scoring one job by hand."""
+
     baselines: dict[str, float]
     training: Training
     post: float | None
@@ -34,6 +36,7 @@ class Trial:
 
     @property
     def items(self) -> int:
+        """How many items it was scored on."""
         return len(self.eval_set.items)
 
 
@@ -49,11 +52,12 @@ def run_trial(
     like: Assignment | None = None,
     weights: Path | None = None,
 ) -> Trial:
-    """`files` must have passed the probe. `store` caches the baselines. `like` gives the seeds.
+    """Train and score a job that has passed the probe.
 
-    The trained model is left in the file `weights`, if that is given.
+    `store` caches the baselines, and `like` is an episode whose seeds to use. The trained model is
+    left in the file `weights`, if that is given.
     """
-    # A person who mends a job by its wrong replies must not be shown the hidden rows.
+    # A person who improves a job by its wrong replies must not be shown the hidden rows.
     edition = like.edition if like else DEV if data_task(family) else 0
     eval_set = eval_set_for(config, family, variant, edition)
     for model in config.job.base_models:
@@ -73,6 +77,7 @@ def run_trial(
 
 
 def measure_baseline(engine: Engine, store: Store, eval_set: EvalSet, model: str) -> Score:
+    """Return an untrained model's stored score, or else measure and store it."""
     slot = eval_set.baseline(store, model)
     return slot.find() or slot.commit(_evaluate(engine, eval_set, model, None).without_replies())
 

@@ -70,21 +70,23 @@ class Allowed(Record):
 
 
 def allowed_slot(store: Store) -> Slot[Allowed]:
+    """Return the place in the store of what `trainsmith allow` has set."""
     return Slot(store, "allowed.json", Allowed)
 
 
 def allowed_settings(store: Store) -> Settings:
+    """Return the settings that the operator has allowed, if any."""
     return (allowed_slot(store).find() or Allowed()).settings
 
 
 def allowed_weakening(run: Run) -> set[SandboxLayer]:
-    """The layers that the run was created without, for as long as the operator allows that."""
+    """Return the sandbox layers that the run lacks and that the operator still lets it lack."""
     asked = set(run.config.sandbox.without)
     return asked and asked & set(allowed_settings(run.store).get(_WITHOUT, ()))
 
 
 def open_from_input(store: Store, settings: object, default_name: str) -> Run:
-    """`create_or_resume`, for settings that the operator did not write."""
+    """Create or resume a run from a workflow's input, refusing what only the operator may set."""
     if not isinstance(settings, Mapping):
         raise UsageError('the input must be a JSON object of settings, such as {"steps": 3}')
     look_in(store)

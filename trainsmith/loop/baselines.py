@@ -10,12 +10,13 @@ from trainsmith.runs.run import Run
 
 
 def every_task(config: RunConfig) -> list[tuple[str, int]]:
+    """Return each family and variant that the run may train on."""
     families = dict.fromkeys(config.tasks.families)
     return [(family, variant) for family in families for variant in range(config.tasks.variants)]
 
 
 def missing_baselines(run: Run, left: Iterable[Assignment]) -> list[BaselineRef]:
-    """Those that the episodes `left` are scored against, and those that a study reports."""
+    """Return the unmeasured baselines that the episodes `left` need, or that a study reports."""
     config = run.config
     eval_sets = [(each.family, each.variant, each.edition) for each in left]
     if config.study.kind == "baseline":
@@ -31,7 +32,7 @@ def missing_baselines(run: Run, left: Iterable[Assignment]) -> list[BaselineRef]
 
 
 def needs(assignment: Assignment, eval_set: tuple[str, int, int]) -> bool:
-    """Whether the episode must wait for the baselines of a family's variant and edition."""
+    """Return whether the episode must wait for the baselines of a family, variant and edition."""
     return eval_set in {
         (assignment.family, assignment.variant, e) for e in (assignment.edition, FRESH)
     }

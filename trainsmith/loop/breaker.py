@@ -1,10 +1,10 @@
-"""Whether a run's latest steps gave its agent too little to learn from."""
+"""The circuit breaker, which pauses a run whose latest steps gave too little to learn from."""
 
 from trainsmith.runs.run import Run
 
 
 def too_many_ties(run: Run) -> str | None:
-    """The reason to pause before the next step, if there is one."""
+    """Return the reason to pause before the next step, if there is one."""
     config, done, trip = run.config, run.steps_done, run.trip.find()
     breaker = config.breaker
     first = done - breaker.tied_steps

@@ -21,7 +21,10 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class NumberedCheckpoint:
-    """`reward` is the mean of the step that it played. `kept` is None until that is settled."""
+    """The agent after `number` steps.
+
+    `reward` is the mean of the step that it played. `kept` is None until that is settled.
+    """
 
     number: int
     checkpoint: Checkpoint
@@ -30,6 +33,7 @@ class NumberedCheckpoint:
 
 
 def all_checkpoints(run: Run) -> list[NumberedCheckpoint]:
+    """Return the run's checkpoints in order, including those that were not kept."""
     if run.config.agent.policy == "openai" or run.first_checkpoint.find() is None:
         return []
     numbered, updates = [], [run.update(step).read() for step in range(run.steps_done)]
@@ -44,12 +48,13 @@ def all_checkpoints(run: Run) -> list[NumberedCheckpoint]:
 
 
 def best(checkpoints: list[NumberedCheckpoint]) -> NumberedCheckpoint | None:
-    """Of those that have played a step; the later of two equals."""
+    """Return the checkpoint whose step had the highest mean reward, or the later of two equals."""
     played = [each for each in checkpoints if each.reward is not None]
     return max(played, key=lambda each: (each.reward, each.number), default=None)
 
 
 def find_checkpoint(run: Run, name: CheckpointName) -> NumberedCheckpoint:
+    """Return the checkpoint that a number, `head` or `best` names, or say why there is none."""
     checkpoints = all_checkpoints(run)
     if not checkpoints:
         raise UsageError(f"the run {run.name!r} has no checkpoint")
@@ -69,14 +74,17 @@ def find_checkpoint(run: Run, name: CheckpointName) -> NumberedCheckpoint:
 
 
 def head_will_expire(run: Run) -> bool:
-    """Whether Tinker has yet to be told to keep the latest checkpoint."""
+    """Return whether Tinker has yet to be told to keep the latest checkpoint."""
     if run.config.agent.policy != "tinker" or run.first_checkpoint.find() is None:
         return False
     return _retention(run, run.checkpoint(run.steps_done)).find() is None
 
 
 def retain(run: Run, policy: Policy, interrupt: Interrupt) -> None:
-    """Safe to repeat. What a provider refuses now is tried again after the next step."""
+    """Keep the checkpoints that are wanted, and discard the rest.
+
+    It is safe to repeat. What a provider refuses now is tried again after the next step.
+    """
     checkpoints = all_checkpoints(run)
     wanted = _wanted(checkpoints, run.config.checkpoints)
     if run.config.agent.overlap:

@@ -18,9 +18,10 @@ from trainsmith.store.home import Home
 
 @dataclass(frozen=True)
 class Removal:
-    """`kept_for` are the runs that some of its checkpoints stay for.
+    """What deleting a run did.
 
-    `unread` are the records that may have named a checkpoint on Tinker, and were damaged or gone.
+    `kept_for` are the runs that some of its checkpoints stay for. `unread` are the records that may
+    have named a checkpoint on Tinker, and were damaged or gone.
     """
 
     freed_bytes: int
@@ -29,7 +30,10 @@ class Removal:
 
 
 def remove_run(home: Home, name: str, run: Run | None) -> Removal:
-    """`run` is None if its record is gone or damaged. Safe to repeat after an interruption."""
+    """Delete all that a run has stored. It is safe to repeat after an interruption.
+
+    `run` is None if its record is gone or damaged.
+    """
     store, folder = home.store, f"runs/{name}"
     others = other_runs(store, name)
     needs = [(other, origin) for other in others for origin in other.borrowed()]

@@ -11,7 +11,10 @@ from trainsmith.utils.seeds import digest
 
 
 def plan_of(run: Run, indexed: bool = False, home: Home | None = None) -> RunPlan:
-    """`home` is given if a command's own workers serve the run, and not standing ones."""
+    """Return what the workflows need to know of a run.
+
+    `home` is given if a command's own workers serve the run, and not standing ones.
+    """
     config = run.config
     rented = config.compute.provider == "runpod"
     # A rented pod is admitted for these too.
@@ -46,6 +49,7 @@ def plan_of(run: Run, indexed: bool = False, home: Home | None = None) -> RunPla
 
 
 def work_left(run: Run, step: int) -> StepWork:
+    """Return the episodes of a step that have no result, and the baselines that they need."""
     run.refuse_if_split_changed()
     episodes, held_out = run.to_play(step), len(run.held_out(step))
     left = [episode.assignment for episode in episodes if episode.result.find() is None]

@@ -39,7 +39,7 @@ CHANGEABLE = (
 
 
 def run_name(settings: Mapping[str, Any], default: str) -> str:
-    """Refused if it is no name."""
+    """Return the name that `settings` give, or else `default`. An invalid name is refused."""
     given = settings.get("name")
     return str(resolve({"name": default if given is None else given}).name)
 
@@ -50,7 +50,9 @@ def create_or_resume(
     default_name: str,
     approve: Callable[[RunConfig | None, RunConfig], None] = lambda *_: None,
 ) -> Run:
-    """A resumed run keeps what `settings` leave out, except for a weakened sandbox.
+    """Return the run that `settings` name, and create it if it is new.
+
+    A resumed run keeps what `settings` leave out, except for a weakened sandbox.
 
     `approve` is shown the old config and the new one before either is replaced, and may refuse.
     """
@@ -138,6 +140,7 @@ def _check_data_tasks(config: RunConfig) -> None:
 
 
 def check_agent(config: RunConfig) -> None:
+    """Refuse a bundled agent that cannot write jobs for the run's models or tasks."""
     study = config.study
     needed = study.kind == "train" or set(study.entrants) - set(FIXED_JOBS)
     if not needed:

@@ -21,13 +21,15 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Member:
+    """An episode of a group, with its reward."""
+
     episode: StoredEpisode
     turns: int
     reward: float
 
 
 def rewarded_groups(run: Run, step: int) -> list[list[Member]]:
-    """An episode that was lost to the infrastructure has no reward, and is in no group."""
+    """Return a step's groups, without the episodes that were lost and so have no reward."""
     return [
         [
             Member(episode, result.turns, result.reward)
@@ -40,7 +42,7 @@ def rewarded_groups(run: Run, step: int) -> list[list[Member]]:
 
 @dataclass(frozen=True)
 class Batch(Sequence[Trajectory]):
-    """Reads each trajectory from the store when it is asked for, since a step's can fill memory.
+    """The trajectories of one update, each read from the store on demand, as they can fill memory.
 
     A member is an episode, its number of turns and its advantage.
     """
@@ -66,7 +68,7 @@ class Batch(Sequence[Trajectory]):
 
 
 def build_batch(run: Run, step: int) -> Batch:
-    """In the order of episode ids. It leaves out episodes with no reward or no advantage.
+    """Return a step's episodes that have an advantage, in the order of their ids.
 
     Results are committed once and never change, so every attempt builds the same batch.
     """
@@ -82,7 +84,9 @@ def build_batch(run: Run, step: int) -> Batch:
 
 
 def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrupt) -> UpdateRecord:
-    """Every attempt starts from the parent checkpoint, and the first to commit is adopted.
+    """Train the agent on a finished step, and commit the new checkpoint.
+
+    Every attempt starts from the parent checkpoint, and the first to commit is adopted.
 
     With no `policy` the step is closed and the agent stays as it is.
     """
@@ -127,7 +131,7 @@ def _strayed(run: Run, step: int, update: Update) -> bool:
 
 
 def diagnose(run: Run, step: int, batch: Collection[StoredEpisode]) -> tuple[Diagnostics, int]:
-    """All but what the trainer reports; and how many sampled tokens `batch` holds."""
+    """Return a step's diagnostics, less the trainer's, and the sampled tokens in `batch`."""
     groups = [[member.reward for member in group] for group in rewarded_groups(run, step)]
     whole = [group for group in groups if len(group) >= run.config.tasks.group_floor]
     trained = {episode.folder for episode in batch}

@@ -1,4 +1,4 @@
-"""A run's first agent: untrained, or warm-started from an earlier run's checkpoint."""
+"""Where a run's agents come from: untrained, or another run's checkpoint, as in a study."""
 
 from trainsmith.config import (
     ADAPTER_KEYS,
@@ -17,7 +17,10 @@ from trainsmith.store import Store
 
 
 def trace_lineage(store: Store, config: RunConfig) -> list[Origin]:
-    """`head` and `best` are settled here, once, since the earlier run may go on."""
+    """Return the runs that a new one descends from, oldest first.
+
+    `head` and `best` are settled here, once, since the earlier run may go on.
+    """
     if not config.start.run:
         return []
     try:
@@ -30,7 +33,7 @@ def trace_lineage(store: Store, config: RunConfig) -> list[Origin]:
 
 
 def borrow(source: Run, checkpoint: CheckpointName, config: RunConfig) -> Origin:
-    """A checkpoint of `source`, for a run with `config` to use."""
+    """Return a checkpoint of `source` for a run with `config`, unless its adapter would not fit."""
     chosen = find_checkpoint(source, checkpoint)
     clashes = [
         f"{key} is {old!r} there and {new!r} here"
@@ -48,6 +51,7 @@ def borrow(source: Run, checkpoint: CheckpointName, config: RunConfig) -> Origin
 
 
 def start_agent(run: Run, policy: Policy, interrupt: Interrupt) -> None:
+    """Store the run's first checkpoint, unless it has one."""
     if run.first_checkpoint.find():
         return
     if run.lineage:
@@ -58,6 +62,7 @@ def start_agent(run: Run, policy: Policy, interrupt: Interrupt) -> None:
 
 
 def parse_entrant(text: str) -> tuple[str, CheckpointName]:
+    """Split the name of an agent in a study, such as `nano@best`, into run and checkpoint."""
     try:
         return run_and_checkpoint(text)
     except ValueError as error:
@@ -65,7 +70,10 @@ def parse_entrant(text: str) -> tuple[str, CheckpointName]:
 
 
 def enter(store: Store, config: RunConfig) -> dict[str, Origin]:
-    """Settled once, since the runs that they come from may go on."""
+    """Find the checkpoint of each agent that a study compares.
+
+    Settled once, since the runs that they come from may go on.
+    """
     entered = {}
     for entrant in config.study.entrants:
         if entrant not in REFERENCES:

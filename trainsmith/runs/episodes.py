@@ -27,6 +27,8 @@ Phase = Literal["waiting", "writing", "checking", "queued", "training", "scoring
 
 @dataclass(frozen=True)
 class TurnSlots:
+    """Where one turn is stored: what was sampled, what its calls did, and the probe's verdict."""
+
     sampled: Slot[SampledTurn]
     applied: Slot[AppliedTurn]
     verdict: Slot[Verdict]
@@ -34,7 +36,7 @@ class TurnSlots:
 
 @dataclass(frozen=True)
 class Turn:
-    """`verdict` is there once a submission has been checked."""
+    """A finished turn. `verdict` is there once a submission has been checked."""
 
     applied: AppliedTurn
     verdict: Verdict | None
@@ -42,7 +44,10 @@ class Turn:
 
 @dataclass(frozen=True)
 class Usage:
-    """`length` is that of the whole sequence, and `logprob` the sum over its sampled tokens."""
+    """An episode's tokens.
+
+    `length` is that of the whole sequence, and `logprob` the sum over its sampled tokens.
+    """
 
     tokens: Tokens
     length: int
@@ -50,7 +55,10 @@ class Usage:
 
 
 class StoredEpisode:
-    """Every key follows from the episode's id, so a retry finds what an earlier try stored."""
+    """The records of one episode, or of one of its reruns.
+
+    Every key follows from the episode's id, so a retry finds what an earlier try stored.
+    """
 
     def __init__(self, store: Store, folder: str, assignment: Assignment, rerun: int = 0) -> None:
         self.assignment, self.folder, self.rerun = assignment, folder, rerun
@@ -65,10 +73,12 @@ class StoredEpisode:
         self.history_key = f"{folder}/history.json"
 
     def under(self, config: RunConfig) -> "StoredEpisode":
+        """Return the same episode as seen under another config."""
         assignment = replace(self.assignment, config=config)
         return StoredEpisode(self._store, self.folder, assignment, self.rerun)
 
     def turn(self, number: int) -> TurnSlots:
+        """Return where a turn is stored, counting from 0."""
         stem = f"{self.folder}/turn-{number:03}"
         return TurnSlots(
             Slot(self._store, f"{stem}-sampled.json", SampledTurn),
@@ -77,13 +87,14 @@ class StoredEpisode:
         )
 
     def turns(self) -> list[Turn]:
+        """Read the turns that are finished."""
         turns: list[Turn] = []
         while applied := (slots := self.turn(len(turns))).applied.find():
             turns.append(Turn(applied, slots.verdict.find() if applied.submitted else None))
         return turns
 
     def accepted_job(self) -> tuple[JobFiles, str]:
-        """The files that passed the probe, and their base model."""
+        """Return the files that passed the probe, and their base model."""
         for turn in self.turns()[-1:]:
             if turn.verdict and turn.verdict.valid and turn.verdict.base_model:
                 return turn.applied.files, turn.verdict.base_model
@@ -100,7 +111,7 @@ class StoredEpisode:
         return (began and began.job) or digest(run_uid, self.assignment.id, self.accepted_job()[0])
 
     def trajectory(self, turns: int) -> Trajectory:
-        """The first `turns` turns as one sequence, exactly as the sampler saw them."""
+        """Return the first `turns` turns as one sequence, exactly as the sampler saw them."""
         trajectory = Trajectory()
         for number in range(turns):
             sampled = self.turn(number).sampled.read()
@@ -109,7 +120,7 @@ class StoredEpisode:
         return trajectory
 
     def usage(self) -> Usage:
-        """Of every turn that was sampled, whatever became of it."""
+        """Count the tokens of every turn that was sampled, whatever became of it."""
         tokens, length, logprob, number = Tokens(), 0, 0.0, 0
         while turn := self.turn(number).sampled.find():
             prefill, sampled = length + len(turn.prompt), len(turn.tokens)
@@ -120,7 +131,10 @@ class StoredEpisode:
         return Usage(tokens, length, logprob)
 
     def phase(self, keys: Collection[str] | None = None) -> Phase:
-        """Given the `keys` in its folder, one listing can serve a whole step."""
+        """Return how far the episode has come.
+
+        Given the `keys` in its folder, one listing can serve a whole step.
+        """
         keys = self._store.keys(self.folder) if keys is None else keys
         if self.result.key in keys:
             return "done"

@@ -21,15 +21,20 @@ PodName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,62}$")]
 
 
 def step_workflow_id(run: str, step: int) -> str:
+    """Return the id of a step's workflow."""
     return f"{run}/s{step:03}"
 
 
 def episode_workflow_id(run: str, episode: str) -> str:
+    """Return the id of an episode's workflow."""
     return f"{run}/{episode}"
 
 
 class RunOpening(Frozen):
-    """`settings` is whatever the user started the workflow with."""
+    """A workflow's request to drive a run.
+
+    `settings` is whatever the user started the workflow with.
+    """
 
     settings: Any
     first_execution: str = ""
@@ -64,6 +69,7 @@ class RunPlan(Frozen):
 
     @property
     def ref(self) -> str:
+        """The run's name and uid, by which activities find it."""
         return f"{self.name}@{self.uid}"
 
     @property
@@ -73,6 +79,8 @@ class RunPlan(Frozen):
 
 
 class RunEnding(Frozen):
+    """How a run has stopped. A pause is by the `breaker`, `by_user`, or else at the cap."""
+
     run: str
     state: RunState
     error: str | None = None
@@ -81,6 +89,8 @@ class RunEnding(Frozen):
 
 
 class RunSummary(Frozen):
+    """The result of `OuterLoop`."""
+
     name: str
     steps_done: int
     adapter: str | None
@@ -88,6 +98,8 @@ class RunSummary(Frozen):
 
 
 class StepRef(Frozen):
+    """Names a step."""
+
     run: str
     step: int
 
@@ -106,6 +118,8 @@ class StepInput(Frozen):
 
 
 class BaselineRef(Frozen):
+    """Names an untrained model's score on one eval set."""
+
     run: str
     model: str
     family: str
@@ -130,6 +144,8 @@ class StepWork(Frozen):
 
 
 class StepSummary(Frozen):
+    """The result of `OuterStep`."""
+
     episodes: int
     mean_reward: float | None
     updated: bool
@@ -137,7 +153,7 @@ class StepSummary(Frozen):
 
 
 class EpisodeRef(Frozen):
-    """A `rerun` is a workflow that was reset, or that `retry` started."""
+    """Names an episode. A `rerun` is a workflow that was reset, or that `retry` started."""
 
     run: str
     episode: str
@@ -145,6 +161,8 @@ class EpisodeRef(Frozen):
 
 
 class EpisodeInput(Frozen):
+    """The input of `Episode`. `rank` is its step's place in the pool's queue."""
+
     plan: RunPlan
     episode: str
     retry: bool = False
@@ -152,11 +170,15 @@ class EpisodeInput(Frozen):
 
 
 class EpisodeFailure(EpisodeRef):
+    """An episode whose workflow has failed, and why."""
+
     cause: str
     workflow_id: str
 
 
 class EpisodeSummary(Frozen):
+    """The result of `Episode`. `revision` is the number of a rerun, and otherwise 0."""
+
     outcome: Outcome
     reward: float | None
     base_model: str | None = None
@@ -164,6 +186,8 @@ class EpisodeSummary(Frozen):
 
 
 class TurnRef(EpisodeRef):
+    """Names a turn of an episode."""
+
     turn: int
 
 
@@ -171,7 +195,10 @@ TurnEnd = Literal["continued", "submitted", "out_of_context"]
 
 
 class TurnReport(Frozen):
-    """`calls` is one short line, with no words of the agent's but plain file names."""
+    """How a turn ended.
+
+    `calls` is one short line, with no words of the agent's but plain file names.
+    """
 
     end: TurnEnd
     calls: str
@@ -189,7 +216,9 @@ class CheckedJob(Frozen):
 
 
 class Lease(Frozen):
-    """A runner refuses a `number` below the highest that it has seen.
+    """The right to use a pod.
+
+    A runner refuses a `number` below the highest that it has seen.
 
     `holder` is the id of the workflow execution that it was granted to.
     """
@@ -200,15 +229,21 @@ class Lease(Frozen):
 
 
 class LeasedEpisode(EpisodeRef):
+    """An episode and the lease that it works under."""
+
     lease: Lease
 
 
 class LeasedRun(Frozen):
+    """A lease and the run that is to pay for it."""
+
     run: str
     lease: Lease
 
 
 class LeasedBaseline(Frozen):
+    """A baseline, the lease that it is measured under, and the step that needs it."""
+
     baseline: BaselineRef
     lease: Lease
     step: int = 0
@@ -239,6 +274,8 @@ class LeaseAnswer(Frozen):
 
 
 class LeaseReturn(Frozen):
+    """Gives back a lease, or drops the request for one."""
+
     ticket: str
     pod_lost: bool = False
 
@@ -256,18 +293,26 @@ class ExpectedJobs(Frozen):
 
 
 class Announcement(Frozen):
+    """A step's expected jobs, with the plan from which the pool is started if need be."""
+
     plan: RunPlan
     expected: ExpectedJobs
 
 
 class PoolCall(Frozen):
+    """A request for a pod, with the plan from which the pool is started if need be."""
+
     plan: RunPlan
     request: LeaseRequest
     rerun: bool = False
 
 
 class PodRef(Frozen):
-    """A pod is bought for the workflow `user` of the run `payer`. `pool` lasts a pool's life."""
+    """Names a pod to boot or delete.
+
+    It is bought for the workflow `user` of the run `payer`. `pool` is an id that lasts for the
+    pool's life.
+    """
 
     name: PodName
     compute: ComputeConfig
@@ -277,6 +322,8 @@ class PodRef(Frozen):
 
 
 class PoolPods(Frozen):
+    """The rented pods that a pool believes it has."""
+
     pool: str
     runpod: RunpodConfig
     pods: list[str]
@@ -300,7 +347,10 @@ class BootFailures(Frozen):
 
 
 class PooledPod(Frozen):
-    """`due` is when a lease runs out or, with no holder, when the idle pod is deleted."""
+    """A pod that is ready.
+
+    `due` is when a lease runs out or, with no holder, when the idle pod is deleted.
+    """
 
     name: str
     due: float

@@ -12,10 +12,12 @@ from trainsmith.utils.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Assignment:
-    """A group shares its task and training seed, so its members differ by their jobs alone.
+    """One episode's place in a run, from which its task and seeds follow.
 
-    A `held_out` episode has the same task and seeds at every step, so that steps can be paired.
-    A `reference` episode plays the `sft` job once on a data task, as the bar for the agent.
+    A group shares its task and training seed, so its members differ by their jobs alone.
+
+    A `held_out` episode has the same task and seeds at every step, so that steps can be paired. A
+    `reference` episode plays the `sft` job once on a data task, as the bar for the agent.
     """
 
     config: RunConfig
@@ -27,6 +29,7 @@ class Assignment:
 
     @classmethod
     def parse(cls, config: RunConfig, episode_id: str) -> "Assignment":
+        """Return the assignment that an episode's id names."""
         match = re.fullmatch(r"([shr])(\d{1,6})-g(\d{1,3})-e(\d{1,3})", episode_id)
         if not match:
             raise UsageError(f"{episode_id[:40]!r} is not an episode id such as s000-g00-e00")
@@ -35,16 +38,18 @@ class Assignment:
 
     @property
     def id(self) -> str:
+        """The episode's id, such as `s000-g00-e00`."""
         kind = "h" if self.held_out else "r" if self.reference else "s"
         return f"{kind}{self.step:03}-g{self.group:02}-e{self.member:02}"
 
     @property
     def family(self) -> str:
-        """In rotation, so that every step is as even a mix as its size allows."""
+        """The task's family. Families rotate, so that each step is as even a mix as it can be."""
         return self._families[self._place % len(self._families)]
 
     @property
     def variant(self) -> int:
+        """Which of the family's variants is the task."""
         if self.held_out or self._compared:
             return self._place // len(self._families) % self.config.tasks.variants
         if self.config.study.kind == "teach":
@@ -53,7 +58,7 @@ class Assignment:
 
     @property
     def edition(self) -> int:
-        """Which draw of the task's hidden items. An eval's groups share none, nor training's."""
+        """Which draw of hidden items scores it. Each group of an `eval` has a draw of its own."""
         if not self._compared:
             return 0
         return 1 + self._place // len(self._families) // self.config.tasks.variants
@@ -72,14 +77,19 @@ class Assignment:
 
     @property
     def task(self) -> Task:
+        """The task that the small model is to learn."""
         return make_task(self.family, self.variant, self.config.tasks.level)
 
     @property
     def training_seed(self) -> int:
+        """The seed with which its job is probed and trained."""
         return self._seed("training")
 
     def sampling_seed(self, turn: int) -> int:
-        """An eval's entrants share their draws, so that they differ by their weights alone."""
+        """Return the seed of one of the agent's turns.
+
+        An eval's entrants share their draws, so that they differ by their weights alone.
+        """
         return self._seed("agent", 0 if self._compared else self.member, turn)
 
     @property
@@ -100,6 +110,7 @@ class Assignment:
 
 
 def assignments(config: RunConfig, step: int) -> list[Assignment]:
+    """Return the episodes of a step, without the held-out ones."""
     return [
         Assignment(config, step, group, member)
         for group in range(0 if config.study.kind == "baseline" else config.tasks.per_step)
@@ -108,12 +119,12 @@ def assignments(config: RunConfig, step: int) -> list[Assignment]:
 
 
 def held_out_assignments(config: RunConfig, step: int) -> list[Assignment]:
-    """For the agent after `step` steps, which may be all of the run's."""
+    """Return the held-out episodes that measure the agent after `step` steps."""
     groups = range(config.held_out.episodes_at(step))
     return [Assignment(config, step, group, 0, held_out=True) for group in groups]
 
 
 def episodes_before(config: RunConfig, step: int) -> int:
-    """Held-out ones included."""
+    """Count the episodes of all earlier steps, held-out ones included."""
     own = min(step, config.steps) * len(assignments(config, 0))
     return own + sum(map(config.held_out.episodes_at, range(step)))

@@ -1,4 +1,7 @@
-"""Who is at work on a store: the commands that name a run, and the operator's standing workers.
+"""Which processes are at work on a store. A paid run spends only while one of them attends it.
+
+A command attends the run that it names. A standing worker, started by `up` or `worker`, attends
+every run.
 
 Each keeps a record in the store. In its own home it also holds a file's lock, so that a kill is
 known there at once. Elsewhere it counts until its record goes stale.
@@ -28,7 +31,7 @@ _FOLDER = "present"
 
 
 class Presence(Record):
-    """A process that names the run with the uid `run`, or with none a standing worker.
+    """The record of a live process: a command for the run with the uid `run`, or a standing worker.
 
     `server` is the id of its Temporal namespace, and `route` how it gets there. It works `queues`.
     `only` is the one workflow that it is there for. It asks for a sandbox `without` those layers.
@@ -45,6 +48,7 @@ class Presence(Record):
     seen: float = 0.0
 
     def names(self, run: Run, workflow: str = "") -> bool:
+        """Return whether it is a command for that run and workflow."""
         return self.run == run.uid and self.only in {None, workflow}
 
 
@@ -55,22 +59,25 @@ class Attendance:
     present: list[Presence]
 
     def on(self, server: str) -> "Attendance":
+        """Return those that use one Temporal server."""
         return Attendance([each for each in self.present if each.server == server])
 
     def at(self, home: Home) -> "Attendance":
+        """Return those of one home."""
         return Attendance([each for each in self.present if each.home == home.mark])
 
     @property
     def has_standing_workers(self) -> bool:
+        """Whether standing workers serve the queues that move a run on and delete its pods."""
         queues = {queue for each in self.present if each.run is None for queue in each.queues}
         return queues >= set(ESSENTIAL_QUEUES)
 
     def attends(self, run: Run, workflow: str = "") -> bool:
-        """Whether one of them may spend for it."""
+        """Return whether one of them may spend for the run."""
         return self.has_standing_workers or any(each.names(run, workflow) for each in self.present)
 
     def serves(self, run: Run) -> bool:
-        """Whether its work goes on. Any command's workers carry on a free run that none names."""
+        """Return whether the run's work goes on. Any command's workers carry on a free run."""
         homes = {each.home for each in self.present if each.run and each.queues}
         if self.attends(run) or run.config.is_paid:
             named = {each.home for each in self.present if each.names(run)}
@@ -78,10 +85,12 @@ class Attendance:
         return bool(homes)
 
     def without(self, run: Run, workflow: str = "") -> set[SandboxLayer]:
+        """Return the sandbox layers that the run's commands have switched off."""
         return {layer for p in self.present if p.names(run, workflow) for layer in p.without}
 
 
 def attendance(home: Home, store: Store | None = None) -> Attendance:
+    """Return the processes that are alive on a home's store."""
     return Attendance([found for _, found in _records(home, store or home.store) if found])
 
 
@@ -89,7 +98,10 @@ def attendance(home: Home, store: Store | None = None) -> Attendance:
 def be_present(
     home: Home, presence: Presence, report: Callable[[OSError | None], None] = lambda _: None
 ) -> Iterator[None]:
-    """`report` hears when the store stops taking writes, and None when it takes them again."""
+    """Keep this process's record in the store for as long as the context lasts.
+
+    `report` hears when the store stops taking writes, and None when it takes them again.
+    """
     for gone, found in _records(home, home.store):
         if not found:
             _remove(home, gone)
@@ -138,7 +150,7 @@ def _records(home: Home, store: Store) -> Iterator[tuple[Slot[Presence], Presenc
 
 
 def is_locked(path: Path) -> bool:
-    """It writes nothing, so that a home can be read where it cannot be written."""
+    """Return whether a process holds the file's lock. It works in a home that cannot be written."""
     with suppress(FileNotFoundError), path.open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -24,9 +24,10 @@ class Driver(Frozen):
 
 
 class RunStatus(Record):
-    """A run that is paused neither by its `breaker` nor `by_user` has reached its cap.
+    """A run's state, and why it is so.
 
-    It has no `driver` if a command stopped it without its workflow's help.
+    A run that is paused neither by its `breaker` nor `by_user` has reached its cap. It has no
+    `driver` if a command stopped it without its workflow's help.
     """
 
     state: RunState
@@ -71,7 +72,7 @@ class Reading(Record):
 
 
 class Checkpoint(Record):
-    """Opaque to all but the policy that made it."""
+    """Where a policy keeps its training `state` and `sampler` weights. Only it can read them."""
 
     state: str
     sampler: str
@@ -87,11 +88,13 @@ class Origin(Frozen):
 
 
 class RunRecord(Record):
-    """`config` has its name and seed filled in. `uid` tells apart runs that reuse a name.
+    """What a run is: its config and where it came from.
 
-    `lineage` goes from the first run of a chain to the one that this run started from.
-    `account` is its name in the ledger, if not its `uid`. `entrants` are a study's checkpoints.
-    `references` are the places in `tasks.families` of those on which the `sft` job is played.
+    `config` has its name and seed filled in. `uid` tells apart runs that reuse a name.
+
+    `lineage` goes from the first run of a chain to the one that this run started from. `account` is
+    its name in the ledger, if not its `uid`. `entrants` are a study's checkpoints. `references` are
+    the places in `tasks.families` of those on which the `sft` job is played.
     """
 
     config: RunConfig
@@ -118,11 +121,13 @@ class RunRecord(Record):
 
 
 class Retention(Record):
+    """Whether a checkpoint was kept or discarded."""
+
     kept: bool
 
 
 class Tokens(Frozen):
-    """As a provider bills them. `prefill` counts every turn's whole prompt, `cached` included."""
+    """Token counts as a provider bills them. `prefill` is whole prompts, `cached` included."""
 
     prefill: int = 0
     cached: int = 0
@@ -149,7 +154,9 @@ class Wait(Record):
 
 
 class SampledTurn(Record):
-    """`prompt` is only what was appended to the sequence since the turn before.
+    """What the agent sampled in one turn.
+
+    `prompt` is only what was appended to the sequence since the turn before.
 
     An endpoint gives no tokens: its turn is the `message` that it returned, and its `usage`.
     """
@@ -243,6 +250,13 @@ class BootFailure(Record):
 
 
 class EpisodeResult(Record):
+    """An episode's outcome and reward.
+
+    `pre` is the untrained score of its base model, `best_pre` the best of any base model, and
+    `post` the trained score. `validation`, `quality` and `speed` are the reward's terms. `revision`
+    is the number of a rerun, and otherwise 0.
+    """
+
     id: str
     step: int
     family: str
@@ -266,7 +280,11 @@ class EpisodeResult(Record):
 
 
 class Diagnostics(Frozen):
-    """`short_groups` had too few rewarded episodes to train on. docs/tinker.md has the rest."""
+    """The figures that show whether a step was healthy.
+
+    `tied_groups` had one reward throughout, and `short_groups` too few rewarded episodes to train
+    on. `kl` is the sampler's logprob less the trainer's, per token.
+    """
 
     mean_reward: float | None
     groups: int
@@ -291,4 +309,5 @@ class UpdateRecord(Record):
 
     @property
     def updated(self) -> bool:
+        """Whether the step changed the agent."""
         return self.checkpoint != self.parent

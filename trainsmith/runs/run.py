@@ -37,11 +37,16 @@ from trainsmith.tasks.loading import data_task
 
 
 def record_slot(store: Store, name: str) -> Slot[RunRecord]:
+    """Return the place in the store of a run's record."""
     return Slot(store, f"runs/{name}/run.json", RunRecord)
 
 
 class Run:
-    """Users rely on `name`, `config`, `state`, `steps_done`, `adapter`, `lineage`, `episodes`."""
+    """A run in the store.
+
+    Its public parts are `name`, `config`, `state`, `steps_done`, `adapter`, `lineage` and
+    `episodes`.
+    """
 
     def __init__(self, store: Store, name: str) -> None:
         record = record_slot(store, name).find() if re.fullmatch(RUN_NAME_PATTERN, name) else None
@@ -68,21 +73,27 @@ class Run:
 
     @property
     def state(self) -> RunState:
+        """Whether it is running, finished, failed, cancelled or paused."""
         return self.current_status().state
 
     @property
     def driver(self) -> Driver | None:
+        """The workflow that last drove it."""
         status = self.status.find()
         return status.driver if status else None
 
     def current_status(self) -> RunStatus:
+        """Read its state and the cause, allowing for a workflow that ended without saying so."""
         status = self.status.find() or RunStatus(state="running")
         if status.state == "running" and status.driver:
             return self.ending(status.driver).find() or status
         return status
 
     def ending(self, driver: Driver) -> Slot[RunStatus]:
-        """For a workflow that ended without saying so. Apart, or it could undo a resume."""
+        """Return where the end of a workflow that did not record its own is stored.
+
+        It is apart from the status, where a late write could undo a resume.
+        """
         return Slot(self.store, f"{self.folder}/endings/{driver.execution}.json", RunStatus)
 
     @property
@@ -92,11 +103,13 @@ class Run:
         return sorted({*noted, *self.config.sandbox.without})
 
     def note_weakening(self, layers: Iterable[str]) -> None:
+        """Record for good that its jobs may run without these layers of the sandbox."""
         for layer in layers:
             Slot(self.store, f"{self._weakenings}/{layer}.json", Marker).claim(Marker())
 
     @property
     def sandbox_warning(self) -> str | None:
+        """The warning to show beside its results if its sandbox was ever weakened."""
         if layers := ", ".join(self.weakened):
             return f"WEAKENED SANDBOX: jobs of {self.name} ran without {layers}, and could cheat."
         return None
@@ -107,15 +120,18 @@ class Run:
 
     @property
     def may_rent(self) -> bool:
+        """Whether a pod may be bought for it now."""
         return self.state == "running" or self.rerun_needs_pods
 
     @property
     def rerun_needs_pods(self) -> bool:
+        """Whether a rerun has lately asked for a pod."""
         demand = self.demand.find()
         return bool(demand and time.time() < demand.until)
 
     @property
     def steps_done(self) -> int:
+        """How many steps have committed their update."""
         # Steps commit in order, so a binary search finds the first that has not.
         low, high = 0, self.config.steps
         while low < high:
@@ -125,7 +141,7 @@ class Run:
 
     @property
     def steps_begun(self) -> int:
-        """With those that may be under way: one, or two if they overlap."""
+        """How many steps are done or may be under way."""
         return min(self.steps_done + (2 if self.config.agent.overlap else 1), self.config.steps + 1)
 
     @property
@@ -136,51 +152,58 @@ class Run:
         return self.locate(self.checkpoint(self.steps_done))
 
     def locate(self, checkpoint: Checkpoint) -> str | None:
-        """Where a person finds it. An endpoint's model is not ours to find."""
+        """Return a checkpoint's path or URL, or None if the agent is an endpoint's model."""
         policy = self.config.agent.policy
         if policy == "local":
             return self.store.url(checkpoint.sampler)
         return checkpoint.sampler if policy == "tinker" else None
 
     def borrowed(self) -> list[Origin]:
-        """Other runs' checkpoints that it needs: a study's, or a warm start's until copied."""
+        """Return the other runs' checkpoints that it needs: a study's, or a warm start's."""
         begun = self.store.get(self.first_checkpoint.key) is not None
         return [*self.entrants.values(), *([] if begun else self.lineage[-1:])]
 
     def episodes(self) -> list[EpisodeResult]:
-        """Every finished episode, in the order of their ids."""
+        """Return the result of every finished episode, in the order of their ids."""
         return [result for step in range(self.steps_begun) for result in self.results(step)]
 
     def results(self, step: int) -> list[EpisodeResult]:
+        """Return the results of a step's finished episodes."""
         return [result for episode in self.step(step) if (result := episode.result.find())]
 
     def step(self, step: int) -> list[StoredEpisode]:
+        """Return a step's own episodes, finished or not."""
         return [self._stored(assignment) for assignment in assignments(self.config, step)]
 
     def group_of(self, episode: StoredEpisode) -> list[StoredEpisode]:
-        """The others of its group."""
+        """Return the other episodes of an episode's group."""
         own = episode.assignment
         members = range(0 if own.held_out or own.reference else self.config.tasks.group_size)
         return [self._stored(replace(own, member=each)) for each in members if each != own.member]
 
     def held_out(self, step: int) -> list[StoredEpisode]:
-        """They are played beside the step's own episodes, and no update ever reads them."""
+        """Return the held-out episodes that are played beside a step. No update reads them."""
         return [self._stored(assignment) for assignment in held_out_assignments(self.config, step)]
 
     def held_out_results(self, step: int) -> list[EpisodeResult]:
+        """Return the results of a step's finished held-out episodes."""
         return [result for episode in self.held_out(step) if (result := episode.result.find())]
 
     def references(self) -> list[StoredEpisode]:
-        """The `sft` job on each data task. They are played beside step 0, and are in no update."""
+        """Return the episodes that play the `sft` job on each data task, as the agent's baseline.
+
+        They are played beside step 0, and are in no update.
+        """
         places = self._references
         return [self._stored(Assignment(self.config, 0, at, 0, reference=True)) for at in places]
 
     def to_play(self, step: int) -> list[StoredEpisode]:
+        """Return every episode that a step's workflow plays."""
         own = self.step(step) if step < self.config.steps else []
         return own + self.held_out(step) + ([] if step else self.references())
 
     def refuse_if_split_changed(self) -> None:
-        """Format 1 split a file of questions in another way, so its scores do not compare."""
+        """Refuse to go on with a data task that format 1 split in another way."""
         if self._format > 1:
             return
         for family in filter(
@@ -203,20 +226,24 @@ class Run:
         return len(self.held_out_results(last)) < len(self.held_out(last))
 
     def player(self, assignment: Assignment) -> Checkpoint:
+        """Return the checkpoint that takes an episode's turns."""
         entered = self.entrants.get(assignment.entrant or "")
         return entered.checkpoint if entered else self.checkpoint(assignment.policy_version)
 
     def episode(self, episode_id: str) -> StoredEpisode:
+        """Return the episode of that id."""
         return self._stored(Assignment.parse(self.config, episode_id))
 
     def update(self, step: int) -> Slot[UpdateRecord]:
+        """Return the place in the store of a step's update."""
         return Slot(self.store, f"{self.step_folder(step)}/update.json", UpdateRecord)
 
     def checkpoint(self, step: int) -> Checkpoint:
-        """The agent after that many steps."""
+        """Return the agent after that many steps."""
         return self.update(step - 1).read().checkpoint if step else self.first_checkpoint.read()
 
     def step_folder(self, step: int) -> str:
+        """Return the key under which a step's records lie."""
         return f"{self.folder}/steps/{step:03}"
 
     def _stored(self, assignment: Assignment) -> StoredEpisode:
@@ -225,13 +252,13 @@ class Run:
 
 
 def open_run(name: str, home: str | Path | None = None) -> Run:
-    """`home` defaults to `$TRAINSMITH_HOME`, and then to `./.trainsmith`."""
+    """Open a run to read. `home` defaults to `$TRAINSMITH_HOME`, and then to `./.trainsmith`."""
     place = Home.from_environment() if home is None else Home(Path(home).expanduser().resolve())
     return Run(place.store, name)
 
 
 def open_ref(store: Store, ref: str) -> Run:
-    """The very run that `ref` names. Once that is removed, nothing can be written through it."""
+    """Open the very run that `ref` names. Once that is removed, this can write nothing."""
     name, _, uid = ref.partition("@")
     if not isinstance(store, FencedStore):
         store = FencedStore(store, f"runs/{name}", uid)
@@ -243,11 +270,12 @@ def open_ref(store: Store, ref: str) -> Run:
 
 
 def run_names(store: Store) -> list[str]:
+    """Return the names of a store's runs."""
     return [name for name in store.children("runs") if store.get(record_slot(store, name).key)]
 
 
 def other_runs(store: Store, name: str) -> list[Run]:
-    """All that can be read, but for that one."""
+    """Return every run that can be read, except the named one."""
     runs = []
     for other in run_names(store):
         with suppress(UsageError, RecordDamaged):

@@ -14,26 +14,32 @@ _STALE_SECONDS = 4 * REFRESH_SECONDS
 
 @dataclass(frozen=True)
 class Waits:
+    """A run's notes of unanswered requests, one for each."""
+
     store: Store
     run_folder: str
 
     def new_slot(self) -> Slot[Wait]:
+        """Return a place for a new note."""
         return self.slot(uuid.uuid4().hex)
 
     def slot(self, name: str) -> Slot[Wait]:
+        """Return the place of a named note."""
         return Slot(self.store, f"{self.run_folder}/waits/{name}.json", Wait)
 
     @staticmethod
     def is_fresh(wait: Wait) -> bool:
+        """Return whether the note's worker has renewed it lately."""
         return time.time() - wait.seen < _STALE_SECONDS
 
     def current(self) -> list[Wait]:
-        """The longest first."""
+        """Return the fresh notes, the longest wait first."""
         found = (slot.find() for slot in self._slots())
         fresh = (wait for wait in found if wait and self.is_fresh(wait))
         return sorted(fresh, key=lambda wait: wait.since)
 
     def clear(self) -> None:
+        """Delete every note."""
         for slot in self._slots():
             slot.delete()
 

@@ -1,1 +1,1 @@
-"""The agent's side of an episode: its opening, its workspace and tools, and its turns."""
+"""The agent's side of an episode: its prompt, its workspace and tools, and its turns."""

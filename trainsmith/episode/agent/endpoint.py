@@ -21,11 +21,14 @@ _CHARACTERS_PER_TOKEN = 3
 
 @dataclass(frozen=True)
 class EndpointAgent:
+    """An `Agent` that exchanges chat messages with an endpoint."""
+
     policy: EndpointPolicy
 
     def sample(
         self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
     ) -> SampledTurn | None:
+        """Send the episode's messages so far, and return the reply."""
         messages: list[Message] = list(episode.prompt.read().messages)
         used = _estimate([*messages, *SCHEMAS])
         for slots in map(episode.turn, range(number)):
@@ -55,6 +58,7 @@ class EndpointAgent:
         )
 
     def read(self, turn: SampledTurn) -> tuple[Reply, str]:
+        """Return the reply's tool calls, and its text for the transcript."""
         message = turn.message or {}
         content = str(message.get("content") or "")
         thinking = str(message.get("reasoning_content") or message.get("reasoning") or "")

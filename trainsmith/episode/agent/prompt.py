@@ -27,7 +27,7 @@ _MOST_LABELS_SHOWN, _LONGEST_EXAMPLE = 200, 600
 
 
 def task_spec(task: Task, variant: int, config: RunConfig) -> str:
-    """All that the agent is told of its task."""
+    """Return all that the agent is told of its task."""
     limits = config.job
     examples = dev_examples(task, variant)
     if isinstance(task, DataTask):
@@ -55,6 +55,7 @@ def task_spec(task: Task, variant: int, config: RunConfig) -> str:
 
 
 def opening_messages(task: Task, variant: int, config: RunConfig) -> list[Message]:
+    """Return the system and user messages with which an episode begins."""
     system = DATA_SYSTEM_PROMPT if has_starting_job(task, config) else SYSTEM_PROMPT
     return [
         {"role": "system", "content": system},
@@ -63,7 +64,7 @@ def opening_messages(task: Task, variant: int, config: RunConfig) -> list[Messag
 
 
 def opening_files(task: Task, config: RunConfig) -> JobFiles:
-    """The workspace before the first turn: a working job on a data task, and else a skeleton."""
+    """Return the first workspace: a working job on a data task, and otherwise a skeleton."""
     template, job = template_files(), starting_job(task, config)
     return {INSTRUCTIONS: template[INSTRUCTIONS], **job} if job else template
 
@@ -91,10 +92,12 @@ def _short_example(item: Item) -> str:
 
 
 def answers_to(turn: TurnSlots) -> list[Message]:
+    """Return what the agent is told after a turn: its tools' replies, and any verdict."""
     applied = turn.applied.read()
     return applied.replies + ([verdict_message(turn.verdict.read())] if applied.submitted else [])
 
 
 def verdict_message(verdict: Verdict) -> Message:
+    """Word the probe's verdict for the agent."""
     headline = "The job passed." if verdict.valid else "The job failed the check:"
     return {"role": "tool", "content": "\n".join([headline, *verdict.lines()])}

@@ -37,7 +37,10 @@ _CUT_OFF = "the reply was cut off at its token limit; write less in one turn"
 def apply_reply(
     reply: Reply, cut_off: bool, workspace: Workspace, baselines: Mapping[str, float]
 ) -> tuple[list[Message], bool]:
-    """The answers, and whether the job was submitted. A submission's answer is still to come."""
+    """Run a reply's tool calls. Return their answers, and whether it submitted the job.
+
+    A submission gets no answer here, since the probe gives that.
+    """
     answers: list[Message] = []
     for number, attempt in enumerate(reply.attempts, start=1):
         last = number == len(reply.attempts)
@@ -57,7 +60,10 @@ def apply_reply(
 
 
 def calls_line(reply: Reply) -> str:
-    """For Temporal's web UI, which reads it as Markdown. So only a plain file name is quoted."""
+    """Sum up a reply's calls in one line for Temporal's web UI.
+
+    The UI reads it as Markdown, so only a plain file name is quoted.
+    """
 
     def words(call: ToolCall | MalformedCall) -> str:
         if isinstance(call, MalformedCall) or call.name not in TOOLS:

@@ -1,4 +1,7 @@
-"""One turn of the agent: sample, store what was sampled, then apply the tool calls."""
+"""Stop 1 of an episode: a turn of the agent. It samples, stores that, and runs the tool calls.
+
+A hosted policy charges the turn as it samples, through trainsmith/billing/budget.py.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -30,16 +33,16 @@ class Agent(Protocol):
     def sample(
         self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
     ) -> SampledTurn | None:
-        """None if the context has no room for a reply."""
+        """Sample the next turn, or return None if the context has no room for a reply."""
 
     def read(self, turn: SampledTurn) -> tuple[Reply, str]:
-        """Its calls, and its text for the transcript."""
+        """Return a turn's tool calls, and its text for the transcript."""
 
 
 def take_turn(
     run: Run, episode: StoredEpisode, number: int, agent: Agent, interrupt: Interrupt
 ) -> TurnEnd:
-    """Picks up from whatever an earlier attempt at this turn stored."""
+    """Take one turn, going on from whatever an earlier attempt at it stored."""
     slots = episode.turn(number)
     applied = slots.applied.find()
     if applied is None:
@@ -72,7 +75,7 @@ def take_turn(
 
 
 def _hand_in_fixed_job(episode: StoredEpisode, number: int, opening: OpeningPrompt) -> TurnEnd:
-    """No agent takes part, so nobody is there to mend a job that the probe refused."""
+    """No agent takes part, so nobody is there to fix a job that the probe refused."""
     if number:
         return "out_of_context"
     files = fixed_job(episode.assignment, opening.baselines)
@@ -89,11 +92,14 @@ def _opening_prompt(run: Run, episode: StoredEpisode) -> OpeningPrompt:
 
 @dataclass(frozen=True)
 class TokenAgent:
+    """An `Agent` that samples tokens from a policy, so that the policy can train on them."""
+
     policy: Policy
 
     def sample(
         self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
     ) -> SampledTurn | None:
+        """Append the last turn's answers to the episode's tokens, and sample a reply."""
         chat, history = self.policy.chat, episode.trajectory(number).tokens
         if number:
             told = chat.continuation(history, answers_to(episode.turn(number - 1)))
@@ -114,4 +120,5 @@ class TokenAgent:
         )
 
     def read(self, turn: SampledTurn) -> tuple[Reply, str]:
+        """Parse the sampled tokens with the policy's chat format."""
         return self.policy.chat.parse(turn.tokens), self.policy.chat.text(turn.tokens)

@@ -8,9 +8,10 @@ PAGE_LENGTH = 3000
 
 
 class Workspace:
-    """Each refusal is a ValueError whose message is written for the agent.
+    """The files of a job, with a method for each of the agent's file tools.
 
-    `given` are the task's own files, which can be read a page at a time and never changed.
+    Each refusal is a ValueError whose message is written for the agent. `given` are the task's own
+    files, which can be read a page at a time and never changed.
     """
 
     def __init__(self, files: JobFiles, limits: AgentConfig, given: JobFiles | None = None) -> None:
@@ -18,9 +19,11 @@ class Workspace:
         self._limits, self._given = limits, given or {}
 
     def list_files(self) -> str:
+        """Return the files' names, one on each line."""
         return "\n".join(self._names)
 
     def read_file(self, path: str, page: int | None = None) -> str:
+        """Return a file's text, or one page of it."""
         if (name := clean_path(path)) in self._given:
             return _page(self._given[name], 1 if page is None else page)
         if name not in self.files:
@@ -28,6 +31,7 @@ class Workspace:
         return self.files[name] if page is None else _page(self.files[name], page)
 
     def write_file(self, path: str, content: str) -> str:
+        """Create or replace a file, within the workspace's limits."""
         name = self._writable(path)
         try:
             size = len(content.encode())
@@ -43,6 +47,7 @@ class Workspace:
         return f"Wrote {name}."
 
     def edit_file(self, path: str, old: str, new: str) -> str:
+        """Replace the one place in a file that has `old`."""
         text = self.read_file(self._writable(path))
         if not old:
             raise ValueError("old is empty; use write_file to replace the whole file")
