@@ -55,6 +55,7 @@ def test_commands_parse_and_set_real_keys(text):
         if line == ["--help"]:
             continue
         overrides = getattr(parse(line), "overrides", None) or []
+        assert len(overrides) == line.count("--set"), line
         assert {override.partition("=")[0] for override in overrides} <= SETTINGS.keys(), line
 
 
