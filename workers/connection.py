@@ -33,6 +33,7 @@ from trainsmith.types import Frozen
 from trainsmith.utils.keys import quote
 from trainsmith.utils.processes import is_alive
 from trainsmith.utils.seeds import digest
+from workers.upgrade import VersionMarker
 
 # A poll lasts a minute. The server remembers a worker that was killed for five.
 _RECENT_SECONDS = 90
@@ -60,7 +61,11 @@ async def connect(address: str, metrics: str | None = None) -> Client:
     options["target_host"] = address
     try:
         return await Client.connect(
-            **options, data_converter=pydantic_data_converter, runtime=runtime(metrics)
+            **options,
+            data_converter=pydantic_data_converter,
+            # The client's workers use it too.
+            interceptors=[VersionMarker()],
+            runtime=runtime(metrics),
         )
     except (RuntimeError, ValueError) as error:
         raise TrainsmithError(f"cannot reach Temporal at {address}: {quote(error)}") from None

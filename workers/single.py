@@ -24,6 +24,7 @@ from workers.claims import Scope, claim
 from workers.connection import connect, identity_of, refuse_another_stores_server
 from workers.queues import SLOTS, Resources, worker_for
 from workers.supervisor import report_lost_pods, watch_for_endings
+from workers.upgrade import replace_other_versions
 
 log = structlog.get_logger()
 _TIMEOUT = timedelta(seconds=3)
@@ -90,6 +91,7 @@ async def _resources(
     if essential := tuple(queue for queue in queues if queue in ESSENTIAL_QUEUES):
         parts.enter_context(claim(home, access.server, Scope(), essential))
     if WORKFLOW_QUEUE in queues:
+        await replace_other_versions(client, access)
         await parts.enter_async_context(watch_for_endings(client, access))
     if "probe" in queues:
         from trainsmith.sandbox.host import Sandbox

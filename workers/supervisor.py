@@ -42,6 +42,7 @@ from workers.client import delete_own_pods
 from workers.connection import connect, external_address, place_of, refuse_another_stores_server
 from workers.queues import SHARED_IMPORTS, controller_workers
 from workers.server import HUNG_SECONDS, LONGEST_GAP_SECONDS, EmbeddedServer
+from workers.upgrade import replace_other_versions
 
 log = structlog.get_logger()
 
@@ -97,6 +98,8 @@ class Supervisor:
         self._restarts: dict[str, list[float]] = {}
         self._attached: ServerAddress | None = None
         self.server = ""
+        # The runs whose workflows were of another version, and were started again.
+        self.upgraded: list[str] = []
 
     @property
     def owner(self) -> bool:
@@ -165,6 +168,7 @@ class Supervisor:
         # Before any worker starts, or the run would seem to be unattended.
         await self._claim()
         access = Access(self._home, self._home.store, self.server)
+        self.upgraded = await replace_other_versions(self.client, access)
         await self._parts.enter_async_context(watch_for_endings(self.client, access))
         compute = LocalCompute(self._home, self._fork_server.start)
         await report_lost_pods(self.client, compute.sweep())

@@ -4,8 +4,11 @@ from datetime import timedelta
 from typing import Any
 
 from pydantic import ValidationError
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
+from workers.upgrade import VersionMarker
 from workflows.episode import Episode
 from workflows.outer_loop import OuterLoop
 from workflows.outer_step import OuterStep
@@ -24,3 +27,13 @@ OPTIONS: dict[str, Any] = {
     "workflow_failure_exception_types": [ValidationError],
     "sticky_queue_schedule_to_start_timeout": timedelta(seconds=3),
 }
+
+
+def replayer(**overrides: Any) -> Replayer:
+    """A replayer that runs the workflows as a worker does."""
+    shared = ("workflows", "workflow_runner", "workflow_failure_exception_types")
+    return Replayer(
+        **{key: OPTIONS[key] for key in shared} | overrides,
+        data_converter=pydantic_data_converter,
+        interceptors=[VersionMarker()],
+    )

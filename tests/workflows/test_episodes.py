@@ -5,8 +5,6 @@ import socket
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowHistory
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.worker import Replayer
 
 from tests.support.command import logged
 from tests.support.evidence import work_begun
@@ -19,7 +17,7 @@ from trainsmith.runner.client import RunnerClient
 from trainsmith.runs.messages import WORKFLOW_QUEUE
 from trainsmith.runs.run import open_run
 from trainsmith_cli.main import main
-from workers.workflow_setup import WORKFLOW_RUNNER, WORKFLOWS
+from workers.workflow_setup import replayer
 
 SLIP = write_and_submit(quick_job(FOUR_STEPS | {"group_size = 8": "group_size = 1"}))
 MEND = call("edit_file", path="config.toml", old="group_size = 1", new="group_size = 8") + SUBMIT
@@ -88,12 +86,9 @@ async def test_every_way_that_an_episode_can_end(scripted, client, home):
 
 async def assert_histories_are_small_and_replay(client):
     histories = [h async for h in client.list_workflows().map_histories()]
-    replayer = Replayer(
-        workflows=WORKFLOWS, data_converter=pydantic_data_converter, workflow_runner=WORKFLOW_RUNNER
-    )
     queues = set()
     for history in histories:
-        await replayer.replay_workflow(history)
+        await replayer().replay_workflow(history)
         for event in history.events:
             raw = event.SerializeToString()
             # A stack trace is as long as the paths of the checkout.

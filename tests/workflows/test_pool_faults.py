@@ -7,8 +7,6 @@ import time
 
 import pytest
 from temporalio.client import WorkflowFailureError
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.worker import Replayer
 
 from activities.rentals import REAPER
 from tests.support.fake_runpod import A40, A6000
@@ -20,7 +18,7 @@ from trainsmith.compute.runpod.fleet import owner_of
 from trainsmith.compute.runpod.provider import RunpodCompute
 from trainsmith.loop.setup import create_or_resume
 from trainsmith_cli.main import main
-from workers.workflow_setup import WORKFLOW_RUNNER, WORKFLOWS
+from workers.workflow_setup import replayer
 
 SEEDS = range(int(os.environ.get("TRAINSMITH_FAULT_SEEDS") or 1))
 
@@ -78,13 +76,10 @@ async def test_a_step_comes_through_every_fault_at_once(controller, runpod, home
     assert runpod.jobs_begun.total() == 18 + 2, "only the lost job and the broken one ran twice"
     assert "no space left on the host" in open_run("a").boot_failure.read().cause
 
-    replayer = Replayer(
-        workflows=WORKFLOWS, data_converter=pydantic_data_converter, workflow_runner=WORKFLOW_RUNNER
-    )
     secrets = [pod.body["env"]["TRAINSMITH_RUNNER_TOKEN"] for pod in ours]
     secrets += [os.environ["RUNPOD_API_KEY"], owner_of(home.store).secret]
     async for history in controller.client.list_workflows().map_histories():
-        await replayer.replay_workflow(history)
+        await replayer().replay_workflow(history)
         raw = b"".join(event.SerializeToString() for event in history.events)
         assert not [secret for secret in secrets if secret.encode() in raw]
 

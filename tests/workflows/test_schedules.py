@@ -6,9 +6,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 from temporalio import activity
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
+from temporalio.worker import UnsandboxedWorkflowRunner
 
 from tests.support.stand_ins import StandIns, Times, serving
 from tests.support.waiting import eventually
@@ -146,11 +145,7 @@ async def test_two_steps_overlap_and_close_in_order(playing, client, monkeypatch
         work.held.clear()
         assert (await handle.result())["steps_done"] == 4
     assert work.updates == [0, 1, 2, 3]
-    replayer = Replayer(
-        workflows=workflow_setup.WORKFLOWS,
-        data_converter=pydantic_data_converter,
-        workflow_runner=UnsandboxedWorkflowRunner(),
-    )
+    replayer = workflow_setup.replayer()
     await replayer.replay_workflows(client.list_workflows().map_histories())
 
 

@@ -58,4 +58,6 @@ def announce(stack: Host, home: Home) -> None:
         lines.append("The workers run elsewhere: see `trainsmith status --queues`.")
     elif not stack.owner:
         lines.append(f"Using the workers of process {where.pid}, which serves this home.")
+    elif stack.upgraded:
+        lines.append(f"Replaced the workflows of another release for: {', '.join(stack.upgraded)}")
     print(plain("\n".join([*lines, f"State and logs: {home.path}"])), flush=True)

@@ -7,13 +7,12 @@ from typing import Annotated
 
 from google.protobuf.json_format import ParseError
 from temporalio.client import WorkflowHistory
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.service import RPCError
-from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
+from temporalio.worker import UnsandboxedWorkflowRunner
 from typer import Argument, Option
 
 from trainsmith.errors import UsageError
-from trainsmith.runs.messages import episode_workflow_id
+from trainsmith.runs.messages import WORKFLOW_VERSION, episode_workflow_id
 from trainsmith.runs.reruns import execution_of, version
 from trainsmith.runs.run import Run
 from trainsmith.store.home import Home
@@ -27,7 +26,8 @@ from trainsmith_cli.options import (
 from trainsmith_cli.output.text import plain
 from workers.client import reach_server
 from workers.connection import runtime
-from workers.workflow_setup import OPTIONS, WORKFLOWS
+from workers.upgrade import RELEASES, version_of
+from workers.workflow_setup import replayer
 
 # Temporal's own limit is 50 MB, before it is written as JSON.
 _MAX_FILE_BYTES = 200_000_000
@@ -63,19 +63,22 @@ def replay_command(
 
 
 async def _replay(history: WorkflowHistory) -> int:
+    subject = f"The {count(len(history.events), 'event')} of {history.workflow_id}"
+    if (needed := version_of(history)) != WORKFLOW_VERSION:
+        print(
+            plain(
+                f"{subject} are of workflow version {needed}, and this release has version "
+                f"{WORKFLOW_VERSION}. Replay them with {RELEASES.get(needed, 'a later release')}."
+            )
+        )
+        return 1
     # On this thread, with no sandbox and no timeout, so that a breakpoint works.
-    replayer = Replayer(
-        workflows=WORKFLOWS,
-        workflow_runner=UnsandboxedWorkflowRunner(),
-        workflow_failure_exception_types=OPTIONS["workflow_failure_exception_types"],
-        data_converter=pydantic_data_converter,
-        debug_mode=True,
-        runtime=runtime(None),
+    debugger = replayer(
+        workflow_runner=UnsandboxedWorkflowRunner(), debug_mode=True, runtime=runtime(None)
     )
     failure = (
-        await replayer.replay_workflow(history, raise_on_replay_failure=False)
+        await debugger.replay_workflow(history, raise_on_replay_failure=False)
     ).replay_failure
-    subject = f"The {count(len(history.events), 'event')} of {history.workflow_id}"
     if failure:
         print(plain(f"{subject} do NOT fit today's code: {failure}"))
         return 1
