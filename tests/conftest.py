@@ -1,13 +1,13 @@
 import asyncio
 import json
 import os
-import shutil
 import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.stored.homes import OLD, unpack_finished_run
 from tests.support.browser import chromium, new_tab
 from tests.support.loopback import runpod_variables, s3_variables, tinker_variables
 from tests.support.s3 import BUCKET, seaweedfs
@@ -70,8 +70,8 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def nano(home):
-    """A real, finished run of one step, in a home of its own."""
-    shutil.unpack_archive(Path(__file__).parent / "stored/format-1/run.zip", home.path)
+    """A finished run of one step that commit 9fa07f4 wrote, in a home of its own."""
+    unpack_finished_run(OLD, home)
     return open_run("nano")
 
 

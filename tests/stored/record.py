@@ -1,7 +1,13 @@
-"""Adds a folder of what this release stores, which every later one must open. Never edit one.
+"""Records what this release stores, for tests/stored to check later code against.
 
-TRAINSMITH_RECORD=$PWD/histories make test
-python -m tests.stored.record histories tests/stored/NAME
+The workflows' histories, each time that WORKFLOW_VERSION is raised:
+
+    TRAINSMITH_RECORD=/tmp/histories make test
+    python -m tests.stored.record histories /tmp/histories
+
+A finished run, each time that FORMAT_VERSION is raised. Never edit one:
+
+    python -m tests.stored.record run
 """
 
 import base64
@@ -13,9 +19,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+from temporalio.client import WorkflowHistory
+
+from tests.stored.homes import HERE
 from tests.support.command import trainsmith
+from trainsmith.runs.messages import WORKFLOW_VERSION
+from trainsmith.types import FORMAT_VERSION
+from workers.upgrade import version_of
 from workers.workflow_setup import WORKFLOWS
 
+HISTORIES = HERE / "histories.jsonl.gz"
 SETTINGS = ("tasks.per_step=1", "tasks.group_size=4", "eval.items=30", "agent.lora_rank=2")
 SETTINGS += ("held_out.every=1", "held_out.episodes=1", "tasks.variants=1")
 READERS = {
@@ -27,12 +40,11 @@ READERS = {
 _OF_THIS_MACHINE = {"identity", "stackTrace", "workerVersion", "binaryChecksum"}
 
 
-def record_run(folder):
-    with tempfile.TemporaryDirectory() as name:
-        home, settings = Path(name).resolve(), (f"--set={each}" for each in SETTINGS)
-        trainsmith(home, "run", "--seed=1", "--steps=1", *settings).check_returncode()
-        shutil.make_archive(folder / "run", "zip", home, "store")
-        said = {key: trainsmith(home, *words, "--json").stdout for key, words in READERS.items()}
+def record_run(home, folder):
+    """Runs `nano` in `home`, and keeps in `folder` what the commands say of it."""
+    settings = (f"--set={each}" for each in SETTINGS)
+    trainsmith(home, "run", "--seed=1", "--steps=1", *settings).check_returncode()
+    said = {key: trainsmith(home, *words, "--json").stdout for key, words in READERS.items()}
     expected = {
         key: list(map(json.loads, text.replace(str(home), "HOME").splitlines()))
         for key, text in said.items()
@@ -57,7 +69,12 @@ def is_genuine(entry):
     """Tests also bring their own workflows, leave one unworked, and cut a pool's runs short."""
     events = {(kind, event.removeprefix("EVENT_TYPE_")) for kind, event, *_ in features(entry)}
     worked = any((each.__name__, "WORKFLOW_TASK_COMPLETED") in events for each in WORKFLOWS)
-    return worked and ("PodPool", "WORKFLOW_EXECUTION_CONTINUED_AS_NEW") not in events
+    cut_short = ("PodPool", "WORKFLOW_EXECUTION_CONTINUED_AS_NEW") in events
+    return worked and not cut_short and version_of(history_of(entry)) == WORKFLOW_VERSION
+
+
+def history_of(entry):
+    return WorkflowHistory.from_json(entry["id"], entry["history"])
 
 
 def anonymous(value, key=""):
@@ -72,7 +89,7 @@ def anonymous(value, key=""):
     return re.sub(r"(?<![\w/:.])(/[\w.-]+){2,}", "PATH", value) if isinstance(value, str) else value
 
 
-def record_histories(source, folder):
+def record_histories(source):
     """The shortest that between them have every feature."""
     entries = [json.loads(path.read_text()) for path in source.glob("*.json")]
     chosen, seen = [], set()
@@ -82,11 +99,22 @@ def record_histories(source, folder):
         if not (own := features(entry)) <= seen:
             chosen.append(json.dumps(anonymous(entry)))
             seen |= own
-    (folder / "histories.jsonl.gz").write_bytes(gzip.compress("\n".join(chosen).encode(), mtime=0))
+    HISTORIES.write_bytes(gzip.compress("\n".join(chosen).encode(), mtime=0))
+    print(f"Kept {len(chosen)} of {len(entries)} histories in {HISTORIES}")
+
+
+def record_format():
+    (folder := HERE / f"format-{FORMAT_VERSION}").mkdir()
+    with tempfile.TemporaryDirectory() as name:
+        record_run(home := Path(name).resolve(), folder)
+        shutil.make_archive(folder / "run", "zip", home, "store")
 
 
 if __name__ == "__main__":
-    histories, target = map(Path, sys.argv[1:])
-    target.mkdir()
-    record_histories(histories, target)
-    record_run(target)
+    match sys.argv[1:]:
+        case ["histories", source]:
+            record_histories(Path(source))
+        case ["run"]:
+            record_format()
+        case _:
+            sys.exit(__doc__)
