@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from trainsmith import UsageError, open_run
+from trainsmith import UsageError, export_adapter, open_run
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs.records import Marker, RunStatus
+from trainsmith_cli.main import main
 
 
 def test_a_resume_keeps_the_seed_and_every_setting_left_out(home):
@@ -47,13 +48,25 @@ def test_an_unknown_run_is_a_usage_error(home, name):
         open_run(name)
 
 
-def test_a_run_stored_with_the_two_family_agent_keeps_that_agent(home):
-    run = create_or_resume(home.store, {}, "a")
-    stored = json.loads(home.store.get(key := f"{run.folder}/run.json"))
-    del stored["entrants"], stored["checksum"]
-    for section in ("study", "held_out", "fixed_job"):
-        del stored["config"][section]
+def test_a_run_of_the_two_family_agent_is_read_but_never_given_another(nano, home, tmp_path):
+    def refuses(words):
+        for use in (
+            lambda: create_or_resume(home.store, {"steps": 5}, "nano"),
+            lambda: export_adapter(open_run("nano"), tmp_path / "adapter"),
+            lambda: create_or_resume(home.store, {"start.run": "nano"} | agent, "next"),
+        ):
+            with pytest.raises(UsageError, match=words):
+                use()
+        assert main(["status", "nano"]) == main(["episodes", "nano"]) == 0
+        assert main(["report", "nano", f"--out={tmp_path / 'nano.html'}"]) == 0
+
+    stored = json.loads(home.store.get(key := f"{nano.folder}/run.json"))
+    del stored["checksum"], stored["config"]["study"], stored["config"]["agent"]["chat_format"]
     home.store.put(key, json.dumps(stored).encode())
-    assert run.config.agent.model == "nano-agent"
-    assert create_or_resume(home.store, {"steps": 5}, "a").config.agent.model == "nano-agent-1"
-    assert open_run("a").config.agent.model == "nano-agent-1"
+    agent = {"agent.lora_rank": 2}
+    refuses('set {"model": "nano-agent-1", "chat_format": "template"} under config.agent')
+
+    stored["config"]["agent"] |= {"model": "nano-agent-1", "chat_format": "template"}
+    home.store.put(key, json.dumps(stored).encode())
+    agent |= {"agent.model": "nano-agent-1", "agent.chat_format": "template"}
+    refuses("no longer ships .* git archive 9fa07f4:trainsmith/models nano-agent-1")

@@ -15,7 +15,7 @@ from trainsmith.models.loading import BUNDLED, fingerprint, load_chat, locate
 
 def test_all_of_them_fit_in_ten_megabytes():
     folders = sorted(path.parent for path in BUNDLED.glob("*/model.safetensors"))
-    assert [f.name for f in folders] == ["nano-agent", "nano-agent-1", "nano-large", "nano-small"]
+    assert [f.name for f in folders] == ["nano-agent", "nano-large", "nano-small"]
     assert sum(path.stat().st_size for folder in folders for path in folder.iterdir()) < 10e6
 
 

@@ -11,7 +11,7 @@ from trainsmith.config import FIXED_JOBS, SFT, BreakerConfig, RunConfig, RunpodC
 from trainsmith.errors import UsageError
 from trainsmith.jobs.sft_job import has_starting_job, starting_job
 from trainsmith.loop.warm_start import enter, trace_lineage
-from trainsmith.models.loading import adapter_base
+from trainsmith.models.loading import adapter_base, locate
 from trainsmith.runs.records import RunRecord
 from trainsmith.runs.run import Run, record_slot
 from trainsmith.sandbox.host import self_test
@@ -81,6 +81,7 @@ def create_or_resume(
     config = resolve(chosen, base=run.config)
     if run.state != "finished" or config != run.config:
         run.refuse_if_split_changed()
+        run.refuse_if_agent_is_unclear()
     _refuse_changes(run, config)
     _check(config)
     config = config.model_copy(update={"steps": max(config.steps, run.steps_done)})
@@ -145,6 +146,8 @@ def check_agent(config: RunConfig) -> None:
     needed = study.kind == "train" or set(study.entrants) - set(FIXED_JOBS)
     if not needed:
         return
+    # It raises for a model that no longer ships.
+    locate(config.agent.model)
     if config.preset == "smol" and config.agent.model.startswith("nano-"):
         raise UsageError(
             "the nano agent writes jobs for the nano models alone. Name another with agent.model, "

@@ -34,6 +34,7 @@ def trace_lineage(store: Store, config: RunConfig) -> list[Origin]:
 
 def borrow(source: Run, checkpoint: CheckpointName, config: RunConfig) -> Origin:
     """Return a checkpoint of `source` for a run with `config`, unless its adapter would not fit."""
+    source.refuse_if_agent_is_unclear()
     chosen = find_checkpoint(source, checkpoint)
     clashes = [
         f"{key} is {old!r} there and {new!r} here"

@@ -32,6 +32,11 @@ def locate(name: str) -> str:
     """A bundled model's folder; otherwise the user's folder or Hugging Face id."""
     if is_bundled(name):
         return str(BUNDLED / name)
+    if name == "nano-agent-1":
+        raise UsageError(
+            f"{name} no longer ships with trainsmith. To put it back, run this in a clone of the "
+            f"repository: git archive 9fa07f4:trainsmith/models {name} | tar -x -C {BUNDLED}"
+        )
     return str(Path(name).expanduser()) if name.startswith("~") else name
 
 

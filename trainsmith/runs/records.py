@@ -2,8 +2,6 @@
 
 from typing import Any, Literal
 
-from pydantic import field_validator
-
 from trainsmith.config import EvalConfig, RunConfig
 from trainsmith.types import Frozen, JobFiles, Outcome, Problem, Record, Score, ScoredReply
 
@@ -104,20 +102,6 @@ class RunRecord(Record):
     entrants: dict[str, Origin] = {}
     references: list[int] = []
     created: float | None = None
-
-    @field_validator("config", mode="before")
-    @classmethod
-    def _keep_its_agent(cls, config: Any) -> Any:
-        """A run that was stored without a chat format has always used its model's template.
-
-        One without a `study` has adapters for the two-family nano agent.
-        """
-        if not isinstance(config, dict):
-            return config
-        agent = {"chat_format": "template"} | config.get("agent", {})
-        if "study" not in config and agent.get("model") == "nano-agent":
-            agent["model"] = "nano-agent-1"
-        return config | {"agent": agent}
 
 
 class Retention(Record):

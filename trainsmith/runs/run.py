@@ -1,5 +1,6 @@
 """A run as it lies in the store. Reading one needs no server."""
 
+import json
 import re
 import shlex
 import time
@@ -219,6 +220,20 @@ class Run:
                 + (f"To train its agent further: {way_on}" if trains else "Give another --name.")
             )
 
+    def refuse_if_agent_is_unclear(self) -> None:
+        """Raises if the record is so old that today's defaults would give it another agent."""
+        agent, missing = self.config.agent, {}
+        if "study" not in self.config.model_fields_set and agent.model == "nano-agent":
+            missing["model"] = "nano-agent-1"
+        if "chat_format" not in agent.model_fields_set:
+            missing["chat_format"] = "template"
+        if missing:
+            raise UsageError(
+                f"the run {self.name!r} was stored before its agent's settings changed their "
+                f"meaning. To use its agent, set {json.dumps(missing)} under config.agent in "
+                f"{self.store.url(record_slot(self.store, self.name).key)}"
+            )
+
     @property
     def held_out_left(self) -> bool:
         """Whether the agent that the run ends with has yet to be measured."""
@@ -265,8 +280,7 @@ def open_ref(store: Store, ref: str) -> Run:
     with suppress(UsageError):
         if (run := Run(store, name)).uid == uid:
             return run
-    why = "was removed" if uid else "has a workflow of an earlier release; resume it"
-    raise Superseded(f"the run {name[:100]!r} {why}")
+    raise Superseded(f"the run {name[:100]!r} was removed")
 
 
 def run_names(store: Store) -> list[str]:
