@@ -9,11 +9,11 @@ import tomllib
 from contextlib import suppress
 
 import pytest
-from tests.support.command_line import parse
 
 import trainsmith
 from tests.stored.homes import HERE, OLD, unpack_paid_run
 from tests.support.command import started
+from tests.support.command_line import parse
 from tests.support.fake_runpod import A40, A6000
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs.records import Wait
