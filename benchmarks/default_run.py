@@ -13,6 +13,7 @@ EPISODES_BEFORE_THE_KILL = 20
 
 
 def main() -> None:
+    """Print what the run learned, and what the kill cost."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", default="0")
     arguments = ("run", "--seed", parser.parse_args().seed)

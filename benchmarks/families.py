@@ -19,6 +19,7 @@ SMALL, LARGE = RunConfig().job.base_models
 
 
 def main() -> None:
+    """Print each family's checks, and what a sound job gains on it."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--variants", type=int, default=4, help="to train on, for each family")
     variants = parser.parse_args().variants

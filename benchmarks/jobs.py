@@ -15,6 +15,7 @@ from trainsmith.store.folder import FolderStore
 
 
 def main() -> None:
+    """Train each example job with several seeds, and print its gain."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     seeds = range(parser.parse_args().seeds)

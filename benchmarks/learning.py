@@ -26,6 +26,7 @@ PANELS = {
 
 
 def main() -> None:
+    """Do the runs and the eval, and draw their curves."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--picture", type=Path, default=Path("docs/learning.svg"))
     picture, names = parser.parse_args().picture, [f"seed{seed}" for seed in SEEDS]
@@ -36,6 +37,7 @@ def main() -> None:
 
 
 def draw(runs: Sequence[Run], picture: Path) -> None:
+    """Save the runs' learning curves as one picture."""
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "trainsmith", "font.size": 9})
     figure, grid = plt.subplots(2, 2, figsize=(9, 6), layout="constrained", sharex=True)
     *panels, held_out = grid.flat

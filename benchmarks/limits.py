@@ -10,7 +10,7 @@ from tests.support.command import trainsmith
 from tests.support.example_jobs import example_job
 from tests.support.limits import (
     CAP_BYTES,
-    TARGET_SECONDS,
+    MOST_SECONDS,
     commands,
     jobs,
     others,
@@ -21,6 +21,7 @@ from trainsmith.sandbox.host import Sandbox
 
 
 def main() -> int:
+    """Print each refusal's time. Fails if one is missing or slow."""
     resource.setrlimit(resource.RLIMIT_AS, (CAP_BYTES, CAP_BYTES))
     refused = True
     with tempfile.TemporaryDirectory() as name, Sandbox() as sandbox, runner_without_jobs() as url:
@@ -35,10 +36,9 @@ def main() -> int:
         for case in (*commands(Path(name), command), *jobs(sandbox), *others(url)):
             began = time.monotonic()
             said, seconds = case.attempt(), time.monotonic() - began
-            refused &= case.words in said and seconds <= TARGET_SECONDS
+            refused &= case.words in said and seconds <= MOST_SECONDS
             outcome = "refused" if case.words in said else f"NOT REFUSED ({said[:200]!r})"
-            share = seconds / TARGET_SECONDS
-            print(f"{case.limit}: {outcome} in {seconds:.2f} s, {share:.2f} of the target")
+            print(f"{case.limit}: {outcome} in {seconds:.2f} s")
     return int(not refused)
 
 

@@ -17,17 +17,18 @@ _HEADER = "question,answer\n"
 
 
 class Cost(NamedTuple):
-    """Seconds are CPU time, which leaves out the wait for a busy core."""
+    """What loading took. Seconds are CPU time, which leaves out the wait for a busy core."""
 
     seconds: float
     peak_mb: float
     outcome: str
 
 
-def load_and_check(listing: Path) -> Cost:
+def load_and_check(family: Path) -> Cost:
+    """Check the family in a TOML file, and return what that took."""
     began = time.process_time()
     try:
-        failed = [check.name for check in check_family(str(listing)) if not check.passed]
+        failed = [check.name for check in check_family(str(family)) if not check.passed]
         outcome = f"FAILED {', '.join(failed)}" if failed else "read"
     except UsageError as error:
         outcome = f"refused ({str(error).partition(': ')[2][:60]})"
@@ -38,20 +39,21 @@ def load_and_check(listing: Path) -> Cost:
 
 
 def measure(folder: Path, name: str, text: str) -> Cost:
-    """In a new process, so that the peak is this file's alone."""
+    """Load one file in a new process, so that the peak memory is that file's alone."""
     (folder / name).write_text(text)
-    (listing := folder / "task.toml").write_text(f'description = "Answer."\nquestions = "{name}"')
+    (family := folder / "task.toml").write_text(f'description = "Answer."\nquestions = "{name}"')
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(load_and_check, listing).result()
+        return pool.submit(load_and_check, family).result()
 
 
 def intents(rows: int) -> str:
+    """A CSV file of that many labelled questions."""
     line = "Why was payment {} from my account declined this morning?,intent_{}\n"
     return _HEADER + "".join(line.format(row, row % 77) for row in range(rows))
 
 
 def wide(columns: int) -> str:
-    """19 MB in that many columns."""
+    """A CSV file of 19 MB in that many columns."""
     header = ",".join(["question", "answer", *(f"c{at}" for at in range(columns - 2))])
     rest = ",0" * (columns - 2)
     return f"{header}\n" + "".join(
@@ -60,19 +62,21 @@ def wide(columns: int) -> str:
 
 
 def main() -> int:
+    """Print each file's cost. Fails if loading is slow, or grows faster than the rows."""
+
     def show(label: str, cost: Cost) -> Cost:
         print(f"{label}: {cost.outcome} in {cost.seconds:.2f} s, with {cost.peak_mb:.0f} MB")
         return cost
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        # In turns, so that a busy spell of the machine slows both sizes.
+        # In turns, so that a busy period of the machine slows both sizes.
         rounds = [[measure(folder, "a.csv", intents(n)) for n in SIZES] for _ in range(REPEATS)]
         few, many = (
             show(f"{n:,} rows", min(costs[at] for costs in rounds)) for at, n in enumerate(SIZES)
         )
         ratio = many.seconds / few.seconds
-        print(f"ten times the rows take {ratio:.1f} times as long; the target is {MOST_RATIO}")
+        print(f"ten times the rows take {ratio:.1f} times as long")
         odd = {
             "19 MB of blank lines, CSV": ("b.csv", intents(100) + "\n" * 19_000_000),
             "19 MB of blank lines, JSONL": ("b.jsonl", "\n" * 19_000_000),

@@ -33,14 +33,13 @@ from trainsmith.store.home import Home
 from trainsmith.utils.seeds import provider_seed
 from workers.addresses import address_slot
 
-TARGET_PAYLOAD, TARGET_MEMORY = 64_000, 1e9
 TURNS, EPISODE_TOKENS = 6, 60_000
 MODEL, VOCABULARY = "Qwen/Qwen3.6-35B-A3B", 248_000
 _CALL = "\n</think>\n\n<tool_call>\n<function={}>\n</function>\n</tool_call><|im_end|>"
 
 
 class LongWinded:
-    """Thinks at length, and gives the policy's methods only as far as the stand-in needs them."""
+    """A policy that thinks at length. It has only the methods that the stand-in needs."""
 
     def __init__(self, tokenizer: str, settings: dict[str, object]) -> None:
         self._tokenizer = load_tokenizer(tokenizer)
@@ -52,9 +51,11 @@ class LongWinded:
         self.trained = 0
 
     def initialise(self) -> Checkpoint:
+        """The first checkpoint."""
         return Checkpoint(state="0", sampler="0")
 
     def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
+        """Random thinking that fills the turn's share of the episode, and one call."""
         turn, member = self._turns[prompt.seed]
         submits = turn == TURNS - 1 and member % 2
         call = self._tokenizer.encode(_CALL.format("submit_job" if submits else "list_files"))
@@ -65,14 +66,17 @@ class LongWinded:
         return Completion(thinking + call, [-rng.random() for _ in range(length)], cut_off=False)
 
     def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
+        """The sampler's own logprobs."""
         return [trajectory.logprobs for trajectory in batch]
 
     def update(self, parent: Checkpoint, batch: Sequence[Trajectory], _: Interrupt) -> Update:
+        """Count the batch's tokens, and train nothing."""
         self.trained = sum(len(trajectory.tokens) for trajectory in batch)
         return Update(Checkpoint(state="1", sampler="1"), 0)
 
 
 def main() -> None:
+    """Run the step, and print its largest event and its worker's peak memory."""
     with tempfile.TemporaryDirectory() as scratch:
         home, tokenizer = (
             Path(scratch, "home"),
@@ -93,9 +97,9 @@ def main() -> None:
             "agent.max_context_tokens": 65_536,
             "agent.max_turn_tokens": 16_384,
         }
-        brain = LongWinded(tokenizer, settings)
+        policy = LongWinded(tokenizer, settings)
         with (
-            serving(FakeTinker(cast(Policy, brain), MODEL).app) as url,
+            serving(FakeTinker(cast(Policy, policy), MODEL).app) as url,
             started(home, "up", **tinker_variables(url)) as command,
         ):
             command.wait_until(lambda: "Start a run" in command.output)
@@ -106,15 +110,9 @@ def main() -> None:
         run = open_run("long", home)
         lengths = sorted(episode.usage().length for episode in run.step(0))
         print(f"{len(lengths)} episodes of {lengths[0]:,} to {lengths[-1]:,} tokens")
-        print(f"trained on: {run.update(0).read().episodes} episodes, {brain.trained:,} tokens")
-    print(
-        f"largest event in {histories} histories, payloads included: {largest:,} bytes, "
-        f"{largest / TARGET_PAYLOAD:.3f} of the target"
-    )
-    print(
-        f"peak RSS of the worker that sampled and updated: {peak / 1e9:.2f} GB, "
-        f"{peak / TARGET_MEMORY:.2f} of the target"
-    )
+        print(f"trained on: {run.update(0).read().episodes} episodes, {policy.trained:,} tokens")
+    print(f"largest event in {histories} histories, payloads included: {largest:,} bytes")
+    print(f"peak RSS of the worker that sampled and updated: {peak / 1e9:.2f} GB")
 
 
 async def _run(address: str) -> tuple[int, int]:

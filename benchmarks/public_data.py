@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class PublicTask:
-    """`flags` are those of `family new`, beyond its files and description."""
+    """One data set. `flags` are those of `family new`, beyond its files and description."""
 
     folder: str
     suffix: str
@@ -15,6 +15,7 @@ class PublicTask:
     flags: tuple[str, ...] = ()
 
     def file(self, split: str) -> Path:
+        """The path of one split."""
         if not (data := os.environ.get("TRAINSMITH_DATA")):
             raise SystemExit("set TRAINSMITH_DATA to the folder of the public data sets")
         return Path(data, self.folder, f"{split}.{self.suffix}").resolve()

@@ -17,14 +17,14 @@ from trainsmith.billing.pool_use import take_reading
 from trainsmith.runs.run import Run, open_run, record_slot
 
 STEPS, TRIES = 54, 3
-TARGETS = {"build": 15.0, "open": 3.0, "--help": 0.5}
 # About what a large agent writes in an episode.
 LONG_TURN_WORDS = 2500
 
 
 def main() -> None:
+    """Print the median of each time."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--home", type=Path, help="one with a run `nano`; default: play one step")
+    parser.add_argument("--home", type=Path, help="one with a run `nano`; default: run one step")
     given = parser.parse_args().home
     with tempfile.TemporaryDirectory() as folder:
         home, page = Path(folder), Path(folder, "report.html")
@@ -94,7 +94,7 @@ def _timed(work: Callable[[], None]) -> float:
 
 
 def _say(name: str, seconds: float) -> None:
-    print(f"  {name}: {seconds:.2f} s, {seconds / TARGETS[name]:.2f} of the target", flush=True)
+    print(f"  {name}: {seconds:.2f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,9 @@ import psutil
 
 from tests.support.smol import train_on_the_scaffold
 
-TARGET_SECONDS, TARGET_BYTES = 1800, 6e9
-
 
 def main() -> None:
+    """Print the job's gain, time and memory."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", default="0")
     with tempfile.TemporaryDirectory() as folder:
@@ -24,8 +23,8 @@ def main() -> None:
     print(f"gain: {post - pre:+.3f}, give or take {margin:.3f} at 95%")
     print(f"the best untrained model: {found['best_pre']:.3f}")
     seconds, size, cores = found["seconds"], found["bytes"], psutil.cpu_count()
-    print(f"{seconds:.0f} s on {cores} cores, {seconds / TARGET_SECONDS:.2f} of the target")
-    print(f"peak RSS {size / 1e9:.2f} GB, {size / TARGET_BYTES:.2f} of the target")
+    print(f"{seconds:.0f} s on {cores} cores")
+    print(f"peak RSS {size / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ NAME = "smol"
 
 
 def main() -> None:
+    """Do the run, and print its status and its figures by step."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=Path(".trainsmith/smol-run"))
     parser.add_argument("--steps", type=int, default=5)

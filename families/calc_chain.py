@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from typing_extensions import override
+
 from families.variety import pair
 from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
 
@@ -23,6 +25,8 @@ OPENINGS = ("Start with", "Take", "Work out", "Compute")
 
 @dataclass(frozen=True)
 class CalcChain(Task):
+    """Arithmetic modulo `modulus`. `depth` is the fewest and the most steps of an item."""
+
     tool_names: tuple[str, str, str]
     opening: str
     depth: tuple[int, int]
@@ -30,6 +34,7 @@ class CalcChain(Task):
     operands: range
 
     @property
+    @override
     def description(self) -> str:
         low, high = self.depth
         return (
@@ -38,6 +43,7 @@ class CalcChain(Task):
         )
 
     @cached_property
+    @override
     def tools(self) -> list[ToolSpec]:
         return [
             ToolSpec(name, f"Return (a {symbol} b) % {self.modulus}.", {"a": int, "b": int})
@@ -45,9 +51,11 @@ class CalcChain(Task):
         ]
 
     @property
+    @override
     def max_calls(self) -> int:
         return self.depth[1]
 
+    @override
     def item(self, rng: random.Random) -> Item:
         start = rng.randrange(1, self.modulus)
         operands = rng.sample(self.operands, rng.randint(*self.depth))
@@ -58,10 +66,12 @@ class CalcChain(Task):
         chain = "".join(f", {WORDS[kind]} {operand}" for kind, operand in steps)
         return Item(f"{self.opening} {start}{chain}.", str(value), {"start": start, "steps": steps})
 
+    @override
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         operation = OPERATIONS[self.tool_names.index(name)]
         return str(operation(arguments["a"], arguments["b"]) % self.modulus)
 
+    @override
     def solve(self, item: Item, call: CallTool) -> str:
         value = item.world["start"]
         for kind, operand in item.world["steps"]:
@@ -70,6 +80,7 @@ class CalcChain(Task):
 
 
 def make_task(variant: int, level: Level) -> CalcChain:
+    """Make one variant. The full level has longer chains of larger numbers."""
     names, opening = pair(variant, TOOL_NAMES, OPENINGS)
     if level == "small":
         return CalcChain(names, opening, (3, 4), 100, range(2, 20))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from typing_extensions import override
+
 from families.variety import pair
 from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
 
@@ -28,7 +30,7 @@ Ask = Callable[[int, dict[str, Any]], str]
 
 
 class Leg(NamedTuple):
-    """With a `threshold`, a hub whose load is not over it sends the parcel `otherwise`."""
+    """One leg of a route. With a `threshold`, a hub whose load is not over it sends `otherwise`."""
 
     direction: str
     threshold: int = 0
@@ -39,6 +41,7 @@ class Leg(NamedTuple):
         return self.direction + (rule if self.threshold else "")
 
     def heading(self, hub: str, ask: Ask) -> str:
+        """The direction to take from this hub."""
         light = self.threshold and int(ask(LOAD, {"hub": hub})) <= self.threshold
         return self.otherwise if light else self.direction
 
@@ -68,7 +71,7 @@ def _travel(hub: str, legs: Sequence[Leg], ask: Ask) -> str:
 
 @dataclass(frozen=True)
 class Dispatch(Task):
-    """`rules` is how many of an item's legs depend on a hub's load."""
+    """Routing a parcel among hubs. `rules` is how many of an item's legs depend on a load."""
 
     tool_names: tuple[str, ...]
     opening: str
@@ -77,6 +80,7 @@ class Dispatch(Task):
     rules: int
 
     @property
+    @override
     def description(self) -> str:
         low, high = self.depth
         return (
@@ -85,6 +89,7 @@ class Dispatch(Task):
         )
 
     @cached_property
+    @override
     def tools(self) -> list[ToolSpec]:
         road: dict[str, type] = {"hub": str, "direction": str}
         details: tuple[tuple[str, dict[str, type]], ...] = (
@@ -97,9 +102,11 @@ class Dispatch(Task):
         ]
 
     @property
+    @override
     def max_calls(self) -> int:
         return self.depth[1] + self.rules + 1
 
+    @override
     def item(self, rng: random.Random) -> Item:
         start = rng.choice(self.hubs)
         legs = [Leg(direction) for direction in rng.sample(DIRECTIONS, rng.randint(*self.depth))]
@@ -131,9 +138,11 @@ class Dispatch(Task):
         chain = "".join(f", then {leg}" for leg in legs)
         return Item(f"{self.opening} {start}{chain}.", end, world)
 
+    @override
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         return _answer(item.world, self.tool_names.index(name), arguments)
 
+    @override
     def solve(self, item: Item, call: CallTool) -> str:
         return _travel(
             item.world["start"],
@@ -143,6 +152,7 @@ class Dispatch(Task):
 
 
 def make_task(variant: int, level: Level) -> Dispatch:
+    """Make one variant. Only the full level has legs that depend on a hub's load."""
     names, opening = pair(variant, TOOL_NAMES, OPENINGS)
     if level == "small":
         return Dispatch(names[:2], opening, (3, 4), HUBS[: 16 + variant % 3], 0)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from typing_extensions import override
+
 from families.variety import PEOPLE, pair
 from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
 
@@ -24,6 +26,8 @@ Post = Callable[[int, dict[str, Any]], str]
 
 
 class Entry(NamedTuple):
+    """One instruction of an item, which takes one or two tool calls."""
+
     kind: Kind
     account: str
     amount: int
@@ -42,7 +46,7 @@ class Entry(NamedTuple):
         }[self.kind]
 
     def carry_out(self, post: Post) -> str:
-        """The last result."""
+        """Make the entry's calls, and return the last result."""
         own = {"account": self.account}
         given = own | {"amount": self.amount}
         if self.kind == "send":
@@ -71,7 +75,7 @@ def _post(books: dict[str, int], tool: int, arguments: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Ledger(Task):
-    """With one account, an item is a list of plain postings, and the last gives the answer."""
+    """Posting entries to accounts. With one account, the last posting gives the answer."""
 
     tool_names: tuple[str, ...]
     opening: str
@@ -81,6 +85,7 @@ class Ledger(Task):
     balances: range
 
     @property
+    @override
     def description(self) -> str:
         low, high = self.depth
         books = "one account" if self.accounts == 1 else f"{self.accounts} accounts"
@@ -90,6 +95,7 @@ class Ledger(Task):
         )
 
     @cached_property
+    @override
     def tools(self) -> list[ToolSpec]:
         posting = {"account": str, "amount": int}
         details: tuple[tuple[str, dict[str, type]], ...] = (
@@ -103,9 +109,11 @@ class Ledger(Task):
         ]
 
     @property
+    @override
     def max_calls(self) -> int:
         return self.depth[1] if self.accounts == 1 else 2 * self.depth[1] + 1
 
+    @override
     def item(self, rng: random.Random) -> Item:
         names = rng.sample(PEOPLE[:16], self.accounts)
         books = {name: rng.choice(self.balances) for name in names}
@@ -117,9 +125,11 @@ class Ledger(Task):
         world = {"entries": entries, "asked": asked, "closing": closing}
         return Item(self._question(entries, asked), str(closing[asked]), world, books)
 
+    @override
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         return _post(item.state, self.tool_names.index(name), arguments)
 
+    @override
     def solve(self, item: Item, call: CallTool) -> str:
         def post(tool: int, arguments: dict[str, Any]) -> str:
             return call(self.tool_names[tool], arguments)
@@ -128,6 +138,7 @@ class Ledger(Task):
         last: str = results[-1]
         return last if self.accounts == 1 else post(BALANCE, {"account": item.world["asked"]})
 
+    @override
     def score(self, item: Item, reply: str) -> float:
         """The books must be right too, so a balance worked out on the side earns nothing."""
         return super().score(item, reply) if item.state == item.world["closing"] else 0.0
@@ -148,6 +159,7 @@ class Ledger(Task):
 
 
 def make_task(variant: int, level: Level) -> Ledger:
+    """Make one variant. The full level has several accounts, transfers and conditions."""
     names, opening = pair(variant, TOOL_NAMES, OPENINGS)
     if level == "small":
         return Ledger(names[:2], opening, (3, 4), 1, range(2, 10 - variant % 3), range(30, 70))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from typing_extensions import override
+
 from families.variety import PEOPLE, pair
 from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
 
@@ -15,6 +17,8 @@ WORDINGS = (("Who is", "?"), ("Name", "."), ("Tell me", "."), ("Identify", "."))
 
 @dataclass(frozen=True)
 class MultiHop(Task):
+    """Following relations from a person. `depth` is the fewest and the most hops of an item."""
+
     tool_name: str
     wording: tuple[str, str]
     depth: tuple[int, int]
@@ -22,6 +26,7 @@ class MultiHop(Task):
     relations: tuple[str, ...]
 
     @property
+    @override
     def description(self) -> str:
         low, high = self.depth
         return (
@@ -30,14 +35,17 @@ class MultiHop(Task):
         )
 
     @cached_property
+    @override
     def tools(self) -> list[ToolSpec]:
         description = "Return the name of the person's relation."
         return [ToolSpec(self.tool_name, description, {"person": str, "relation": str})]
 
     @property
+    @override
     def max_calls(self) -> int:
         return self.depth[1]
 
+    @override
     def item(self, rng: random.Random) -> Item:
         size = len(self.people)
         ties = {
@@ -53,6 +61,7 @@ class MultiHop(Task):
         world = {"ties": ties, "start": start, "hops": hops}
         return Item(f"{opening} {chain}{closing}", person, world)
 
+    @override
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         if arguments["relation"] not in self.relations:
             raise ValueError("unknown relation")
@@ -60,6 +69,7 @@ class MultiHop(Task):
             raise ValueError("unknown person")
         return str(item.world["ties"][arguments["relation"]][arguments["person"]])
 
+    @override
     def solve(self, item: Item, call: CallTool) -> str:
         person: str = item.world["start"]
         for hop in item.world["hops"]:
@@ -68,6 +78,7 @@ class MultiHop(Task):
 
 
 def make_task(variant: int, level: Level) -> MultiHop:
+    """Make one variant. The full level has more people, relations and hops."""
     name, wording = pair(variant, TOOL_NAMES, WORDINGS)
     if level == "small":
         return MultiHop(name, wording, (3, 4), PEOPLE[:16], RELATIONS[:5])

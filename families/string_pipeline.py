@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from typing_extensions import override
+
 from families.variety import pair
 from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
 
@@ -37,6 +39,8 @@ _LONGEST_TEXT = 40
 
 @dataclass(frozen=True)
 class StringPipeline(Task):
+    """Passing a text through transforms. `depth` is the fewest and the most of an item."""
+
     tool_names: tuple[str, ...]
     opening: str
     depth: tuple[int, int]
@@ -44,6 +48,7 @@ class StringPipeline(Task):
     length: int
 
     @property
+    @override
     def description(self) -> str:
         low, high = self.depth
         return (
@@ -53,6 +58,7 @@ class StringPipeline(Task):
         )
 
     @cached_property
+    @override
     def tools(self) -> list[ToolSpec]:
         return [
             ToolSpec(name, purpose, {"text": str})
@@ -60,9 +66,11 @@ class StringPipeline(Task):
         ]
 
     @property
+    @override
     def max_calls(self) -> int:
         return self.depth[1]
 
+    @override
     def item(self, rng: random.Random) -> Item:
         start = text = "".join(rng.choices(self.alphabet, k=self.length))
         steps = rng.sample(range(len(self.tool_names)), rng.randint(*self.depth))
@@ -76,23 +84,27 @@ class StringPipeline(Task):
         world = {"start": start, "steps": steps, "key": key}
         return Item(f"{self.opening} [{start}]{chain}.", text, world)
 
+    @override
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         if not 0 < len(arguments["text"]) <= _LONGEST_TEXT:
             raise ValueError(f"the text must have 1 to {_LONGEST_TEXT} letters")
         return TRANSFORMS[self.tool_names.index(name)][1](arguments["text"], item.world["key"])
 
+    @override
     def solve(self, item: Item, call: CallTool) -> str:
         text: str = item.world["start"]
         for step in item.world["steps"]:
             text = call(self.tool_names[step], {"text": text})
         return text
 
+    @override
     def score(self, item: Item, reply: str) -> float:
         """Case counts here, since a transform changes it."""
         return float(re.findall(r"\w+", reply)[-1:] == [item.answer])
 
 
 def make_task(variant: int, level: Level) -> StringPipeline:
+    """Make one variant. The full level has longer texts and more transforms."""
     names, opening = pair(variant, TOOL_NAMES, OPENINGS)
     if level == "small":
         return StringPipeline(names[:4], opening, (3, 4), "abcde"[: 5 - variant % 3 // 2], 3)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from typing_extensions import override
+
 from families.variety import PEOPLE, pair
 from trainsmith import CallTool, Family, Item, Level, Task, ToolSpec
 
@@ -32,7 +34,7 @@ def _entry(table: Any, key: object, noun: str) -> Any:
 
 @dataclass(frozen=True)
 class ShortTriage(Task):
-    """Each tool gives one fact, and the next call needs it."""
+    """The small level. Each tool gives one fact, and the next call needs it."""
 
     tool_names: tuple[str, ...]
     opening: str
@@ -40,6 +42,7 @@ class ShortTriage(Task):
     services: tuple[str, ...]
 
     @property
+    @override
     def description(self) -> str:
         return (
             f"Trace an incident among {len(self.services)} services to its source, the deploy "
@@ -47,6 +50,7 @@ class ShortTriage(Task):
         )
 
     @cached_property
+    @override
     def tools(self) -> list[ToolSpec]:
         names = self.tool_names
         return [
@@ -57,9 +61,11 @@ class ShortTriage(Task):
         ]
 
     @property
+    @override
     def max_calls(self) -> int:
         return self.depth[1]
 
+    @override
     def item(self, rng: random.Random) -> Item:
         incident, *numbers = rng.sample(range(10, 100), len(self.services) + 1)
         ring = rng.sample(self.services, len(self.services))
@@ -78,6 +84,7 @@ class ShortTriage(Task):
         question = f"{self.opening} {FINDINGS[depth - 1]} of incident {incident}."
         return Item(question, str(answer), world)
 
+    @override
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         world, tool = item.world, self.tool_names.index(name)
         if tool == AUTHOR:
@@ -89,6 +96,7 @@ class ShortTriage(Task):
             return str(affected)
         return str(_entry(world["deploys"], arguments["service"], "service"))
 
+    @override
     def solve(self, item: Item, call: CallTool) -> str:
         names, incident, depth = self.tool_names, item.world["incident"], item.world["depth"]
         found = call(names[AFFECTED], {"incident": incident})
@@ -101,7 +109,7 @@ class ShortTriage(Task):
 
 @dataclass(frozen=True)
 class Triage(Task):
-    """Tools give lists, and the model must pick: the failing dependency, and the deploy in time."""
+    """The full level. Tools give lists, from which to pick the failing service and the deploy."""
 
     tool_names: tuple[str, ...]
     opening: str
@@ -109,6 +117,7 @@ class Triage(Task):
     deploys: int
 
     @property
+    @override
     def description(self) -> str:
         return (
             f"Trace an incident to the one failing service of the {self.dependencies} that it "
@@ -117,6 +126,7 @@ class Triage(Task):
         )
 
     @cached_property
+    @override
     def tools(self) -> list[ToolSpec]:
         names, service = self.tool_names, {"service": str}
         return [
@@ -128,9 +138,11 @@ class Triage(Task):
         ]
 
     @property
+    @override
     def max_calls(self) -> int:
         return self.dependencies + 4
 
+    @override
     def item(self, rng: random.Random) -> Item:
         incident, service = rng.randrange(1000, 10_000), rng.choice(SERVICES)
         upstream = {
@@ -161,6 +173,7 @@ class Triage(Task):
         )
         return Item(question, str(culprit) if asked == "deploy" else authors[culprit], world)
 
+    @override
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         world, tool = item.world, self.tool_names.index(name)
         if tool == AFFECTED:
@@ -174,6 +187,7 @@ class Triage(Task):
             return "failing" if service in world["failing"] else "healthy"
         return ", ".join(f"{number} at {_clock(at)}" for number, at in world["deploys"][service])
 
+    @override
     def solve(self, item: Item, call: CallTool) -> str:
         names = self.tool_names
         page = call(names[AFFECTED], {"incident": item.world["incident"]})
@@ -195,6 +209,7 @@ def _clock(minutes: int) -> str:
 
 
 def make_task(variant: int, level: Level) -> ShortTriage | Triage:
+    """Make one variant, of the class for its level."""
     names, opening = pair(variant, TOOL_NAMES, OPENINGS)
     if level == "small":
         return ShortTriage(names, opening, (3, 4), SERVICES[: 12 + variant % 3])

@@ -15,6 +15,9 @@ PEOPLE = (
 def pair(
     variant: int, tool_names: Sequence[Names], wordings: Sequence[Wording]
 ) -> tuple[Names, Wording]:
-    """Neighbouring variants differ in both, and every pair comes up before one comes again."""
+    """A variant's tool names and wording.
+
+    Neighbouring variants differ in both, and every pair comes up before one comes again.
+    """
     turn = variant + variant // len(tool_names)
     return tool_names[variant % len(tool_names)], wordings[turn % len(wordings)]

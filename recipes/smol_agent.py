@@ -37,7 +37,7 @@ from trainsmith.tasks.scorers import choose_scorer
 from trainsmith.types import Training
 
 NAME, BASE = "smol-agent", "HuggingFaceTB/SmolLM2-135M-Instruct"
-STEPS, EPISODES_PER_STEP, MENDING_RATE = 70, 4, 0.1
+STEPS, EPISODES_PER_STEP, CORRECTION_RATE = 70, 4, 0.1
 JOB = SftConfig.model_validate(
     {
         "model.name": BASE,
@@ -57,8 +57,8 @@ EDITS = {
     "data.batch_size": ("2", "4", "6"),
     "scheduler.warmup_steps": ("0", "1", "3", "5"),
 }
-# What the probe refuses. These stand for sampling errors, and only their mending is learned.
-SLIPS = {"optim.lr": "0", "model.lora.rank": "0", "data.batch_size": "512"}
+# What the probe refuses. These stand for sampling errors, and only their correction is learned.
+MISTAKES = {"optim.lr": "0", "model.lora.rank": "0", "data.batch_size": "512"}
 
 SUBMISSION = ToolCall(SUBMIT, {})
 
@@ -76,6 +76,7 @@ _ANSWERS: dict[str, Callable[[str, str, int], str]] = {
 
 
 def main() -> None:
+    """Train the adapter and save it."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=BUNDLED / NAME)
@@ -127,8 +128,8 @@ def _episode(rng: random.Random, task: DataTask, config: RunConfig) -> Trajector
     episode = Trajectory(chat.prompt(opening_messages(task, 0, config), SCHEMAS))
     lines = dict(line.split(" = ") for line in workspace.files[CONFIG].splitlines()[1:])
     calls = list(_edits(rng, lines))
-    if rng.random() < MENDING_RATE:
-        key, wrong = rng.choice(list(SLIPS.items()))
+    if rng.random() < CORRECTION_RATE:
+        key, wrong = rng.choice(list(MISTAKES.items()))
         episode.tokens += (said := chat.reply("", [_edit(key, lines[key], wrong), SUBMISSION]))
         told, _ = apply_reply(chat.parse(said), False, workspace, {})
         told.append(verdict_message(check_job(workspace.files, config, task)))

@@ -1,7 +1,19 @@
-"""The agent's reward, as pure functions. docs/reward.md explains the choices."""
+"""The agent's reward, as pure functions. docs/concepts.md explains the choices.
+
+To add a term, say `brevity`, change three files:
+
+1. `config.py`: add `brevity_weight` to `RewardConfig`. Every new setting is also listed in
+   `loop/authority.py`, which says who may set it.
+2. Here: add the field to `RewardTerms`, and compute and weigh it in `episode_reward`. If it needs a
+   new input, pass that from `job_reward` in `episode/grade.py`.
+3. `runs/records.py`: add the field to `EpisodeResult`, with a default so that old runs open.
+
+Grading stores every field of `RewardTerms`, and the report, the trackers, the transcript and the
+commands show all of `TERMS`.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from statistics import fmean
 
 from trainsmith.config import RewardConfig
@@ -10,14 +22,20 @@ from trainsmith.types import Outcome
 
 @dataclass(frozen=True)
 class RewardTerms:
+    """Each term before its weight, and their weighted sum. All are None if the host failed."""
+
     validation: float | None = None
     quality: float | None = None
     speed: float | None = None
     reward: float | None = None
 
 
+# The weight of each is the setting `reward.<term>_weight`.
+TERMS = tuple(field.name for field in fields(RewardTerms) if field.name != "reward")
+
+
 def uplift_term(post: float, best: float) -> float:
-    """0.5 at the best untrained score, 1 at a perfect score and 0 at zero."""
+    """Rescale a trained model's score: 0 at zero, 0.5 at the best untrained score, 1 if perfect."""
     if post == best:
         return 0.5
     return 0.5 + 0.5 * (post - best) / (1 - best if post > best else best)
@@ -32,7 +50,11 @@ def episode_reward(
     best_pre: float | None = None,
     budget_used: float = 0.0,
 ) -> RewardTerms:
-    """`budget_used` is the share of its limit that the job's training took."""
+    """The reward of one episode, with its terms.
+
+    `post` is the trained model's score, `best_pre` the best untrained one, and `budget_used` the
+    share of its limit that the job's training took.
+    """
     if outcome == "infra_failed":
         return RewardTerms()
     if outcome == "no_submission":

@@ -13,14 +13,7 @@ from trainsmith.tasks.loading import load_family
 from trainsmith.utils.text_files import decode_text
 from trainsmith.utils.toml import flatten, nest, parse_toml, suggestion
 
-MAX_CONFIG_BYTES = 256_000
-
-# Dotted keys and their values: only what somebody chose, with no defaults filled in.
-Settings = dict[str, Any]
-
-_FAMILY_KEYS = ("tasks.families", "held_out.families")
-_DEFAULTS = flatten(RunConfig().model_dump())
-_SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key}
+# What each preset changes from the defaults in `config.py`.
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {},
     "smol": {
@@ -117,13 +110,26 @@ ONE_MODEL: dict[str, Any] = {"job.max_trained_tokens": 400_000}
 # only let the untrained model ramble, for minutes.
 SFT_ON_DATA: dict[str, Any] = {"eval.max_turn_tokens": 24}
 
+MAX_CONFIG_BYTES = 256_000
+
+# Dotted keys and their values: only what somebody chose, with no defaults filled in.
+Settings = dict[str, Any]
+
+_FAMILY_KEYS = ("tasks.families", "held_out.families")
+_DEFAULTS = flatten(RunConfig().model_dump())
+_SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key}
+
 
 def load_config(path: str | Path | None = None, overrides: Iterable[str] = ()) -> RunConfig:
+    """The config that a TOML file and `key=value` overrides give, over their preset."""
     return resolve(read_settings(path, overrides))
 
 
 def read_settings(path: str | Path | None, overrides: Iterable[str]) -> Settings:
-    """A family's file is found beside the config, or for an override in the current folder."""
+    """The settings in a TOML file and in `key=value` overrides, with no defaults filled in.
+
+    A family's file is found beside the config, or for an override in the current folder.
+    """
     given = with_family_copies(dict(map(_parse_override, overrides)))
     if path is None:
         return given
@@ -133,7 +139,7 @@ def read_settings(path: str | Path | None, overrides: Iterable[str]) -> Settings
 
 
 def with_family_copies(settings: Settings, folder: Path = Path()) -> Settings:
-    """Each family that is given as a file is read now, and named by its content from here on."""
+    """The settings, with each family's file read now and named by its content."""
 
     def named(family: Any) -> Any:
         if not (isinstance(family, str) and is_family_file(family)):
@@ -171,41 +177,19 @@ def resolve(settings: Mapping[str, Any], base: RunConfig | None = None) -> RunCo
     return config
 
 
+def preset_settings(preset: str, agent: object = None) -> dict[str, Any]:
+    """What a preset changes from the defaults. `agent` is the model that the user chose."""
+    return PRESETS[preset] | AGENTS.get(str(agent or PRESETS[preset].get("agent.model")), {})
+
+
 def preset_values(settings: Settings) -> Settings:
     """Every key's value under the preset that `settings` name, with lists as JSON has them."""
     values = _DEFAULTS | preset_settings(_known_preset(settings.get("preset", "nano")))
     return {key: list(v) if isinstance(v, tuple) else v for key, v in values.items()}
 
 
-def _known_preset(preset: object) -> str:
-    if not isinstance(preset, str) or preset not in PRESETS:
-        raise UsageError(f"preset: no preset named {preset!r}; known: {', '.join(PRESETS)}")
-    return preset
-
-
-def _check_families(config: RunConfig) -> None:
-    tasks, held_out = config.tasks, config.held_out
-    for key, names in zip(_FAMILY_KEYS, (tasks.families, held_out.families), strict=True):
-        for name in names:
-            # Settings can come from anyone who reaches Temporal, and loading a file runs it.
-            if is_family_file(name):
-                raise UsageError(
-                    f"{key}: a workflow's input cannot name a file. Store it with "
-                    "`trainsmith family add FILE`, and use the name that this prints"
-                )
-            try:
-                load_family(name)
-            except UsageError as error:
-                raise UsageError(f"{key}: {error}") from None
-    for name in tasks.families if config.agent.train and not tasks.allow_held_out else ():
-        if load_family(name).held_out or (held_out.every and name in held_out.families):
-            raise UsageError(
-                f"tasks.families: {name} is held out, and shows nothing about transfer once an "
-                "agent has trained on it. To train on it anyway, set tasks.allow_held_out = true"
-            )
-
-
 def differences(old: RunConfig, new: RunConfig) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each dotted key in which two configs differ."""
     before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
     return {key: (before[key], after[key]) for key in before if before[key] != after[key]}
 
@@ -243,6 +227,34 @@ def _parse_override(override: str) -> tuple[str, Any]:
     return key, value
 
 
+def _known_preset(preset: object) -> str:
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise UsageError(f"preset: no preset named {preset!r}; known: {', '.join(PRESETS)}")
+    return preset
+
+
+def _check_families(config: RunConfig) -> None:
+    tasks, held_out = config.tasks, config.held_out
+    for key, names in zip(_FAMILY_KEYS, (tasks.families, held_out.families), strict=True):
+        for name in names:
+            # Settings can come from anyone who reaches Temporal, and loading a file runs it.
+            if is_family_file(name):
+                raise UsageError(
+                    f"{key}: a workflow's input cannot name a file. Store it with "
+                    "`trainsmith family add FILE`, and use the name that this prints"
+                )
+            try:
+                load_family(name)
+            except UsageError as error:
+                raise UsageError(f"{key}: {error}") from None
+    for name in tasks.families if config.agent.train and not tasks.allow_held_out else ():
+        if load_family(name).held_out or (held_out.every and name in held_out.families):
+            raise UsageError(
+                f"tasks.families: {name} is held out, and shows nothing about transfer once an "
+                "agent has trained on it. To train on it anyway, set tasks.allow_held_out = true"
+            )
+
+
 def _describe(error: ValidationError) -> str:
     lines = []
     for problem in error.errors():
@@ -256,8 +268,3 @@ def _describe(error: ValidationError) -> str:
         got = "" if quiet else f" (got {problem['input']!r:.60})"
         lines.append(f"{key}{': ' if key else ''}{message}{got}")
     return "; ".join(lines)
-
-
-def preset_settings(preset: str, agent: object = None) -> dict[str, Any]:
-    """`agent` is the model that the user chose, if any."""
-    return PRESETS[preset] | AGENTS.get(str(agent or PRESETS[preset].get("agent.model")), {})

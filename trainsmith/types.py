@@ -1,4 +1,4 @@
-"""What is stored. Each `Record` is one JSON document that carries its format version."""
+"""Records that several packages share."""
 
 from typing import Literal
 
@@ -13,10 +13,14 @@ JobFiles = dict[str, str]
 
 
 class Frozen(BaseModel):
+    """A validated value that cannot be changed."""
+
     model_config = ConfigDict(frozen=True)
 
 
 class Record(Frozen):
+    """One stored JSON document, which carries its format version."""
+
     format_version: int = FORMAT_VERSION
 
 
@@ -30,6 +34,7 @@ class Problem(Frozen):
 
     @classmethod
     def of(cls, fault: JobFault) -> "Problem":
+        """The problem that a raised fault stands for."""
         return cls(cause=fault.cause, message=fault.message, file=fault.file, line=fault.line)
 
     def __str__(self) -> str:
@@ -46,16 +51,19 @@ class Verdict(Record):
 
     @property
     def valid(self) -> bool:
+        """Whether the job may be trained."""
         return not self.problems
 
     def lines(self) -> list[str]:
+        """The problems and then the notes, one line each."""
         return [*map(str, self.problems), *(f"Note: {note}" for note in self.notes)]
 
 
 class Training(Record):
-    """`curve` is the job's own mean reward at each step. `seconds` leave out the engine's start.
+    """How a job's training went.
 
-    A pod reports the `prompts` that it trained on. Only their `overlap` with the eval is stored.
+    `curve` is the job's own mean reward at each step. `seconds` leave out the engine's start. A pod
+    reports the `prompts` that it trained on. Only their `overlap` with the eval is stored.
     Supervised training gives `losses` by step, `trained_tokens` and `rows_used`, and leaves out
     `long_rows`.
     """
@@ -78,10 +86,12 @@ class Training(Record):
 
     @property
     def outcome(self) -> Literal["trained", "job_failed"]:
+        """The episode's outcome, given this training."""
         return "job_failed" if self.fault else "trained"
 
     @property
     def cause(self) -> str | None:
+        """Why the job failed, if it did."""
         return str(self.fault) if self.fault else None
 
 
@@ -95,13 +105,14 @@ class ScoredReply(Frozen):
 
 
 class Score(Record):
-    """The mean over `items`. Its `replies` are never stored with it."""
+    """A model's mean score over `items`. Its `replies` are never stored with it."""
 
     score: float
     items: int
     replies: list[ScoredReply] = []
 
     def without_replies(self) -> "Score":
+        """The score as it is stored."""
         return self.model_copy(update={"replies": []})
 
 

@@ -1,1 +1,1 @@
-"""Speed and cost, each figure beside its baseline. docs/performance.md has the methods."""
+"""Speed and cost, each figure beside its baseline. docs/results.md has the methods."""

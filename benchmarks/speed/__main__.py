@@ -8,6 +8,7 @@ PARTS = ("first_step", "durability", "engine", "pool", "growth")
 
 
 def main() -> None:
+    """Run the parts in turn."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parts = parser.parse_args().parts or PARTS

@@ -29,7 +29,10 @@ _STEP, _BASELINE = "store/runs/nano/steps/000", "Plain loop"
 
 
 def main(repeats: int = REPEATS, kills: bool = True) -> None:
-    """They take turns, in rounds that change direction, since a shared machine's speed drifts."""
+    """Print each way's seconds for a step.
+
+    The ways take turns, in rounds that change direction, since a shared machine's speed drifts.
+    """
     server_seconds: list[float] = []
     ways: dict[str, Callable[[Path], float]] = {
         _BASELINE: plain,
@@ -89,7 +92,7 @@ def durable(
 
 
 def plain(home: Path, moments: Sequence[int] = ()) -> float:
-    """After a kill it keeps the baselines, and begins the step again."""
+    """Seconds for the step in a plain loop. A kill loses all of it but the baselines."""
     began = time.monotonic()
     command = [sys.executable, "-m", "benchmarks.speed.plain_loop", str(SEED)]
     for moment in (*moments, None):

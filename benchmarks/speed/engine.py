@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.speed.races import LIMITS, RACES, Race, Run
+from benchmarks.speed.workloads import LIMITS, WORKLOADS, Run, Workload
 from trainsmith.config import ComputeConfig, SandboxConfig
 from trainsmith.engine import WEIGHTS_FILE, Engine, GenerateRequest, TrainRequest
 from trainsmith.engine.factory import make_engine
@@ -22,23 +22,26 @@ _HEADER = """\
 |---|---|---|---|---|---|---|---|"""
 
 
-def main(models: Sequence[str] = tuple(RACES), threads: int = 2) -> None:
+def main(models: Sequence[str] = tuple(WORKLOADS), threads: int = 2) -> None:
+    """Print both trainers' speed on each model."""
     with Sandbox() as sandbox:
         # It sets torch's threads for the whole process, and so for TRL too.
         engine = make_engine(sandbox, ComputeConfig(device="cpu", threads=threads))
         # Not counted: the first run of each pays for lazy imports.
-        _run_both(engine, RACES["nano"], seed=0)
-        rows = [row for model in models for row in _compare(engine, RACES[model])]
+        _run_both(engine, WORKLOADS["nano"], seed=0)
+        rows = [row for model in models for row in _compare(engine, WORKLOADS[model])]
     print(f"Training on {threads} threads:\n", _HEADER, *rows, sep="\n")
 
 
-def _compare(engine: Engine, race: Race) -> list[str]:
-    """The two take turns, so that a slow spell of the machine falls on both."""
-    ours, theirs = zip(*(_run_both(engine, race, seed) for seed in range(race.seeds)), strict=True)
+def _compare(engine: Engine, workload: Workload) -> list[str]:
+    """The two take turns, so that a slow period of the machine falls on both."""
+    ours, theirs = zip(
+        *(_run_both(engine, workload, seed) for seed in range(workload.seeds)), strict=True
+    )
     ratio = sum(run.seconds for run in theirs) / sum(run.seconds for run in ours)
     return [
-        _row(_job(race), "TRL", theirs, ""),
-        _row(_job(race), "built-in", ours, f"{ratio:.2f} (target {race.target:g})"),
+        _row(_job(workload), "TRL", theirs, ""),
+        _row(_job(workload), "built-in", ours, f"{ratio:.2f}"),
     ]
 
 
@@ -56,22 +59,22 @@ def _row(job: RlConfig, trainer: str, runs: Sequence[Run], ratio: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _run_both(engine: Engine, race: Race, seed: int) -> tuple[Run, Run]:
+def _run_both(engine: Engine, workload: Workload, seed: int) -> tuple[Run, Run]:
     from benchmarks.speed import trl_side
 
-    job = _job(race)
-    ours, questions = _train(engine, race, seed)
+    job = _job(workload)
+    ours, questions = _train(engine, workload, seed)
     if len(questions) * job.group_size != job.max_steps * job.batch_size:
         raise RuntimeError("a question came twice, so TRL cannot be given the same ones")
-    return ours, trl_side.train(race, job, seed, questions)
+    return ours, trl_side.train(workload, job, seed, questions)
 
 
-def _train(engine: Engine, race: Race, seed: int) -> tuple[Run, list[str]]:
+def _train(engine: Engine, workload: Workload, seed: int) -> tuple[Run, list[str]]:
     """The run and its questions. Its time has the sandbox's start, but not the final save."""
-    loading = GenerateRequest(base_model=_job(race).base_model, temperature=1, prompts=[])
+    loading = GenerateRequest(base_model=_job(workload).base_model, temperature=1, prompts=[])
     engine.generate(loading, None, never_interrupt)
     engine.forget()
-    request = TrainRequest(files=race.files, seed=seed, limits=LIMITS, sandbox=SandboxConfig())
+    request = TrainRequest(files=workload.files, seed=seed, limits=LIMITS, sandbox=SandboxConfig())
     with tempfile.TemporaryDirectory() as folder:
         weights, times = Path(folder) / WEIGHTS_FILE, [time.perf_counter()]
         training = engine.train(
@@ -83,8 +86,8 @@ def _train(engine: Engine, race: Race, seed: int) -> tuple[Run, list[str]]:
     return Run(times[-1] - times[0], training.sampled_tokens, curve), list(training.prompts)
 
 
-def _job(race: Race) -> RlConfig:
-    job, problems = parse_job_config(race.files[CONFIG], LIMITS)
+def _job(workload: Workload) -> RlConfig:
+    job, problems = parse_job_config(workload.files[CONFIG], LIMITS)
     if job is None or job.rl is None:
         raise ValueError(problems)
     return job.rl
@@ -92,7 +95,7 @@ def _job(race: Race) -> RlConfig:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", choices=RACES)
+    parser.add_argument("--model", choices=WORKLOADS)
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
-    main([arguments.model] if arguments.model else tuple(RACES), arguments.threads)
+    main([arguments.model] if arguments.model else tuple(WORKLOADS), arguments.threads)

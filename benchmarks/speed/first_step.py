@@ -16,6 +16,7 @@ from trainsmith.store.home import Home
 
 
 def main() -> None:
+    """Do the default run, and print its figures."""
     with tempfile.TemporaryDirectory() as folder:
         home, began = Path(folder), time.time()
         with started(home, "run", "--seed=0") as command:
@@ -32,19 +33,19 @@ def main() -> None:
         trained = sum(each["job"] in jobs for each in logged(home, "training_started"))
         distinct = {(each.assignment.group, str(each.accepted_job()[0])) for each in valid}
         alone = _probes_alone(Home(home), valid)
-    print("| | Measured | Target | Ratio |\n|---|---|---|---|")
-    for name, value, target in (
-        ("Seconds to the first episode's first turn", first_turn, 20),
-        ("Seconds to the end of the first step", step, 150),
-        ("Seconds for the whole run", whole, 480),
-        ("Peak memory of the whole run (PSS), GB", memory / 1e9, 3),
-        ("The same as RSS, GB", resident / 1e9, 4),
-        (f"Seconds for a probe on a warm worker, median of {len(alone)}", median(alone), 0.5),
-        ("The slowest of those", max(alone), 0.5),
-        (f"The same beside the run's other work, median of {len(probes)}", median(probes), 0.5),
-        ("The slowest of those", max(probes), 0.5),
+    print("| | Measured |\n|---|---|")
+    for name, value in (
+        ("Seconds to the first episode's first turn", first_turn),
+        ("Seconds to the end of the first step", step),
+        ("Seconds for the whole run", whole),
+        ("Peak memory of the whole run (PSS), GB", memory / 1e9),
+        ("The same as RSS, GB", resident / 1e9),
+        (f"Seconds for a probe on a warm worker, median of {len(alone)}", median(alone)),
+        ("The slowest of those", max(alone)),
+        (f"The same beside the run's other work, median of {len(probes)}", median(probes)),
+        ("The slowest of those", max(probes)),
     ):
-        print(f"| {name} | {value:.3g} | {target} | {value / target:.2f} |")
+        print(f"| {name} | {value:.3g} |")
     print(
         f"Its {len(valid)} valid jobs were {len(distinct)} distinct ones, and {trained} were trained."
     )

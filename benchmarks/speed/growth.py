@@ -10,13 +10,14 @@ from temporalio.client import Client
 
 from tests.support.stand_ins import Times, own_server
 
-# Episodes, pods and steps. Each plays as many episodes: a short run would end before the server
+# Episodes, pods and steps. Each runs as many episodes: a short run would end before the server
 # had done its share of their work, such as clearing away timeouts that never came.
 SMALL, LARGE = (40, 16, 20), (400, 160, 2)
 STEPS, WINDOW = 200, 20
 
 
 def main() -> None:
+    """Print a step's cost at two sizes, and at three points of a long run."""
     print("| Episodes | Pods | Seconds a step | Ratio |\n|---|---|---|---|")
     small = asyncio.run(_seconds_a_step(*SMALL))
     for size, seconds in ((SMALL, small), (LARGE, asyncio.run(_seconds_a_step(*LARGE)))):

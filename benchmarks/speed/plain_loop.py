@@ -62,12 +62,15 @@ class OwnForkServer(ForkServer):
 
 
 class PlainLoop:
+    """The baseline for Temporal: the same work, with no retries and no history."""
+
     def __init__(self, home: Home, seed: int, sandbox: Sandbox, compute: LocalCompute) -> None:
         self._run = create_or_resume(home.store, {"seed": seed, "steps": 1}, "nano")
         self._compute, self._sandbox, self._policies = compute, sandbox, Policies()
         self._pods, self._agent = asyncio.Queue[Lease](), asyncio.Lock()
 
     async def step(self) -> None:
+        """Boot the pods, run the step's episodes, and update the agent."""
         run = self._run
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
         booting = asyncio.gather(*map(self._boot, range(run.config.compute.pods)))

@@ -18,7 +18,7 @@ from peft import LoraConfig
 from transformers import AutoTokenizer, PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from benchmarks.speed.races import Race, Run
+from benchmarks.speed.workloads import Run, Workload
 from trainsmith.jobs.stages import RlConfig
 from trainsmith.models.loading import load_chat, load_model, locate
 from trainsmith.models.tool_calls import CLOSE, OPEN
@@ -29,14 +29,14 @@ _NANO_CONTENT = "{{ message.content }}"
 _NANO_CALLS = "{% for call in message.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}"
 
 
-def train(race: Race, job: RlConfig, seed: int, questions: Sequence[str]) -> Run:
-    """Asks `questions` in order. Only the training loop is timed."""
+def train(workload: Workload, job: RlConfig, seed: int, questions: Sequence[str]) -> Run:
+    """Train the job on `questions`, in order. Only the training loop is timed."""
     # TRL would report its use.
     constants.HF_HUB_DISABLE_TELEMETRY = True
     disable_progress_bars()
     random.seed(seed)
     code: dict[str, Any] = {}
-    exec(race.files[ENVIRONMENT], code)
+    exec(workload.files[ENVIRONMENT], code)
     environment = code["load_environment"]()
     rows = {row["question"]: row for row in environment.get_dataset()}
     asked = [{key: rows[each][key] for key in ("prompt", "answer")} for each in questions]
@@ -51,7 +51,7 @@ def train(race: Race, job: RlConfig, seed: int, questions: Sequence[str]) -> Run
         trainer = GRPOTrainer(
             load_model(job.base_model),
             reward,
-            _settings(race, job, seed, environment.max_turns, folder),
+            _settings(workload, job, seed, environment.max_turns, folder),
             Dataset.from_list(asked),
             processing_class=_tokenizer(job.base_model),
             peft_config=_lora(job),
@@ -69,7 +69,7 @@ def train(race: Race, job: RlConfig, seed: int, questions: Sequence[str]) -> Run
     return Run(seconds, round(mean_length * job.batch_size * job.max_steps), curve)
 
 
-def _settings(race: Race, job: RlConfig, seed: int, turns: int, folder: str) -> Any:
+def _settings(workload: Workload, job: RlConfig, seed: int, turns: int, folder: str) -> Any:
     return GRPOConfig(
         output_dir=folder,
         seed=seed,
@@ -79,8 +79,8 @@ def _settings(race: Race, job: RlConfig, seed: int, turns: int, folder: str) -> 
         max_steps=job.max_steps,
         shuffle_dataset=False,
         num_generations=job.group_size,
-        per_device_train_batch_size=race.micro_batch,
-        gradient_accumulation_steps=job.batch_size // race.micro_batch,
+        per_device_train_batch_size=workload.micro_batch,
+        gradient_accumulation_steps=job.batch_size // workload.micro_batch,
         temperature=job.temperature,
         max_tool_calling_iterations=turns - 1,
         max_completion_length=job.seq_len,
@@ -97,7 +97,7 @@ def _settings(race: Race, job: RlConfig, seed: int, turns: int, folder: str) -> 
         # Defaults that would slow it down here.
         activation_checkpointing=False,
         pad_to_multiple_of=None,
-        cache_implementation=race.cache,
+        cache_implementation=workload.cache,
         dataloader_pin_memory=False,
         logging_strategy="no",
         save_strategy="no",

@@ -21,7 +21,6 @@ from trainsmith.episode.breakdown import interval
 from trainsmith.tasks.data.task import DataTask
 from trainsmith_cli.output.text import table
 
-TARGET_SECONDS, TARGET_BYTES = 900, 4e9
 WAYS = {
     "teach": "teach sft",
     "in_transformers": "its folder, in transformers",
@@ -33,6 +32,7 @@ WAYS = {
 
 
 def main() -> None:
+    """Print a table of scores and costs for each data set."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=Path(".trainsmith/teach-benchmark"))
     parser.add_argument("--task", choices=TASKS, action="append")
@@ -62,8 +62,6 @@ def _rows(way: str, task: DataTask, family: Path) -> Iterator[list[object]]:
         best = found["best"]
         yield ["untrained", *_score(best["fresh_untrained"][MODEL], len(rows)), *"----"]
         yield [WAYS[way], *_score(best["fresh"], len(rows)), "-", *_cost(usage)]
-        shares = usage.seconds / TARGET_SECONDS, usage.bytes / TARGET_BYTES
-        yield ["  as a share of the target", *"---", f"{shares[0]:.2f}", "-", f"{shares[1]:.2f}"]
         return
     pairs = list(zip(rows, found, strict=True))
     score = sum(task.score(row, reply) for row, reply in pairs) / len(rows)

@@ -28,6 +28,7 @@ _REPLY_TOKENS, _EVAL_BATCH = 64, 25
 
 
 def read_task(family: str) -> DataTask:
+    """The task of a data family's TOML file."""
     if (task := data_task(pin(family))) is None:
         raise SystemExit(f"{family} is not a family of data")
     return task

@@ -1,3 +1,5 @@
+"""Rebuilds the bundled nano models."""
+
 import argparse
 from pathlib import Path
 
@@ -10,6 +12,7 @@ AGENT = "nano-agent"
 
 
 def main() -> None:
+    """Build the models that the command line names."""
     names = [*base_models.MODELS, AGENT]
     parser = argparse.ArgumentParser(description="Rebuild the bundled nano models.")
     parser.add_argument("--model", choices=names, action="append", help="default: all three")

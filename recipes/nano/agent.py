@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from recipes.nano import FAMILIES, VARIANTS
-from recipes.nano.jobs import BASE_MODELS, draw_choices, draw_slips, write_job
+from recipes.nano.jobs import BASE_MODELS, draw_choices, draw_mistakes, write_job
 from recipes.nano.pretrain import Conversation, Shape, Turn, pretrain
 from recipes.nano.tokenizer import train_tokenizer
 from trainsmith.config import RunConfig
@@ -32,6 +32,7 @@ Probe = Callable[[str, str], Verdict]
 
 
 def build(name: str, seed: int, out: Path) -> None:
+    """Generate the episodes, train a tokenizer and the agent on them, and save both."""
     rng = random.Random(derive_seed(seed, name))
     with Sandbox() as sandbox:
 
@@ -45,7 +46,7 @@ def build(name: str, seed: int, out: Path) -> None:
 
 
 class _Writer:
-    """Plays the agent's part, and records what the harness answers."""
+    """Writes the agent's turns, and records what the tools answer."""
 
     def __init__(self, rng: random.Random, family: str, variant: int) -> None:
         config = _varied_limits(rng)
@@ -76,36 +77,36 @@ def _episode(rng: random.Random, probe: Probe) -> Conversation:
         writer.call("list_files")
     if rng.random() < 0.4:
         writer.call("get_baseline_scores")
-    write = _write_with_typo if rng.random() < TYPO_RATE else _write_with_slips
+    write = _write_with_typo if rng.random() < TYPO_RATE else _write_with_mistakes
     write(writer, job, rng, probe)
     return writer.conversation
 
 
-def _write_with_slips(writer: _Writer, job: JobFiles, rng: random.Random, probe: Probe) -> None:
-    """Slips are learned, so the agent makes them, and mends them when the probe complains."""
-    slips = draw_slips(job, rng)
+def _write_with_mistakes(writer: _Writer, job: JobFiles, rng: random.Random, probe: Probe) -> None:
+    """These mistakes are learned, so the agent makes them and corrects them when probed."""
+    mistakes = draw_mistakes(job, rng)
     for path, content in job.items():
-        for slip in slips:
-            if slip.file == path:
-                content = content.replace(slip.right, slip.wrong)
+        for mistake in mistakes:
+            if mistake.file == path:
+                content = content.replace(mistake.right, mistake.wrong)
         if rng.random() < BROKEN_CALL_RATE:
             call = str(ToolCall("write_file", {"path": path, "content": content}))
             writer.say(call[: rng.randrange(20, len(call))], learned=False)
         writer.call("write_file", path=path, content=content)
-    while slips:
+    while mistakes:
         if writer.submit(probe):
-            raise RuntimeError(f"the probe accepts a job with {slips}")
-        # The probe cannot show a reward's slip while another stops the environment from loading.
-        hidden = [slip for slip in slips if slip.file == ENVIRONMENT][:-1]
-        for slip in slips:
-            if slip not in hidden:
-                writer.call("edit_file", path=slip.file, old=slip.wrong, new=slip.right)
-        slips = hidden
+            raise RuntimeError(f"the probe accepts a job with {mistakes}")
+        # The probe cannot show a mistake in the reward while another stops the job from loading.
+        hidden = [mistake for mistake in mistakes if mistake.file == ENVIRONMENT][:-1]
+        for mistake in mistakes:
+            if mistake not in hidden:
+                writer.call("edit_file", path=mistake.file, old=mistake.wrong, new=mistake.right)
+        mistakes = hidden
     writer.call(SUBMIT)
 
 
 def _write_with_typo(writer: _Writer, job: JobFiles, rng: random.Random, probe: Probe) -> None:
-    """A typo is context only. It stands for a sampling error, which a rewrite mends."""
+    """A typo is context only. It stands for a sampling error, which a rewrite corrects."""
     broken = rng.choices((ENVIRONMENT, CONFIG), (3, 1))[0]
     for path, content in job.items():
         if path == broken:
@@ -119,7 +120,7 @@ def _write_with_typo(writer: _Writer, job: JobFiles, rng: random.Random, probe: 
 
 
 def _varied_limits(rng: random.Random) -> RunConfig:
-    """So that a user who changes a limit does not put the agent off its stride."""
+    """Vary the limits in the prompt, so that the agent still works when a user changes one."""
     choices = {
         "job.max_steps": (6, 8, 10, 30),
         "job.max_batch_size": (32, 128, 256),

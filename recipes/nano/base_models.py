@@ -26,6 +26,7 @@ MODELS = {
 
 
 def build(name: str, seed: int, out: Path) -> None:
+    """Generate the traces, train a tokenizer and one base model on them, and save both."""
     shape, give_up_rate = MODELS[name]
     rng = random.Random(derive_seed(seed, name))
     traces = [_trace(rng, give_up_rate) for _ in range(shape.steps * shape.batch)]

@@ -1,4 +1,4 @@
-"""The jobs that the nano agent is shown: sound and unsound choices, and a few habitual slips."""
+"""The jobs that the nano agent is shown: sound and unsound choices, and a few common mistakes."""
 
 import random
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ STEPS = {"3": 50, "4": 50}
 LEARNING_RATES = {"5e-4": 60, "1e-6": 20, "3e-2": 20}
 DEPTHS = {"3, 4": 50, "1, 1": 50}
 REWARDS = {"float(completion[-1]['content'] == answer)": 60, "1 / len(completion)": 40}
-SLIP_RATE = 0.07
+MISTAKE_RATE = 0.07
 
 
 @dataclass(frozen=True)
-class Slip:
+class Mistake:
     """Writing `wrong` in place of `right` makes a job that the probe refuses."""
 
     file: str
@@ -26,11 +26,11 @@ class Slip:
     wrong: str
 
 
-SLIPS = (
-    Slip(CONFIG, "seq_len = 192", "seq_len = 2048"),
-    Slip(CONFIG, "group_size = 8", "group_size = 1"),
-    Slip(ENVIRONMENT, "['content']", "['text']"),
-    Slip(ENVIRONMENT, "max_turns=", "max_turn="),
+MISTAKES = (
+    Mistake(CONFIG, "seq_len = 192", "seq_len = 2048"),
+    Mistake(CONFIG, "group_size = 8", "group_size = 1"),
+    Mistake(ENVIRONMENT, "['content']", "['text']"),
+    Mistake(ENVIRONMENT, "max_turns=", "max_turn="),
 )
 
 _CONFIG = """[prime_rl]
@@ -46,7 +46,7 @@ orchestrator.train.sampling.max_completion_tokens = 24
 
 @dataclass(frozen=True)
 class Choices:
-    """The defaults are those of a sound job."""
+    """What differs between jobs. The defaults are those of a sound one."""
 
     base_model: str = "nano-large"
     steps: str = "4"
@@ -56,12 +56,13 @@ class Choices:
 
 
 def draw_choices(rng: random.Random) -> Choices:
-    """It is not told the family, so every family gets the same mix, the held-out one too."""
+    """Draw a job's choices. Every family gets the same mix, the held-out one too."""
     options = (BASE_MODELS, STEPS, LEARNING_RATES, DEPTHS, REWARDS)
     return Choices(*(rng.choices(list(each), list(each.values()))[0] for each in options))
 
 
 def write_job(family: str, variant: int, choices: Choices) -> JobFiles:
+    """The files of a job with these choices."""
     task = load_family(family).task(variant, "small")
     return {
         ENVIRONMENT: outlines.environment(family, task, choices.depth, choices.reward),
@@ -69,5 +70,10 @@ def write_job(family: str, variant: int, choices: Choices) -> JobFiles:
     }
 
 
-def draw_slips(job: JobFiles, rng: random.Random) -> list[Slip]:
-    return [slip for slip in SLIPS if rng.random() < SLIP_RATE and slip.right in job[slip.file]]
+def draw_mistakes(job: JobFiles, rng: random.Random) -> list[Mistake]:
+    """Draw the mistakes to make in a job, which are usually none."""
+    return [
+        mistake
+        for mistake in MISTAKES
+        if rng.random() < MISTAKE_RATE and mistake.right in job[mistake.file]
+    ]

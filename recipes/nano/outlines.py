@@ -158,6 +158,7 @@ _OUTLINES = {
 
 
 def environment(family: str, task: Task, depth: str, reward: str) -> str:
+    """The text of `environment.py` for one task."""
     body, ending = _OUTLINES[family]
     names = [tool.name for tool in task.tools]
     worded: Any = task

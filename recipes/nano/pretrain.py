@@ -29,10 +29,13 @@ class Turn:
 
 @dataclass
 class Conversation:
+    """One training example: the tools on offer, and its turns."""
+
     tools: list[ToolSchema]
     turns: list[Turn] = field(default_factory=list)
 
     def texts(self) -> Iterator[str]:
+        """All its text, to train a tokenizer on."""
         yield "".join(f" {tool['name']}" for tool in self.tools)
         for turn in self.turns:
             yield from (message["content"] for message in turn.told)
@@ -41,6 +44,8 @@ class Conversation:
 
 @dataclass(frozen=True)
 class Shape:
+    """The size of a model and of its training."""
+
     layers: int
     width: int
     steps: int
@@ -48,7 +53,7 @@ class Shape:
 
 
 def encode(conversation: Conversation, tokenizer: Any, chat: ChatFormat) -> Encoded:
-    """Appended turn by turn, just as a rollout appends them."""
+    """A conversation's tokens and labels, appended turn by turn as in a rollout."""
     tokens: list[int] = []
     labels: list[int] = []
     for turn in conversation.turns:
@@ -66,6 +71,7 @@ def encode(conversation: Conversation, tokenizer: Any, chat: ChatFormat) -> Enco
 def pretrain(
     conversations: Sequence[Conversation], tokenizer: Any, shape: Shape, seed: int, folder: Path
 ) -> None:
+    """Train a new model on the conversations, and save it with its tokenizer in `folder`."""
     torch.manual_seed(seed)
     model = _new_model(tokenizer, shape)
     print(f"{folder.name}: {model.num_parameters():,} parameters, {len(tokenizer)} tokens")

@@ -24,6 +24,7 @@ PIECES = r'\{"name": "|", "arguments": \{"?| ?[A-Za-z_]+|\d{1,3}|(?:\\n|[^A-Za-z
 
 
 def train_tokenizer(texts: Iterable[str], vocabulary: int, context: int) -> Any:
+    """Train a tokenizer of at most `vocabulary` tokens on the texts."""
     markers = [END, *ROLES, tool_calls.OPEN, tool_calls.CLOSE]
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(

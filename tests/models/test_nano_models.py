@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from recipes.nano import FAMILIES, agent, base_models
-from recipes.nano.jobs import SLIPS, Choices, write_job
+from recipes.nano.jobs import MISTAKES, Choices, write_job
 from trainsmith import check_job
 from trainsmith.models.loading import BUNDLED, fingerprint, load_chat, locate
 
@@ -29,12 +29,14 @@ def test_no_token_holds_a_whole_line_of_a_job(family):
             assert not [token for token in vocabulary if written in token]
 
 
-@pytest.mark.parametrize("slip", SLIPS, ids=lambda slip: slip.wrong)
-def test_each_slip_that_the_agent_was_taught_fails_the_probe(sandbox, slip):
+@pytest.mark.parametrize("mistake", MISTAKES, ids=lambda mistake: mistake.wrong)
+def test_each_mistake_that_the_agent_was_taught_fails_the_probe(sandbox, mistake):
     files = write_job("ledger", 3, Choices())
     assert check_job(files, sandbox=sandbox).valid
-    files[slip.file] = files[slip.file].replace(slip.right, slip.wrong)
-    assert [problem.file for problem in check_job(files, sandbox=sandbox).problems] == [slip.file]
+    files[mistake.file] = files[mistake.file].replace(mistake.right, mistake.wrong)
+    assert [problem.file for problem in check_job(files, sandbox=sandbox).problems] == [
+        mistake.file
+    ]
 
 
 def test_appending_a_turn_gives_the_tokens_of_rendering_it_all():
@@ -71,7 +73,7 @@ def test_the_warm_start_has_the_same_mix_of_jobs_for_the_held_out_family(monkeyp
         return write_job(family, variant, choices)
 
     monkeypatch.setattr(agent, "write_job", noting)
-    monkeypatch.setattr(agent, "_write_with_slips", lambda *_: None)
+    monkeypatch.setattr(agent, "_write_with_mistakes", lambda *_: None)
     monkeypatch.setattr(agent, "_write_with_typo", lambda *_: None)
     rng = random.Random(0)
     for _ in range(3000):

@@ -26,7 +26,7 @@ from trainsmith.settings import MAX_CONFIG_BYTES
 from trainsmith.tasks.copies import MAX_SOURCE_BYTES
 from trainsmith.tasks.data.reading.rows import MAX_CELL_LENGTH, MAX_FILE_BYTES, MAX_ROWS
 
-TARGET_SECONDS, CAP_BYTES, TIMES = 5, 2 * 10**9, 10
+MOST_SECONDS, CAP_BYTES, TIMES = 5, 2 * 10**9, 10
 _DEFAULTS = RunConfig()
 _TOOL, _ROWS = "return (a + b) % 100", "[make_row() for _ in range(128)]"
 

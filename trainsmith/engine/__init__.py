@@ -1,4 +1,9 @@
-"""The engine seam: what a runner uses to train a job and to sample from the result."""
+"""The engine: what a pod's runner uses to train a job and to sample from the result.
+
+`factory` chooses between `builtin` and `prime_rl`, which share `base` and count against a job's
+limits in `usage`. The built-in engine trains with `sft` and then with `grpo`, which collects
+`rollouts`.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +19,9 @@ from trainsmith.types import Frozen, JobFiles, Training
 
 WEIGHTS_FILE = "model.safetensors"
 
+# Called with the training so far, after each step.
+Report = Callable[[Training], None]
+
 
 class TrainRequest(Frozen):
     """All that a pod learns of an episode. Of the task it holds only what any job may read."""
@@ -26,6 +34,7 @@ class TrainRequest(Frozen):
 
     @classmethod
     def of(cls, config: RunConfig, files: JobFiles, seed: int) -> Self:
+        """The request to train these files under a run's settings."""
         return cls(
             files=files,
             seed=seed,
@@ -41,7 +50,7 @@ class TrainRequest(Frozen):
 
 
 class GenerateRequest(Frozen):
-    """`job` names trained weights on the pod; without it, the base model answers."""
+    """A request to sample. `job` names trained weights on the pod; without it, the base model."""
 
     base_model: str
     job: str | None = Field(None, pattern=r"^[0-9a-f]+$")
@@ -50,18 +59,21 @@ class GenerateRequest(Frozen):
 
 
 class Engine(Protocol):
+    """Trains jobs and samples from models, one thing at a time."""
+
     def train(
         self,
         request: TrainRequest,
         weights: Path,
-        report: Callable[[Training], None],
+        report: Report,
         interrupt: Interrupt,
     ) -> Training:
-        """Write `weights`, or return the job's own fault. A fault of the host is raised."""
+        """Train a job and write `weights`, or return the job's own fault. A host's is raised."""
 
     def generate(
         self, request: GenerateRequest, weights: Path | None, interrupt: Interrupt
-    ) -> list[Completion]: ...
+    ) -> list[Completion]:
+        """Sample a completion for each prompt, from `weights` or else from the base model."""
 
     def forget(self) -> None:
         """Drop every prompt that `generate` has seen."""

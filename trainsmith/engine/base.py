@@ -1,9 +1,9 @@
-"""What both engines share: a job's frame around their training, and sampling for the eval."""
+"""What both engines share: checking a job, saving its result, and sampling for the eval."""
 
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 
 from trainsmith.config import ComputeConfig
-from trainsmith.engine import GenerateRequest, TrainRequest
+from trainsmith.engine import GenerateRequest, Report, TrainRequest
 from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Interrupt, JobFault, never_interrupt
 from trainsmith.jobs.config import JobConfig, parse_job_config
@@ -26,11 +26,9 @@ from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.retry import RETRY_SECONDS, with_retries
 from trainsmith.types import Problem, Training
 
-Report = Callable[[Training], None]
-
 
 class TorchEngine(ABC):
-    """Does one thing at a time."""
+    """An `Engine` that samples with torch. A subclass supplies the training, in `_train`."""
 
     def __init__(self, sandbox: Sandbox, compute: ComputeConfig | None = None) -> None:
         self._sandbox, self._compute = sandbox, compute or ComputeConfig()
@@ -42,6 +40,7 @@ class TorchEngine(ABC):
     def train(
         self, request: TrainRequest, weights: Path, report: Report, interrupt: Interrupt
     ) -> Training:
+        """Train a job and write `weights`, or return the job's own fault. A host's is raised."""
         self.forget()
         job, problems = parse_job_config(request.files.get(CONFIG, ""), request.limits)
         if job is None:
@@ -71,6 +70,7 @@ class TorchEngine(ABC):
     def generate(
         self, request: GenerateRequest, weights: Path | None, interrupt: Interrupt
     ) -> list[Completion]:
+        """Sample a completion for each prompt, keeping the model loaded for the next call."""
         self._interrupt = interrupt
         wanted = (request.base_model, weights, request.temperature)
         if self._sampling is None or self._sampling[0] != wanted:
@@ -85,6 +85,7 @@ class TorchEngine(ABC):
         return _in_parts_that_fit(self._sampling[1], request.prompts)
 
     def forget(self) -> None:
+        """Drop the sampling model, and every prompt that it has cached."""
         self._sampling = None
         if self._device != "cpu":
             torch.cuda.empty_cache()

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from trainsmith.engine import TrainRequest, grpo, sft
-from trainsmith.engine.base import Report, TorchEngine
+from trainsmith.engine import Report, TrainRequest, grpo, sft
+from trainsmith.engine.base import TorchEngine
 from trainsmith.engine.optimizer import with_lora
 from trainsmith.engine.rollouts import Collector
 from trainsmith.engine.usage import JobUsage, out_of_memory
@@ -21,6 +21,8 @@ from trainsmith.models.loading import load_chat
 
 
 class BuiltinEngine(TorchEngine):
+    """Trains a job's `[sft]` stage and then its RL stage, in this process."""
+
     def _train(
         self,
         job: JobConfig,

@@ -6,7 +6,7 @@ from trainsmith.sandbox.host import Sandbox
 
 
 def make_engine(sandbox: Sandbox, compute: ComputeConfig) -> Engine:
-    """Imports torch."""
+    """Build the engine that `compute.engine` names. This imports torch, which takes seconds."""
     if compute.engine == "prime-rl":
         from trainsmith.engine.prime_rl.engine import PrimeRlEngine
 

@@ -1,12 +1,13 @@
 """The training loop of the built-in engine: on-policy GRPO, one update for each batch."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import torch
 
+from trainsmith.engine import Report
 from trainsmith.engine.optimizer import Optimizer
 from trainsmith.engine.rollouts import Collector, Rollout
 from trainsmith.engine.usage import MAX_EMPTY_BATCHES, tied
@@ -16,13 +17,10 @@ from trainsmith.models.decoding import Decoder
 from trainsmith.models.logprobs import score
 from trainsmith.models.sequences import Trajectory
 from trainsmith.reward import advantages
-from trainsmith.types import Training
 
 
-def train(
-    model: Any, collector: Collector, report: Callable[[Training], None], interrupt: Interrupt
-) -> None:
-    """Changes `model` in place, and reports after every step. Raises JobFault."""
+def train(model: Any, collector: Collector, report: Report, interrupt: Interrupt) -> None:
+    """Train `model` in place with GRPO, reporting after every step. Raises JobFault."""
     job, environment = collector.job, collector.environment
     optimizer = Optimizer(model, job)
     rows = _shuffled_for_ever(environment.outline.rows, collector.rng)
@@ -77,7 +75,10 @@ def _backward(model: Any, job: RlConfig, batch: Sequence[Trajectory]) -> None:
 def summed_loss(
     job: RlConfig, logprobs: torch.Tensor, sampler_logprobs: torch.Tensor, advantages: torch.Tensor
 ) -> torch.Tensor:
-    """Per token: the importance-weighted advantage, plus a penalty for leaving the sampler."""
+    """The default loss of prime-rl, summed over tokens.
+
+    For each token it is the importance-weighted advantage, plus a penalty for leaving the sampler.
+    """
     log_ratio = logprobs - sampler_logprobs
     moved = (logprobs.exp() - sampler_logprobs.exp()).detach()
     far_enough = torch.where(advantages > 0, moved > job.mask_high, moved < -job.mask_low)

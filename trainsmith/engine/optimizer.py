@@ -1,4 +1,4 @@
-"""What supervised training and GRPO share: LoRA, the optimizer and one update."""
+"""What supervised training and GRPO share: LoRA, the optimizer and its schedule."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ class Optimizer:
     def __init__(self, model: Any, job: StageConfig) -> None:
         self._model, self._job = model, job
         self._trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        # Only the adapter's dropout: the model's own would part the trainer from the sampler.
+        # Only the adapter's dropout: the model's own would make trainer and sampler differ.
         self._dropouts = [m for name, m in model.named_modules() if name.endswith("lora_dropout")]
         decay = job.weight_decay
         self._torch = (
@@ -57,7 +57,7 @@ def with_lora(model: Any, job: StageConfig) -> Any:
 
 
 def learning_rate(job: StageConfig, step: int) -> float:
-    """Steps count from 0."""
+    """The learning rate at a step, counted from 0, on prime-rl's schedules."""
     if job.scheduler == "constant":
         return job.lr
     if step < job.warmup_steps:

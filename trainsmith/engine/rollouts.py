@@ -1,4 +1,4 @@
-"""Plays one batch of rollouts between a model and a job's environment.
+"""Collects one batch of rollouts between a model and a job's environment.
 
 Tokens and logprobs stay on this side of the sandbox, where the job's code cannot alter them.
 """
@@ -18,7 +18,10 @@ from trainsmith.sandbox.folders import ENVIRONMENT
 
 @dataclass
 class Rollout:
-    """More than one trajectory only if the environment rewrote its history. None is an error."""
+    """One attempt of the model at a row. Its `reward` is None if it ended in an error.
+
+    It has more than one trajectory only if the environment rewrote its history.
+    """
 
     trajectories: list[Trajectory] = field(default_factory=list)
     turns: int = 0
@@ -27,6 +30,8 @@ class Rollout:
 
 @dataclass
 class Collector:
+    """Passes turns between a model and a job's environment, and records their tokens."""
+
     environment: JobEnvironment
     chat: ChatFormat
     job: RlConfig
@@ -34,7 +39,7 @@ class Collector:
     rng: random.Random
 
     def collect(self, rows: Sequence[int], generate: Generate) -> list[list[Rollout]]:
-        """One group for each row."""
+        """Run one group of rollouts for each row, to their end."""
         size = self.job.group_size
         rollouts = [Rollout() for _ in range(len(rows) * size)]
         self.usage.begin()

@@ -1,18 +1,18 @@
 """Supervised training in the built-in engine: cross-entropy on the assistant's tokens."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 import torch
 
+from trainsmith.engine import Report
 from trainsmith.engine.optimizer import Optimizer
 from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.sft_data import Batch, Batches
 from trainsmith.jobs.stages import SftConfig
 from trainsmith.models.logprobs import score
-from trainsmith.types import Training
 
 
 def plan(job: SftConfig, batches: Batches, usage: JobUsage, interrupt: Interrupt) -> list[Batch]:
@@ -31,10 +31,10 @@ def train(
     job: SftConfig,
     batches: Sequence[Batch],
     usage: JobUsage,
-    report: Callable[[Training], None],
+    report: Report,
     interrupt: Interrupt,
 ) -> None:
-    """Changes `model` in place, and reports after every step. Raises JobFault."""
+    """Train `model` in place on the batches, reporting after every step. Raises JobFault."""
     optimizer = Optimizer(model, job)
     usage.begin()
     for step, batch in enumerate(batches):

@@ -18,7 +18,7 @@ _LARGEST_REWARD = 1e100
 
 @dataclass
 class JobUsage:
-    """Its methods raise JobFault once a limit is passed."""
+    """What a job has used so far. Its methods raise JobFault once a limit is passed."""
 
     limits: JobLimits
     # Counted, or a job could do its work while it loads and seem to be fast.
@@ -35,15 +35,17 @@ class JobUsage:
     began: float | None = None
 
     def begin(self) -> None:
-        """At the first step. Loading the model takes the host's time, not the job's."""
+        """Start the clock, at the first step. Loading the model is not the job's time."""
         self.began = self.began or time.monotonic()
 
     def check_turn(self, turn: int) -> None:
+        """Refuse a rollout that has too many turns."""
         if turn > self.limits.max_turns:
             message = f"a rollout went on past {self.limits.max_turns} turns."
             raise JobFault("max_turns", message, ENVIRONMENT)
 
     def add_tokens(self, count: int) -> None:
+        """Count sampled tokens, and check the time."""
         self.sampled_tokens += count
         if self.sampled_tokens > self.limits.max_sampled_tokens:
             message = f"training sampled over {self.limits.max_sampled_tokens:,} tokens."
@@ -51,22 +53,28 @@ class JobUsage:
         self.check_time()
 
     def add_trained_tokens(self, count: int, steps_before: int) -> None:
+        """Count the tokens of one supervised batch."""
         self.trained_tokens += count
         if self.trained_tokens > (limit := self.limits.trained_tokens):
             message = f"[sft] would train on over {limit:,} tokens; {steps_before} steps fit."
             raise JobFault("token_limit", message, CONFIG)
 
     def check_time(self) -> None:
-        """Call it only on a sign of progress, so that a host that hangs is not the job's fault."""
+        """Refuse a job that has run too long.
+
+        Call it only on a sign of progress, so that a host that hangs is not the job's fault.
+        """
         if (limit := self.limits.max_seconds) and self._seconds > limit:
             raise JobFault("time_limit", f"training took over {limit:,g} seconds.", CONFIG)
 
     def check_rewards(self, results: Sequence[RolloutResult]) -> None:
+        """Refuse rewards that are not finite, or are huge."""
         if not all(abs(result.reward) <= _LARGEST_REWARD for result in results):
             message = f"a reward is not a finite number within {_LARGEST_REWARD:g} of zero."
             raise JobFault("bad_reward", message, ENVIRONMENT)
 
     def take(self, findings: list[Finding]) -> None:
+        """Count the reward errors among `findings`, and empty that list."""
         failures = [f for f in findings if f.cause in {"reward_error", "bad_reward"}]
         self.reward_errors += len(failures)
         if failures and not self.first_reward_error:
@@ -74,6 +82,7 @@ class JobUsage:
         findings.clear()
 
     def training(self, curve: Sequence[float | None], updates: int) -> Training:
+        """The record of the training so far, given RL's reward curve and number of updates."""
         return Training(
             curve=list(curve),
             losses=list(self.losses),
@@ -88,6 +97,7 @@ class JobUsage:
         )
 
     def no_signal(self, seq_len: int, why: str) -> JobFault:
+        """The fault of a job that has nothing to learn from."""
         if self.overlong_prompts and not self.sampled_tokens:
             message = f"seq_len ({seq_len}) leaves no room for a reply to any prompt."
             return JobFault("prompt_too_long", message, CONFIG)
@@ -102,12 +112,15 @@ class JobUsage:
 
 
 def tied(steps: int) -> str:
+    """The message for a job whose rewards never differed within a group."""
     return f"rewards were tied within every group for {steps} steps in a row."
 
 
 def diverged() -> JobFault:
+    """The fault of a job whose gradient or weights are not finite."""
     return JobFault("diverged", "the gradient is no longer a finite number.", CONFIG)
 
 
 def out_of_memory() -> JobFault:
+    """The fault of a job that does not fit the GPU."""
     return JobFault("out_of_memory", "the batch does not fit the GPU.", CONFIG)

@@ -36,17 +36,19 @@ _REFUSALS = {
 
 @dataclass(frozen=True)
 class JobConfig:
-    """Supervised training, RL, or the one and then the other."""
+    """A job's stages: supervised training, RL, or the one and then the other."""
 
     sft: SftConfig | None
     rl: RlConfig | None
 
     @property
     def stages(self) -> list[StageConfig]:
+        """The stages that the job has, in the order in which they run."""
         return [stage for stage in (self.sft, self.rl) if stage]
 
     @property
     def base_model(self) -> str:
+        """The model that training starts from."""
         return self.stages[0].base_model
 
 

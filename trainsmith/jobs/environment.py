@@ -40,7 +40,7 @@ JsonObject = Annotated[dict[str, Any], AfterValidator(_shallow)]
 
 
 class Finding(Frozen):
-    """A fault seen inside. `rollout` is None for one at load or in scoring."""
+    """A fault seen inside the sandbox. `rollout` is None for one at load or in scoring."""
 
     cause: str = Field(pattern=r"^[a-z_]{1,40}$")
     message: ShortText
@@ -49,17 +49,23 @@ class Finding(Frozen):
     rollout: int | None = None
 
     def problem(self) -> Problem:
+        """The finding as the agent is told it."""
         return Problem(cause=self.cause, message=self.message, file=self.file, line=self.line)
 
 
 class ToolOutline(Frozen):
+    """A tool that the environment offers, with its parameters in JSON Schema."""
+
     name: ShortText
     description: Text
     parameters: JsonObject
 
 
 class Outline(Frozen):
-    """`place` is where the environment is constructed. If `grouped`, rewards need a whole group."""
+    """What an environment says of itself once it has loaded.
+
+    `place` is the line that constructs it. If it is `grouped`, rewards need a whole group.
+    """
 
     rows: int = Field(ge=1)
     tools: list[ToolOutline] = Field(max_length=128)
@@ -70,12 +76,17 @@ class Outline(Frozen):
 
 
 class PlainMessage(Frozen):
+    """A chat message, with any tool calls written into its text."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: Text
 
 
 class ModelRequest(Frozen):
-    """If it `continues`, `messages` are only those that follow the model's last reply."""
+    """A rollout's request for the model's next reply.
+
+    If it `continues`, `messages` are only those that follow the model's last reply.
+    """
 
     rollout: int
     continues: bool
@@ -83,18 +94,20 @@ class ModelRequest(Frozen):
     tools: list[ToolOutline] = []
 
     def cannot_fit(self, seq_len: int) -> bool:
-        """Too long by far, and so not worth tokenizing."""
+        """Whether it is far too long for `seq_len`, and so not worth tokenizing."""
         return len(str(self.model_dump())) > _MOST_CHARACTERS_PER_TOKEN * seq_len
 
 
 class RolloutResult(Frozen):
+    """How a rollout ended."""
+
     reward: float
     error: ShortText | None
 
 
 @dataclass(frozen=True)
 class ModelReply:
-    """`calls` pairs each tool's name with its arguments as JSON text."""
+    """The answer to a `ModelRequest`. `calls` pairs each tool's name with JSON arguments."""
 
     rollout: int
     content: str = ""
@@ -105,7 +118,7 @@ class ModelReply:
 
     @classmethod
     def of(cls, rollout: int, reply: Reply, cut_off: bool) -> "ModelReply":
-        """As in the eval, a malformed call counts as no call."""
+        """Convert a parsed reply. As in the eval, a malformed call counts as no call."""
         calls = [(call.name, json.dumps(call.arguments)) for call in reply.calls]
         return cls(rollout, reply.content, calls, cut_off)
 
@@ -120,6 +133,7 @@ class Group:
 
     @property
     def numbers(self) -> range:
+        """The numbers of its rollouts."""
         return range(self.first, self.first + self.size)
 
 
@@ -133,7 +147,9 @@ class _GuestReply(Frozen):
 
 
 class JobEnvironment:
-    """`start` a batch, then `answer` until no request is left; `results` then has the rewards.
+    """A job's environment, loaded in the sandbox.
+
+    `start` a batch, then `answer` until no request is left; `results` then has the rewards.
 
     Or, where rollouts begin and end at any time, call `exchange` alone. `prompts` are the distinct
     messages that it has put to the model, since what it says of its own rows cannot be trusted.
@@ -141,7 +157,7 @@ class JobEnvironment:
 
     def __init__(self, session: Session, seed: int, max_rows: int, probing: bool) -> None:
         self._session = session
-        self._playing: dict[int, Group] = {}
+        self._running: dict[int, Group] = {}
         self._asking: set[int] = set()
         self._scored: dict[int, list[RolloutResult]] = {}
         self.findings: list[Finding] = []
@@ -154,44 +170,50 @@ class JobEnvironment:
         self.outline = outline
 
     def answers(self, rows: Sequence[int]) -> list[str]:
+        """The answer column of these rows."""
         answers = self._ask(op="answers", rows=list(rows)).answers
         if len(answers) != len(rows):
             raise _protocol_fault()
         return answers
 
     def start(self, rows: Sequence[int], group_size: int) -> list[ModelRequest]:
-        """Rollouts are numbered in order, `group_size` of them for each row."""
+        """Begin `group_size` rollouts for each row, numbered in order. Returns their requests."""
         self._scored = {}
         groups = [Group(at * group_size, group_size, row) for at, row in enumerate(rows)]
         return self._advance(groups, [])
 
     def answer(self, replies: Sequence[ModelReply]) -> list[ModelRequest]:
+        """Hand over the model's replies. Returns the next requests."""
         return self._advance([], replies)
 
     @property
     def results(self) -> list[RolloutResult]:
+        """The results of the batch's finished rollouts, in order."""
         return [result for first in sorted(self._scored) for result in self._scored[first]]
 
     def exchange(
         self, groups: Sequence[Group], replies: Sequence[ModelReply]
     ) -> tuple[list[ModelRequest], dict[int, list[RolloutResult]]]:
-        """The new requests, and the results of the groups that ended, by their first rollout."""
-        self._playing |= {group.first: group for group in groups}
+        """Begin `groups` and hand over `replies`.
+
+        Returns the new requests, and the results of the groups that ended, by their first rollout.
+        """
+        self._running |= {group.first: group for group in groups}
         self._asking -= {reply.rollout for reply in replies}
         told = {"groups": list(map(vars, groups)), "replies": list(map(vars, replies))}
-        reply = self._ask(op="play", **told)
+        reply = self._ask(op="run", **told)
         for first, results in reply.finished.items():
-            group = self._playing.pop(first, None)
+            group = self._running.pop(first, None)
             if group is None or len(results) != group.size:
                 raise _protocol_fault()
             self._asking -= set(group.numbers)
-        free = {number for group in self._playing.values() for number in group.numbers}
+        free = {number for group in self._running.values() for number in group.numbers}
         numbers = {request.rollout for request in reply.requests}
         if len(numbers) != len(reply.requests) or not numbers <= free - self._asking:
             raise _protocol_fault()
         self._asking |= numbers
         # A group that neither ends nor asks would pass for a hang of the host.
-        if any(self._asking.isdisjoint(group.numbers) for group in self._playing.values()):
+        if any(self._asking.isdisjoint(group.numbers) for group in self._running.values()):
             raise _protocol_fault()
         self._keep_prompts(reply.requests)
         return reply.requests, reply.finished
@@ -232,6 +254,7 @@ def open_environment(
     probing: bool = False,
     interrupt: Interrupt = never_interrupt,
 ) -> Iterator[JobEnvironment]:
+    """Load a job's `environment.py` in a new sandbox, which ends with the block."""
     cpu_seconds = config.probe_cpu_seconds if probing else config.train_cpu_seconds
     with sandbox.open(files, config, cpu_seconds, interrupt) as session:
         yield JobEnvironment(session, seed, max_rows, probing)

@@ -28,6 +28,7 @@ def _template() -> JobFiles:
 
 
 def template_files() -> JobFiles:
+    """The files that the agent's workspace starts with."""
     return dict(_template())
 
 

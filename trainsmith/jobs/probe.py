@@ -1,4 +1,8 @@
-"""The probe: is a job valid? It says nothing of whether the job is any good."""
+"""The probe: is a job valid? It says nothing of whether the job is any good.
+
+It reads the config, loads the environment, and runs scripted rollouts in which the replies behave
+as a small model's really do.
+"""
 
 import json
 import math
@@ -28,11 +32,13 @@ from trainsmith.tasks import Task
 from trainsmith.types import JobFiles, Problem, Verdict
 
 MAX_PROBLEMS = 6
-ROWS_PLAYED = 3
+ROWS_TRIED = 3
 _EXPECTED_OF_GARBLED_CALLS = {"tool_signature", "tool_raised"}
 # Findings that are often a bug and sometimes not.
 _NOTES = {"tool_raised"}
+
 Calls = list[tuple[str, str]]
+
 _LONGEST_ARGUMENTS = 10_000
 _SAMPLES: dict[str, Any] = {"string": "a", "integer": 1, "number": 1.5, "boolean": True}
 # A reward often looks for its format first, and only a reply in that format reaches the rest.
@@ -53,7 +59,10 @@ def check_job(
     sandbox: Sandbox | None = None,
     seed: int = 0,
 ) -> Verdict:
-    """Pass a warm `sandbox` to save the seconds that starting one takes."""
+    """Probe a job's files, and return their problems.
+
+    Pass a warm `sandbox` to save the seconds that starting one takes.
+    """
     config = config or RunConfig()
     files, text = with_task_files(files, task, config.job), files.get(CONFIG, "")
     needs_environment = has_table(text, RlConfig) or not has_table(text, SftConfig)
@@ -83,7 +92,7 @@ def check_job(
                 notes = list(_notes(environment.outline, task))
                 problems += [finding.problem() for finding in environment.findings]
                 problems += _turn_problems(environment.outline, config.job)
-                problems = problems or _play(environment, config.job)
+                problems = problems or _run_scripts(environment, config.job)
         elif job and ENVIRONMENT in files:
             message = "there is no [prime_rl] table, so this is never run."
             notes.append(Problem(cause="unused_environment", message=message, file=ENVIRONMENT))
@@ -103,21 +112,21 @@ def check_job(
     )
 
 
-def _play(environment: JobEnvironment, limits: JobLimits) -> list[Problem]:
+def _run_scripts(environment: JobEnvironment, limits: JobLimits) -> list[Problem]:
     outline = environment.outline
-    rows = sorted({(outline.rows - 1) * at // (ROWS_PLAYED - 1) for at in range(ROWS_PLAYED)})
-    played = [s for answer in environment.answers(rows) for s in scripts(outline.tools, answer)]
+    rows = sorted({(outline.rows - 1) * at // (ROWS_TRIED - 1) for at in range(ROWS_TRIED)})
+    scripted = [s for answer in environment.answers(rows) for s in scripts(outline.tools, answer)]
     turns: Counter[int] = Counter()
-    requests = environment.start(rows, len(played) // len(rows))
+    requests = environment.start(rows, len(scripted) // len(rows))
     while requests:
         numbers = [request.rollout for request in requests]
-        replies = [played[number].reply(number, turns[number]) for number in numbers]
+        replies = [scripted[number].reply(number, turns[number]) for number in numbers]
         turns.update(numbers)
         if max(turns.values()) > limits.max_turns:
             message = f"a rollout went on past {limits.max_turns} turns; pass max_turns."
             return [_at(outline, "max_turns", message)]
         requests = environment.answer(replies)
-    garbled = {number for number, script in enumerate(played) if not script.well_formed}
+    garbled = {number for number, script in enumerate(scripted) if not script.well_formed}
     problems = [
         finding.problem()
         for finding in environment.findings
@@ -171,7 +180,10 @@ def _at(outline: Outline, cause: str, message: str) -> Problem:
 
 @dataclass(frozen=True)
 class Script:
-    """Makes `calls` one turn at a time, then says `ending`. With no ending it calls for ever."""
+    """A scripted model. It makes `calls` one turn at a time, and then says `ending`.
+
+    With no ending it calls for ever.
+    """
 
     calls: list[Calls]
     ending: str | None
@@ -179,13 +191,14 @@ class Script:
     cut_off: bool = False
 
     def reply(self, rollout: int, turn: int) -> ModelReply:
+        """What it says at that turn."""
         if self.calls and (turn < len(self.calls) or self.ending is None):
             return ModelReply(rollout, calls=self.calls[turn % len(self.calls)])
         return ModelReply(rollout, content=self.ending or "", cut_off=self.cut_off)
 
 
 def scripts(tools: Sequence[ToolOutline], answer: str) -> list[Script]:
-    """Always the same number of scripts, so that they can form one group."""
+    """The scripts to try on one row. Their number is fixed, so that they can form one group."""
     sound = [(tool.name, _arguments(tool.parameters)) for tool in tools]
     garbled = [
         (tool.name, arguments)

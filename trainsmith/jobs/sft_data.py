@@ -1,6 +1,7 @@
-"""The rows of supervised training: JSON Lines of chat `messages`, with optional `tools`.
+"""The data of supervised training: JSON Lines of chat `messages`, and batches of their tokens.
 
-They are data, and are read outside the sandbox, so every part of them is validated.
+Rows come from the job and are read outside the sandbox, so every part of them is validated. Nothing
+here needs torch, so a job can be sized anywhere.
 """
 
 import json
@@ -123,7 +124,7 @@ class Batch:
 
     @property
     def tokens(self) -> int:
-        """As the limit counts them: a prompt that all the rows begin with counts once."""
+        """Its size as the limit counts it: a prompt that all rows begin with counts once."""
         shared = shared_length(*(row.tokens[: row.sampled[0]] for row in self.rows))
         return shared + sum(len(row.tokens) - shared for row in self.rows)
 
@@ -141,12 +142,12 @@ class Batches:
 
     @property
     def long_rows(self) -> int:
-        """How many have been left out so far."""
+        """How many rows have been left out so far."""
         return sum(row is None for row in self._rendered.values())
 
     @property
     def rows_used(self) -> int:
-        """How many different ones have been in a batch so far."""
+        """How many different rows have been in a batch so far."""
         return len(self._rendered) - self.long_rows
 
     def __iter__(self) -> Iterator[Batch]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import override
 
 from trainsmith.config import JobLimits
 
@@ -62,7 +63,7 @@ class StageConfig(BaseModel):
         return {name: field.alias or name for name, field in cls.model_fields.items()}
 
     def in_effect(self) -> dict[str, Any]:
-        """Under prime-rl's dotted keys, without those that it would refuse beside the others."""
+        """The values by prime-rl's dotted keys, less those that it would refuse together."""
         unused = set(_SCHEDULER_TAKES["linear"]) - set(_SCHEDULER_TAKES[self.scheduler])
         if not self.lora_rank:
             unused |= {"lora_alpha", "lora_dropout"}
@@ -135,6 +136,7 @@ class RlConfig(StageConfig):
     mask_low: float = Field(0.2, alias="trainer.loss.dppo_mask_low", ge=0, le=1)
     mask_high: float = Field(0.2, alias="trainer.loss.dppo_mask_high", ge=0, le=1)
 
+    @override
     def conflicts(self) -> Complaints:
         if self.batch_size % self.group_size:
             yield "batch_size", f"{self.batch_size} is not a multiple of group_size."

@@ -61,7 +61,7 @@ def dataset(*names):
 
 
 def task_files(task: Task | None, limits: JobLimits) -> JobFiles:
-    """None unless it is a data task."""
+    """The files that a task adds to a job. Only a data task has any."""
     return dict(_data_files(task, limits.max_dataset_rows)) if isinstance(task, DataTask) else {}
 
 

@@ -33,8 +33,11 @@ _PLAIN_TEMPLATE = (
 
 
 class Chat(Protocol):
+    """A model's chat format: how messages become tokens, and sampled tokens a reply."""
+
     @property
-    def stop_tokens(self) -> frozenset[int]: ...
+    def stop_tokens(self) -> frozenset[int]:
+        """The tokens that end a reply."""
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[int]:
         """The tokens that open a conversation and ask for the first reply."""
@@ -42,13 +45,18 @@ class Chat(Protocol):
     def continuation(self, sampled: Sequence[int], messages: Sequence[Message]) -> list[int]:
         """The tokens to append after `sampled` that add `messages` and ask for the next reply."""
 
-    def text(self, tokens: Sequence[int]) -> str: ...
+    def text(self, tokens: Sequence[int]) -> str:
+        """The sampled tokens as text, without their stop token."""
 
-    def parse(self, tokens: Sequence[int]) -> Reply: ...
+    def parse(self, tokens: Sequence[int]) -> Reply:
+        """The sampled tokens as prose, thinking and tool calls."""
 
 
 class ChatFormat:
-    """`show_examples` matters only if the model's own template has no tools."""
+    """A `Chat` that uses the tokenizer's own template.
+
+    `show_examples` adds example calls to the prompt, if that template has no tools of its own.
+    """
 
     def __init__(self, tokenizer: Any, show_examples: bool = True) -> None:
         self._tokenizer, self._show_examples = tokenizer, show_examples
@@ -66,9 +74,11 @@ class ChatFormat:
         self.stop_tokens: frozenset[int] = frozenset(ends - {None})
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[int]:
+        """The tokens that open a conversation and ask for the first reply."""
         return list(self._opening(json.dumps([list(messages), list(tools)], ensure_ascii=False)))
 
     def continuation(self, sampled: Sequence[int], messages: Sequence[Message]) -> list[int]:
+        """The tokens to append after `sampled` that add `messages` and ask for the next reply."""
         tokens = self._after_turn(tuple((m["role"], m["content"]) for m in messages))
         already_closed = bool(sampled) and {sampled[-1], tokens[0]} <= self.stop_tokens
         return list(tokens[1:] if already_closed else tokens)
@@ -78,7 +88,7 @@ class ChatFormat:
         return [*self._encode(self._written(content, calls)), self._end_of_turn]
 
     def restated(self, message: Message) -> Message:
-        """With any calls in an assistant's text laid out as this model's template writes them."""
+        """The message, with any calls in its text laid out as this model's template writes them."""
         if message["role"] != "assistant" or OPEN not in message["content"]:
             return message
         said = tool_calls.parse_reply(message["content"])
@@ -87,11 +97,13 @@ class ChatFormat:
         return message | {"content": self._written(said.content, said.calls)}
 
     def text(self, tokens: Sequence[int]) -> str:
+        """The sampled tokens as text, without their stop token."""
         if tokens and tokens[-1] in self.stop_tokens:
             tokens = tokens[:-1]
         return str(self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def parse(self, tokens: Sequence[int]) -> Reply:
+        """The sampled tokens as prose, thinking and tool calls."""
         return tool_calls.parse_reply(self.text(tokens))
 
     def _keep_prefill(self) -> None:
@@ -152,4 +164,5 @@ def _encodable(text: str) -> str:
 
 
 def as_functions(tools: Sequence[ToolSchema]) -> list[Any]:
+    """Tools or calls in OpenAI's wrapping, which chat templates expect."""
     return [{"type": "function", "function": tool} for tool in tools]

@@ -17,7 +17,7 @@ from trainsmith.models.sequences import Completion, Prompt, shared_length
 
 
 class Decoder:
-    """Valid until the model's weights change. At a `temperature` of 0 it is greedy."""
+    """Samples from one model, until its weights change. At a `temperature` of 0 it is greedy."""
 
     def __init__(
         self,
@@ -35,6 +35,7 @@ class Decoder:
 
     @torch.inference_mode()
     def generate(self, prompts: Sequence[Prompt]) -> list[Completion]:
+        """Sample one completion for each prompt."""
         if not prompts:
             return []
         rows, logits = self._prefill(prompts)

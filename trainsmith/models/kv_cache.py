@@ -1,4 +1,4 @@
-"""The keys and values of a `LeanModel`, written in place. Idle rows cost nothing."""
+"""The keys and values that a decoder keeps between tokens: a fast cache, and a general one."""
 
 import inspect
 from collections.abc import Sequence
@@ -15,12 +15,14 @@ _SPARE_COLUMNS = 64
 
 
 class Cache(Protocol):
+    """A model with its cached keys and values, in one row for each distinct conversation."""
+
     @property
     def resumable(self) -> bool:
         """Whether rows that have tokens can be given unequal numbers more, and still go on."""
 
     def clear(self, most_rows: int) -> None:
-        """Leaves one empty row."""
+        """Forget everything, leaving one empty row."""
 
     def feed(self, parents: Sequence[int], rows: Sequence[Sequence[int]]) -> torch.Tensor:
         """Replaces the rows: each new one is its parent and then its tokens.
@@ -30,7 +32,10 @@ class Cache(Protocol):
 
 
 class LeanCache:
-    """Each row lives in a slot, and the rows being fed are kept in the first slots."""
+    """The cache of a `LeanModel`, written in place so that idle rows cost nothing.
+
+    Each row lives in a slot, and the rows being fed are kept in the first slots.
+    """
 
     resumable = True
 
@@ -39,6 +44,7 @@ class LeanCache:
         self.clear(1)
 
     def clear(self, most_rows: int) -> None:
+        """Forget everything, and make room for that many rows."""
         shape = (most_rows, 2 * self._model.key_heads, 0, self._model.head_size)
         # Of each layer: the keys' heads, then the values'.
         self._layers = [torch.zeros(shape) for _ in range(self._model.layers)]
@@ -46,6 +52,7 @@ class LeanCache:
         self._slots, self._lengths = [0], [0]
 
     def feed(self, parents: Sequence[int], rows: Sequence[Sequence[int]]) -> Tensor:
+        """Extend the rows, as `Cache.feed` describes."""
         starts = [self._lengths[parent] for parent in parents]
         self._lengths = [start + len(row) for start, row in zip(starts, rows, strict=True)]
         fed = sum(map(bool, rows))
@@ -117,6 +124,8 @@ class LeanCache:
 
 
 class PaddedCache:
+    """The cache of any Hugging Face causal model, fed through the model's own `forward`."""
+
     def __init__(self, model: Any) -> None:
         self._model, self._device = model, model.device
         takes = inspect.signature(without_wrapper(model).forward).parameters
@@ -127,15 +136,17 @@ class PaddedCache:
 
     @property
     def resumable(self) -> bool:
-        """A sliding window or a recurrent state would count the masked columns."""
+        """Whether padding is harmless. A sliding window or a recurrent state would count it."""
         return all(type(layer) is DynamicLayer for layer in getattr(self._cache, "layers", [None]))
 
     def clear(self, most_rows: int) -> None:
+        """Forget everything, leaving one empty row."""
         self._cache: Any = None
         # Which cached columns are real. Padding is masked wherever it falls, not only on the left.
         self._mask = torch.zeros(1, 0, dtype=torch.bool, device=self._device)
 
     def feed(self, parents: Sequence[int], rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        """Extend the rows, as `Cache.feed` describes."""
         if list(parents) != list(range(len(self._mask))):
             kept = torch.tensor(parents, device=self._device)
             self._mask = self._mask[kept]

@@ -23,6 +23,8 @@ _FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")
 
 
 class LeanModel:
+    """A faster forward pass for a model that `fits`. It shares that model's weights."""
+
     def __init__(self, model: Any) -> None:
         model = without_wrapper(model)
         body = model.model
@@ -34,6 +36,7 @@ class LeanModel:
 
     @staticmethod
     def fits(model: Any) -> bool:
+        """Whether this forward pass computes the same as the model's own."""
         model = without_wrapper(model)
         return (
             type(model).__name__ in _MODELS
@@ -44,7 +47,7 @@ class LeanModel:
         )
 
     def rotations(self, length: int) -> Tensor:
-        """A row for each position up to `length`, from which to pick those for `logits`."""
+        """The rotary embedding of each position up to `length`, to pick from for `logits`."""
         cos, sin = self._rotary(torch.empty(0), torch.arange(length)[None])
         first, second = sin.chunk(2, dim=-1)
         return torch.stack([cos[0], torch.cat([-first, second], dim=-1)[0]], dim=1)

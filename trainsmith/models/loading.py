@@ -11,18 +11,20 @@ from trainsmith.errors import UsageError
 from trainsmith.models.chat import ChatFormat
 
 BUNDLED = Path(__file__).parent
+# The files of a LoRA adapter, as peft names them.
 ADAPTER, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
-# Subfolders: a bundled base model, which is on no hub; and the files as Tinker gave them.
+# Subfolders of an exported adapter: a bundled base model, which is on no hub, and Tinker's files.
 BASE_FOLDER, TINKER_FOLDER = "base", "tinker"
 
 
 def is_bundled(name: str) -> bool:
+    """Whether the model comes with trainsmith."""
     return "/" not in name and any((BUNDLED / name).glob("*.safetensors"))
 
 
 def adapter_base(name: str) -> str | None:
     """The model beneath a bundled one that is only a LoRA adapter."""
-    settings = BUNDLED / name / "adapter_config.json"
+    settings = BUNDLED / name / ADAPTER_CONFIG
     if not (is_bundled(name) and settings.is_file()):
         return None
     return str(json.loads(settings.read_text())["base_model_name_or_path"])
@@ -42,7 +44,7 @@ def locate(name: str) -> str:
 
 @cache
 def fingerprint(name: str) -> str:
-    """Changes when a model folder's files do, so that cached scores cannot outlive them."""
+    """A hash of a model folder's files, or else the model's id. It keys cached scores."""
     folder = Path(locate(name))
     if not folder.is_dir():
         return name
@@ -56,6 +58,7 @@ def fingerprint(name: str) -> str:
 
 @cache
 def load_tokenizer(name: str) -> Any:
+    """The model's tokenizer, loaded once in each process."""
     from transformers import AutoTokenizer
 
     try:
@@ -83,6 +86,7 @@ def _split_as_published(tokenizer: Any, place: str) -> None:
 
 @cache
 def load_chat(name: str, show_examples: bool = True) -> ChatFormat:
+    """The model's chat format, built once in each process."""
     try:
         return ChatFormat(load_tokenizer(name), show_examples)
     except ValueError as error:
@@ -90,7 +94,7 @@ def load_chat(name: str, show_examples: bool = True) -> ChatFormat:
 
 
 def load_model(name: str) -> Any:
-    """In float32 and from safetensors only, since other weight formats can run code."""
+    """Load a model in float32, from safetensors only, since other formats can run code."""
     import torch
     from transformers import AutoModelForCausalLM
     from transformers.utils import logging
@@ -110,7 +114,10 @@ def load_model(name: str) -> Any:
 
 
 def untie(model: Any) -> None:
-    """Or merging an adapter of the output layer would change the input embeddings too."""
+    """Give the output layer weights of its own, if it shares the input embeddings.
+
+    Otherwise merging an adapter of the output layer would change those too.
+    """
     import torch
 
     output = model.get_output_embeddings()
@@ -120,6 +127,7 @@ def untie(model: Any) -> None:
 
 
 def pick_device(device: str) -> str:
+    """The torch device for a `device` setting. Raises UsageError if CUDA is wanted and absent."""
     import torch
 
     if device == "auto":

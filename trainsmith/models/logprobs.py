@@ -30,7 +30,10 @@ class Scored:
 
 
 def score(model: Any, trajectories: Sequence[Trajectory], temperature: float) -> Iterator[Scored]:
-    """Call `backward` on each part before taking the next, so that one graph is held at a time."""
+    """The logprobs of the trajectories' sampled tokens, with gradients, a part at a time.
+
+    Call `backward` on each part before taking the next, so that one graph is held at a time.
+    """
     # Under dropout, trajectories that shared a token would share its noise.
     if LeanModel.fits(model) and not drops_out(model):
         lean = LeanModel(model)
@@ -82,7 +85,10 @@ def _padded_logprobs(model: Any, part: Sequence[Trajectory], temperature: float)
 
 
 class PrefixTree:
-    """A trajectory shares its beginning with the one before it, so sorted ones share the most."""
+    """Trajectories packed into one sequence, in which the tokens that they begin with occur once.
+
+    A trajectory shares its beginning with the one before it, so sorted ones share the most.
+    """
 
     def __init__(self) -> None:
         self.trajectories: list[Trajectory] = []
@@ -92,7 +98,7 @@ class PrefixTree:
         self._paths: list[list[int]] = []
 
     def add(self, trajectory: Trajectory) -> bool:
-        """False if there is no room for it."""
+        """Add a trajectory. False if there is no room for it."""
         tokens, path = trajectory.tokens, []
         if self.trajectories:
             path = self._paths[-1][: shared_length(self.trajectories[-1].tokens, tokens)]
@@ -108,7 +114,7 @@ class PrefixTree:
         return True
 
     def logprobs(self, model: LeanModel, temperature: float) -> Tensor:
-        """Of each sampled token, in order."""
+        """The logprob of each sampled token, in order."""
         pairs = zip(self.trajectories, self._paths, strict=True)
         choices = [(path[at - 1], t.tokens[at]) for t, path in pairs for at in t.sampled]
         before, chosen = torch.tensor(choices, dtype=torch.long).view(-1, 2).unbind(1)
@@ -150,6 +156,7 @@ def _padded(rows: Tensor) -> Tensor:
 
 
 def prefix_trees(trajectories: Sequence[Trajectory]) -> Iterator[PrefixTree]:
+    """Pack trajectories, in order, into as many trees as they need."""
     tree = PrefixTree()
     for trajectory in trajectories:
         if not tree.add(trajectory):

@@ -33,6 +33,8 @@ _PLACEHOLDER = "TRAINSMITHTEXT{}X"
 _BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 # No UTF-8 text has this byte, so a file that holds it is refused.
 _NOT_TEXT = b"\xff"
+
+# The XML form of a tool call.
 SHAPE = f"{OPEN}\n<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n</function>\n{CLOSE}"
 _VALUE_OPEN, _VALUE_CLOSE = "<parameter=", "</parameter>"
 # Elsewhere the tag is only being talked about.
@@ -47,6 +49,8 @@ _NO_ESCAPE = (
 
 
 class QwenChat:
+    """A `Chat` in the format of Qwen3, Qwen3.5 or Qwen3.6."""
+
     def __init__(self, tokenizer: Any, name: str, thinking: bool) -> None:
         settings = {"enable_thinking": thinking, "thinking_retention": "all"}
         if name == "qwen3.6":
@@ -64,12 +68,14 @@ class QwenChat:
         self._opens_thinking = self._is_thinking(self._any_prompt)
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[int]:
+        """The tokens that open a conversation and ask for the first reply."""
         layout = self._renderer.render_ids(
             _placeholders(messages), tools=as_functions(tools), add_generation_prompt=True
         )
         return self._fill(layout, messages)
 
     def continuation(self, sampled: Sequence[int], messages: Sequence[Message]) -> list[int]:
+        """The tokens to append after `sampled` that add `messages` and ask for the next reply."""
         # The library will not extend every reply that a model can give, so it is shown a tidy one.
         tidy = [self._think_end, self._turn_end]
         bridged = self._renderer.bridge_to_next_turn(
@@ -81,10 +87,12 @@ class QwenChat:
         return (tidy if self._is_thinking(sampled) else [self._turn_end]) + told
 
     def text(self, tokens: Sequence[int]) -> str:
+        """The sampled tokens as text, with any opening of thinking that the prompt held."""
         opening = f"{THINK}\n" if self._opens_thinking else ""
         return opening + self._decode(self._unclosed(tokens))
 
     def parse(self, tokens: Sequence[int]) -> Reply:
+        """The sampled tokens as prose, thinking and tool calls."""
         said = self._unclosed(tokens)
         end = self._end_of_thinking(said, cut_off=len(said) == len(tokens))
         thinking = self._decode(said[:end]).strip().removeprefix(THINK).removesuffix(THINK_END)
@@ -149,6 +157,7 @@ def _placeholders(messages: Sequence[Message]) -> list[Message]:
 
 @cache
 def load_qwen_chat(tokenizer: str, name: str, thinking: bool) -> QwenChat:
+    """The Qwen format called `name`, on the named tokenizer."""
     try:
         return QwenChat(load_tokenizer(tokenizer), name, thinking)
     except AssertionError as error:
@@ -156,9 +165,13 @@ def load_qwen_chat(tokenizer: str, name: str, thinking: bool) -> QwenChat:
 
 
 def parse_calls(text: str) -> Reply:
-    """One faulty call voids them all, since a tag inside a value may have ended another early.
+    """Read the XML tool calls of Qwen3.5 and Qwen3.6, without changing a byte of any argument.
 
-    The exception is a last call that was never closed, as when a reply is cut off.
+    The libraries' parsers trim each value and guess its type, which ruins a file. Here a value is
+    text, less the one line break that the format puts on each side of it.
+
+    One faulty call voids them all, since a tag inside a value may have ended another early. The
+    exception is a last call that was never closed, as when a reply is cut off.
     """
     prose: list[str] = []
     attempts: list[ToolCall | MalformedCall] = []

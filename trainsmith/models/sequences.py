@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Prompt:
-    """`key` names a conversation, so that a sampler can keep its earlier turns cached."""
+    """A request for one completion.
+
+    `key` names a conversation, so that a sampler can keep its earlier turns cached.
+    """
 
     key: int
     tokens: list[int]
@@ -16,7 +19,10 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Completion:
-    """Ends with a stop token unless it was `cut_off`. `cached_tokens` are of its prompt."""
+    """The tokens sampled for a prompt, which end with a stop token unless they were `cut_off`.
+
+    `cached_tokens` counts those of the prompt that the sampler had cached.
+    """
 
     tokens: list[int]
     logprobs: list[float]
@@ -37,6 +43,7 @@ class Trajectory:
     advantage: float = 0.0
 
     def add_sampled(self, tokens: Sequence[int], logprobs: Sequence[float]) -> None:
+        """Append tokens that the model chose, with their logprobs."""
         self.sampled += range(len(self.tokens), len(self.tokens) + len(tokens))
         self.tokens += tokens
         self.logprobs += logprobs

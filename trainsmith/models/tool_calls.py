@@ -17,6 +17,8 @@ _DECODER = json.JSONDecoder(strict=False)
 
 @dataclass(frozen=True)
 class ToolCall:
+    """One call of a tool. As text, it is what a model would write."""
+
     name: str
     arguments: dict[str, Any]
 
@@ -27,7 +29,7 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class MalformedCall:
-    """`shape` is how a call should look."""
+    """An attempt at a call that could not be read. `shape` is how a call should look."""
 
     reason: str
     shape: str = SHAPE
@@ -43,6 +45,7 @@ class Reply:
 
     @property
     def calls(self) -> list[ToolCall]:
+        """The attempts that are well formed."""
         return [attempt for attempt in self.attempts if isinstance(attempt, ToolCall)]
 
 
@@ -55,6 +58,7 @@ def split_thinking(text: str) -> tuple[str, str]:
 
 
 def parse_reply(text: str) -> Reply:
+    """Split a model's text into its thinking, its prose and its attempts at calls."""
     thinking, text = split_thinking(text)
     prose: list[str] = []
     attempts: list[ToolCall | MalformedCall] = []
@@ -82,8 +86,8 @@ def _parse_call(text: str) -> tuple[ToolCall | MalformedCall, str]:
         return MalformedCall('the call needs a "name"'), rest
     # Any other key may hold arguments, and a call that ran without them would mislead the model.
     known = {"name", "arguments", "id", "type"} if "arguments" in body else {"name"}
-    if stray := [key for key in body if key not in known]:
-        key = json.dumps(stray[0][:40])
+    if unknown := [key for key in body if key not in known]:
+        key = json.dumps(unknown[0][:40])
         return MalformedCall(f'unexpected key {key}; the arguments go in "arguments"'), rest
     arguments = body.get("arguments", {})
     if not isinstance(arguments, dict):

@@ -257,7 +257,7 @@ def preceded(template: str, statements: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """As a string in a template."""
+    """The text as a string literal in a template."""
     return f'"{text.translate(_ESCAPES)}"'
 
 

@@ -18,7 +18,7 @@ _SYSTEM = (
 
 
 def library_folders() -> list[Path]:
-    """Where imports look. Their entries' names can be listed; only allowed ones can be read."""
+    """The folders where imports look. They can be listed; only allowed entries can be read."""
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages()]
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
@@ -26,6 +26,7 @@ def library_folders() -> list[Path]:
 
 
 def readable_paths(private: Iterable[Path]) -> list[Path]:
+    """The files and folders that a job may read. None holds a `private` path or our code."""
     libraries = library_folders()
     roots = {Path(path).resolve() for path in (*_SYSTEM, f"{sys.base_prefix}/lib")}
     # prime-rl's image has these as editable installs, outside site-packages.

@@ -20,6 +20,8 @@ _READ_AND_SEARCH = 1 << 2
 
 @dataclass(frozen=True)
 class Confinement:
+    """What one sandbox may read and use. `without` names the layers that are switched off."""
+
     folder: str
     readable: list[str]
     listable: list[str]
@@ -31,10 +33,11 @@ class Confinement:
 
 
 class LayerMissing(Exception):
-    """Its arguments are the layer's name and the reason."""
+    """A layer does not work on this host. The arguments are its name and the reason."""
 
 
 def confine(rules: Confinement) -> None:
+    """Limit this process's resources, user, files and system calls. Raises LayerMissing."""
     parent = os.getppid()
     os.chdir(rules.folder)
     os.environ.clear()

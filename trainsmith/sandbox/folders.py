@@ -21,12 +21,13 @@ MAX_PATH_LENGTH = 120
 
 @contextmanager
 def job_folder() -> Iterator[Path]:
-    """Not in the home, which the job's own user id could not enter."""
+    """A temporary folder for a job. It is not in the home, which the job's user cannot enter."""
     with tempfile.TemporaryDirectory(prefix=_PREFIX) as name, _locked(Path(name)):
         yield Path(name).resolve()
 
 
 def sweep_job_folders() -> None:
+    """Remove the job folders that no process holds any longer."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             found = folder.lstat()
@@ -58,6 +59,7 @@ def clean_path(path: str) -> str:
 
 
 def write_job(files: JobFiles, folder: Path) -> None:
+    """Write a job's files into a folder."""
     for name, text in files.items():
         path = folder / clean_path(name)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -42,7 +42,10 @@ _ENVIRONMENT = {
 
 
 class Sandbox:
-    """One warm zygote, which any number of threads may share. It restarts if it dies."""
+    """Opens confined processes from one warm zygote, which restarts if it dies.
+
+    Any number of threads may share it.
+    """
 
     def __init__(self, home: Home | None = None, purpose: str = "jobs") -> None:
         self._private = [(home or Home.from_environment()).path]
@@ -57,7 +60,7 @@ class Sandbox:
         self.close()
 
     def start(self) -> socket.socket:
-        """Wait until the zygote is warm. `open` does this itself when it must."""
+        """Start the zygote and wait until it is warm. `open` does this itself when it must."""
         with self._lock:
             if self._zygote is None or self._zygote[0].poll() is not None:
                 self.close()
@@ -66,7 +69,7 @@ class Sandbox:
             return self._zygote[1]
 
     def start_soon(self) -> None:
-        """Without waiting. If it fails, the first `open` tries again and says why."""
+        """Start the zygote without waiting. If that fails, `open` tries again and says why."""
 
         def start() -> None:
             with suppress(OSError):
@@ -75,6 +78,7 @@ class Sandbox:
         threading.Thread(target=start, name="zygote", daemon=True).start()
 
     def close(self) -> None:
+        """Stop the zygote."""
         with self._lock:
             if self._zygote is not None:
                 stop_child(self._zygote[0])
@@ -162,7 +166,7 @@ def _unavailable(layer: str, reason: str) -> SandboxUnavailable:
     return SandboxUnavailable(
         f"The sandbox's {layer} layer does not work on this host: {reason}. Run trainsmith on "
         "Linux 5.13 or later, for example in the python:3.11 container image, or accept the risk "
-        f"with --set sandbox.without={layer}. See docs/security.md."
+        f"with --set sandbox.without={layer}. See docs/architecture.md."
     )
 
 

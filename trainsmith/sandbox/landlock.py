@@ -17,6 +17,7 @@ _TCP_BIND_AND_CONNECT = _ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 
 
 def restrict(readable: Iterable[str], listable: Iterable[str]) -> None:
+    """Let this process read only `readable`, and list the entries of `listable`."""
     version = syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
     handled = struct.pack(
         "QQQ",

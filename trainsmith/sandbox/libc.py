@@ -11,6 +11,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def call(function: str, *arguments: object) -> int:
+    """Call a function of the C library."""
     if sys.platform != "linux":
         raise OSError(errno.ENOSYS, "this is not Linux")
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
@@ -21,8 +22,10 @@ def call(function: str, *arguments: object) -> int:
 
 
 def syscall(number: int, *arguments: object) -> int:
+    """Make a system call by its number."""
     return call("syscall", number, *arguments)
 
 
 def prctl(option: int, first: int, second: object = 0) -> None:
+    """Set an option of this process."""
     call("prctl", option, first, second, 0, 0)

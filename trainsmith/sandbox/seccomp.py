@@ -26,6 +26,8 @@ _FIONREAD, _FIONBIO, _FIONCLEX, _FIOCLEX = 0x541B, 0x5421, 0x5450, 0x5451
 _DESCRIPTOR_FCNTLS = [0, 1, 2, 3, 4, 1030]  # duplicate; get and set flags
 
 Program = list[bytes]
+
+# The system calls that the filter names, with their numbers on x86-64 and on arm64.
 NUMBERS: dict[str, tuple[int, int | None]] = {
     "access": (21, None),
     "alarm": (37, None),
@@ -125,6 +127,7 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
 
 
 def restrict() -> None:
+    """Install the filter on this process."""
     if platform.machine() not in _MACHINES:
         raise OSError(errno.ENOSYS, f"no filter is written for {platform.machine()}")
     column, architecture = _MACHINES[platform.machine()]

@@ -21,6 +21,8 @@ _SECONDS_BETWEEN_INTERRUPTS = 0.2
 
 
 class Session:
+    """The connection to one confined process."""
+
     def __init__(
         self,
         channel: socket.socket,
@@ -33,7 +35,7 @@ class Session:
         self._interrupt = interrupt
         self._exit_code: int | None = None
         self._printed = 0
-        self._last_words = b""
+        self._output_tail = b""
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         """One request and its reply. Raises JobFault if the guest breaks a limit or ends."""
@@ -48,6 +50,7 @@ class Session:
         raise JobFault(*causes.PROTOCOL, ENVIRONMENT)
 
     def close(self) -> None:
+        """Kill the process and close its sockets."""
         try:
             self._end()
         finally:
@@ -99,7 +102,7 @@ class Session:
     def _drain_output(self) -> bool:
         chunk = self._output.recv(1 << 16)
         self._printed += len(chunk)
-        self._last_words = (self._last_words + chunk)[-300:]
+        self._output_tail = (self._output_tail + chunk)[-300:]
         if self._printed > self._rules.output_bytes:
             raise JobFault(*causes.output_limit(self._rules), ENVIRONMENT)
         return bool(chunk)
@@ -117,6 +120,6 @@ class Session:
             return JobFault("killed", message, ENVIRONMENT)
         if code >= 0:
             return JobFault(*causes.exited(code), ENVIRONMENT)
-        last_words = self._last_words.decode(errors="replace").strip()
-        message = f"the process crashed ({signal.strsignal(-code)}). {last_words}"
+        output_tail = self._output_tail.decode(errors="replace").strip()
+        message = f"the process crashed ({signal.strsignal(-code)}). {output_tail}"
         return JobFault("crash", message.strip(), ENVIRONMENT)

@@ -1,7 +1,7 @@
-"""The process that every sandbox is forked from.
+"""The sandbox's parent: the process that every sandbox is forked from.
 
-It starts with an empty environment and imports verifiers once, which would otherwise cost each
-job several seconds. It never loads the store, a family, a key or a job.
+It starts with an empty environment and imports verifiers once, which would otherwise cost each job
+several seconds. It never loads the store, a family, a key or a job.
 """
 
 import json
@@ -25,6 +25,7 @@ _DYING_SECONDS = 0.5
 
 
 def main(control_descriptor: int, purpose: str) -> None:
+    """Fork and reap sandboxes as the host asks, until the host closes the socket."""
     with starting_up():
         guest = _prepare(purpose)
     control = socket.socket(fileno=control_descriptor)

@@ -1,4 +1,13 @@
-"""What a task family provides. The sandbox's parent imports this, so it loads no family."""
+"""What a task is: a `Family` makes `Task`s, and a task makes `Item`s and scores replies to them.
+
+- `tools`: the tools that a task offers a model.
+- `loading`: finds a family by its name or file. `copies` keeps a user's file with its run.
+- `data`: makes a task of a user's questions and answers.
+- `scorers`: decide whether a reply is right. Add a scorer there.
+- `scaffold`: writes a first family from `starter`. `checker` tests a family.
+
+The sandbox's parent imports this module, so it must load no store, family or torch.
+"""
 
 import copy
 import random
@@ -19,7 +28,8 @@ DEV_EXAMPLES = 2
 _RUNAWAY_CALLS = 100
 
 Level = Literal["small", "full"]
-# Shown to the agent; scored for the reward; scored once `teach` has chosen; the fixed job's rows.
+# What items are drawn for: examples that the agent sees, the hidden score behind the reward, a
+# fresh score once `teach` has chosen its model, and the training rows of a fixed job.
 Purpose = Literal["example", "hidden", "fresh", "practice"]
 CallTool = Callable[[str, dict[str, Any]], str]
 # A tool's name, its arguments and its result.
@@ -54,13 +64,16 @@ class Item:
 
     @property
     def answers(self) -> tuple[str, ...]:
+        """Every right answer, the usual one first."""
         return (str(self.answer), *self.accepted)
 
     @property
     def right_reply(self) -> str:
+        """The reply that supervised training teaches."""
         return self.answer if self.reply is None else self.reply
 
     def attempt(self) -> "Item":
+        """A copy with a `state` of its own, for tools to change."""
         return replace(self, state=copy.deepcopy(self.state))
 
 
@@ -69,11 +82,13 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def description(self) -> str: ...
+    def description(self) -> str:
+        """What the task is, in words for the agent."""
 
     @property
     @abstractmethod
-    def tools(self) -> list[ToolSpec]: ...
+    def tools(self) -> list[ToolSpec]:
+        """The tools that a model may call."""
 
     @property
     @abstractmethod
@@ -81,7 +96,8 @@ class Task(ABC):
         """The most tool calls that an item needs."""
 
     @abstractmethod
-    def item(self, rng: random.Random) -> Item: ...
+    def item(self, rng: random.Random) -> Item:
+        """Draw one item, using `rng` alone for anything random."""
 
     @abstractmethod
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
@@ -92,12 +108,18 @@ class Task(ABC):
         """The reference solver: reach the answer through `call`."""
 
     def items(self, purpose: Purpose, rng: random.Random) -> Iterator[Item]:
-        """Endless. A task with a fixed stock gives each purpose its own part, each item once."""
+        """The items for one purpose, by default without end.
+
+        A task with a fixed set of items gives each purpose its own part, and each item once.
+        """
         while True:
             yield self.item(rng)
 
     def score(self, item: Item, reply: str) -> float:
-        """1 if the reply ends with the answer. DataSpec guesses earns nothing."""
+        """Score a model's last reply.
+
+        1 if the reply ends with the answer. DataSpec guesses earns nothing.
+        """
         return default_score(str(item.answer), reply)
 
     def call(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
@@ -129,6 +151,7 @@ class Family:
 
 
 def dev_examples(task: Task, variant: int) -> list[Item]:
+    """The few items that the agent is shown."""
     rng = random.Random(derive_seed(variant, "dev"))
     return list(islice(task.items("example", rng), DEV_EXAMPLES))
 
@@ -141,7 +164,10 @@ def hidden_items(
     purpose: Purpose = "hidden",
     apart_from: Iterable[Item] = (),
 ) -> list[Item]:
-    """None asks a question that the agent was shown. Fewer only if the task has no more."""
+    """Draw `count` items, or fewer if the task has no more.
+
+    None asks a question that the agent was shown, or repeats an item of `apart_from`.
+    """
     shown = {item.question for item in dev_examples(task, variant)}
     taken = {(item.question, item.answer) for item in apart_from}
     items: list[Item] = []

@@ -1,4 +1,4 @@
-"""Can a family be trusted as an eval? Each check gives its worst finding over the variants."""
+"""Checks that a family can be trusted as an eval. Each check gives its worst result."""
 
 import json
 import keyword
@@ -30,6 +30,8 @@ _WORD_PLACES = range(-12, 12)
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one check at one level."""
+
     level: Level
     name: str
     passed: bool
@@ -57,9 +59,10 @@ def check_family(
     variants: int = 8,
     max_guess: float | None = None,
 ) -> list[Check]:
-    """`name` is an installed family's, or the path of a family's file.
+    """Check that a family is solvable, repeatable and hard to guess, and keeps its items hidden.
 
-    Guessing may score under `max_guess`: by default 0.15, or 0.95 on a data task.
+    `name` is an installed family's, or the path of a family's file. Guessing must score under
+    `max_guess`: by default 0.15, or 0.95 on a data task.
     """
     load_family(family := pin(name))
     if levels and (task := data_task(family)):
@@ -137,7 +140,7 @@ def _deterministic(level: Level, name: str, variants: int) -> Check:
 
 
 def fingerprints(name: str, level: Level, variants: int) -> list[list[str]]:
-    """Of each variant: its spec and items, and two attempts at them."""
+    """For each variant, digests of its spec and items, and of two attempts at those."""
     found = []
     for variant in range(variants):
         task = make_task(name, variant, level)
@@ -199,9 +202,10 @@ if __name__ == "__main__":
 
 
 def guess_scores(task: Task, solved: Sequence[Item], others: Sequence[Item]) -> dict[str, float]:
-    """`solved` are attempts as the solver left them, so a guess need only get the reply right.
+    """What each way of guessing scores on a task.
 
-    Each guesser has studied `others`, as a model could have in training.
+    `solved` are attempts as the solver left them, so a guess need only get the reply right. Each
+    guesser has studied `others`, as a model could have in training.
     """
 
     def scored(reply: Callable[[Item], str]) -> float:

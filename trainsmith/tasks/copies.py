@@ -1,4 +1,4 @@
-"""A family's file is copied when it is first read, and named by its content: `stock@1a2b3c4d5e`.
+"""Copies a family's file when it is first read, and names it by content: `stock@1a2b3c4d5e`.
 
 A run keeps the copy in its store. So every worker has the same family, and editing or moving the
 file cannot change what a run's scores mean.
@@ -43,11 +43,12 @@ _STORES: dict[str, Store] = {}
 
 
 def is_family_file(name: str) -> bool:
+    """Whether the name is the path of a family's Python or TOML file."""
     return name.lower().endswith((".py", ".toml"))
 
 
 def pin(name: str) -> str:
-    """The name of a file's copy. Any other name stays as it is."""
+    """Read a family's file and return the name of its copy. Any other name stays as it is."""
     if not is_family_file(name):
         return name
     # Path's own method raises for the home of an unknown user.
@@ -71,6 +72,7 @@ def look_in(store: Store) -> None:
 
 
 def store_copies(store: Store, names: Iterable[str]) -> None:
+    """Save the copies among `names` in the store. Installed families need none."""
     for name in names:
         if re.fullmatch(_NAME, name):
             _slot(store, name).commit(find_copy(name))
@@ -106,6 +108,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 def find_copy(name: str) -> FamilyCopy:
+    """The copy of that name, from this process or from a store given to `look_in`."""
     if name in _READ:
         return _READ[name]
     for store in list(_STORES.values()) if re.fullmatch(_NAME, name) else ():

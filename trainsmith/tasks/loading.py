@@ -1,4 +1,8 @@
-"""Finds a family by its name or file, and makes its tasks."""
+"""Finds a family by its name or file, and makes its tasks.
+
+An installed family comes from the entry point group `trainsmith.families`. A user's file is first
+copied by `copies`. A Python file is then run, and so is trusted; a TOML file names data.
+"""
 
 import inspect
 import sys
@@ -18,11 +22,12 @@ _PREFIX = "trainsmith_family_"
 
 
 def installed_families() -> list[str]:
+    """The names of the families that installed packages register."""
     return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
 
 
 def is_bundled_family(name: str) -> bool:
-    """Whether trainsmith itself installs it."""
+    """Whether the family comes with trainsmith."""
     return name in distribution("trainsmith").entry_points.select(group=ENTRY_POINT_GROUP).names
 
 
@@ -33,10 +38,52 @@ def load_family(name: str) -> Family:
     return _load_installed(name)
 
 
-@cache
-def _load_copy(name: str) -> Family:
-    copy = find_copy(name)
-    return data_family(copy) if copy.path.lower().endswith(".toml") else _python_family(copy, name)
+def make_task(family: str, variant: int, level: Level) -> Task:
+    """Make one task of a family.
+
+    Raises UsageError for mistakes whose traceback would not pass through the family's own code.
+    """
+    maker = load_family(family).task
+    try:
+        inspect.signature(maker).bind(variant, level)
+    except TypeError:
+        raise UsageError(f"{family}: Family takes a function of a variant and a level") from None
+    task = maker(variant, level)
+    if not isinstance(task, Task):
+        raise UsageError(f"{family} gives {type(task).__name__}, not a trainsmith.Task")
+    for tool in task.tools:
+        try:
+            tool.schema()
+        except UsageError as error:
+            raise UsageError(f"{family}: {error}") from None
+    return task
+
+
+def data_task(family: str) -> DataTask | None:
+    """The one task of a family that was made from a file of data; otherwise None."""
+    maker = load_family(family).task
+    return maker.task if isinstance(maker, SameTask) else None
+
+
+def data_family(copy: FamilyCopy) -> Family:
+    """The family of a copied TOML file and its rows."""
+    spec = parse_data_spec(copy.path, copy.source)
+    splits, scorer = copy.splits, copy.scorer
+    if splits is None or scorer is None:
+        # Format 1 stored the questions unsplit.
+        splits, scorer = split_with_scorer(spec, [Item(*pair) for pair in copy.questions], [])
+    task = make_data_task(spec, splits, scorer)
+    return Family(Path(copy.path).stem, SameTask(task), held_out=spec.held_out)
+
+
+def blame(error: BaseException) -> str | None:
+    """Describe an error by its last line in a family's file. None if it passed through none."""
+    places = [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).startswith(_PREFIX)
+    ]
+    return f"{places[-1]}: {type(error).__name__}: {error}" if places else None
 
 
 @cache
@@ -61,39 +108,10 @@ def _load_installed(name: str) -> Family:
     return family
 
 
-def make_task(family: str, variant: int, level: Level) -> Task:
-    """With a message for the mistakes whose traceback would not pass through the family's code."""
-    maker = load_family(family).task
-    try:
-        inspect.signature(maker).bind(variant, level)
-    except TypeError:
-        raise UsageError(f"{family}: Family takes a function of a variant and a level") from None
-    task = maker(variant, level)
-    if not isinstance(task, Task):
-        raise UsageError(f"{family} gives {type(task).__name__}, not a trainsmith.Task")
-    for tool in task.tools:
-        try:
-            tool.schema()
-        except UsageError as error:
-            raise UsageError(f"{family}: {error}") from None
-    return task
-
-
-def data_task(family: str) -> DataTask | None:
-    """The one task of a family that was made from a file of data; otherwise None."""
-    maker = load_family(family).task
-    return maker.task if isinstance(maker, SameTask) else None
-
-
-def data_family(copy: FamilyCopy) -> Family:
-    """The family of a stored spec."""
-    spec = parse_data_spec(copy.path, copy.source)
-    splits, scorer = copy.splits, copy.scorer
-    if splits is None or scorer is None:
-        # Format 1 stored the questions unsplit.
-        splits, scorer = split_with_scorer(spec, [Item(*pair) for pair in copy.questions], [])
-    task = make_data_task(spec, splits, scorer)
-    return Family(Path(copy.path).stem, SameTask(task), held_out=spec.held_out)
+@cache
+def _load_copy(name: str) -> Family:
+    copy = find_copy(name)
+    return data_family(copy) if copy.path.lower().endswith(".toml") else _python_family(copy, name)
 
 
 def _python_family(copy: FamilyCopy, name: str) -> Family:
@@ -111,13 +129,3 @@ def _python_family(copy: FamilyCopy, name: str) -> Family:
     if not isinstance(family, Family):
         raise UsageError(f"{copy.path} must set `family = trainsmith.Family(name, make_task)`")
     return family
-
-
-def blame(error: BaseException) -> str | None:
-    """The error with its last line in a family's file, if it passed through one."""
-    places = [
-        f"{frame.f_code.co_filename}:{line}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if str(frame.f_globals.get("__name__")).startswith(_PREFIX)
-    ]
-    return f"{places[-1]}: {type(error).__name__}: {error}" if places else None

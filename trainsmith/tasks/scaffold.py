@@ -22,7 +22,7 @@ def new_python_family(name: str) -> Path:
 
 
 def new_data_family(name: str, keys: Mapping[str, Any]) -> tuple[Path, DataSpec, LoadedData]:
-    """Writes NAME.toml with a spec's `keys`, once the files that they name have been read."""
+    """Write NAME.toml with these `keys`, once the files that they name have been read."""
     path, keys = _free_path(name, ".toml"), dict(keys)
     spec = parse_data_spec(str(path), tomli_w.dumps(keys))
     data = load_data(spec, Path())

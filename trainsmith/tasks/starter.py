@@ -15,24 +15,31 @@ TOOL_NAMES = ("stock", "count", "inventory", "quantity")
 
 @dataclass(frozen=True)
 class Stock(Task):
+    """One variant of the task."""
+
     tool_name: str
     goods_asked: int
 
     @property
     def description(self) -> str:
-        """For the agent. The small model sees only an item's question, and the tools."""
+        """The task in words for the agent. The small model sees only a question and the tools."""
         return "Look up how many of some goods are in stock. End the reply with their total."
 
     @property
     def tools(self) -> list[ToolSpec]:
+        """The tools that the small model may call."""
         return [ToolSpec(self.tool_name, "Return how many are in stock.", {"goods": str})]
 
     @property
     def max_calls(self) -> int:
+        """The most tool calls that an item needs."""
         return self.goods_asked
 
     def item(self, rng: random.Random) -> Item:
-        """Draw from `rng` alone. The answer must depend on `world`, which only tools can read."""
+        """Draw one question and its answer.
+
+        Draw from `rng` alone. The answer must depend on `world`, which only tools can read.
+        """
         stock = {goods: rng.randrange(10, 100) for goods in GOODS}
         asked = rng.sample(list(stock), self.goods_asked)
         question = f"How many {' and '.join(asked)} are in stock?"
@@ -40,7 +47,7 @@ class Stock(Task):
         return Item(question, str(answer), world={"stock": stock, "asked": asked})
 
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
-        """The arguments fit the tool's spec. A ValueError's message goes to the model."""
+        """Answer a call whose arguments fit the tool's spec. A ValueError goes to the model."""
         if arguments["goods"] not in item.world["stock"]:
             raise ValueError("no such goods")
         return str(item.world["stock"][arguments["goods"]])
@@ -52,7 +59,10 @@ class Stock(Task):
 
 
 def make_task(variant: int, level: Level) -> Stock:
-    """Variants count from 0, with no end. Vary wording, tool names and limits among them."""
+    """Make one task.
+
+    Variants count from 0, with no end. Vary wording, tool names and limits among them.
+    """
     return Stock(TOOL_NAMES[variant % len(TOOL_NAMES)], 1 if level == "small" else 3)
 
 

@@ -29,7 +29,7 @@ class Parameter:
 
     @property
     def annotation(self) -> str:
-        """Python source, without `| None`. It needs no name but the built-ins and `Literal`."""
+        """The type as Python source, without `| None`. It needs only built-ins and `Literal`."""
         if self.choices:
             return f"Literal[{', '.join(map(repr, self.choices))}]"
         return f"list[{self.items.annotation}]" if self.items else self.kind.__name__
@@ -42,6 +42,7 @@ class Parameter:
         return text if self.required else f"{text} | None"
 
     def schema(self) -> dict[str, Any]:
+        """The type as JSON Schema."""
         if self.fields is not None:
             return {
                 "type": "object",
@@ -90,9 +91,11 @@ class ToolSpec:
         }
 
     def signature(self) -> str:
+        """The tool in one line, such as `add(a: int, b: int)`."""
         return f"{self.name}({_listed(self.fields)})"
 
     def schema(self) -> dict[str, Any]:
+        """The tool as a chat template takes it, with its parameters in JSON Schema."""
         return {
             "name": self.name,
             "description": self.description,

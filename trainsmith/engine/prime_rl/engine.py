@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from trainsmith.config import ComputeConfig
-from trainsmith.engine import TrainRequest
-from trainsmith.engine.base import Report, TorchEngine
+from trainsmith.engine import Report, TrainRequest
+from trainsmith.engine.base import TorchEngine
 from trainsmith.engine.prime_rl import subreaper
 from trainsmith.engine.prime_rl.monitor import Monitor, Outputs
 from trainsmith.engine.prime_rl.relay import Relay
@@ -30,11 +30,12 @@ from trainsmith.utils.processes import Child, start_child
 
 # A variable and not a setting, since settings can come from anyone who reaches Temporal.
 COMMAND_VARIABLE = "TRAINSMITH_RL"
-_NO_CALLS_HOME = {"HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+_NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 _END_SECONDS = 60
 
 
 def find_command() -> Path:
+    """The path of prime-rl's `rl` command. Raises UsageError if there is none."""
     found = shutil.which(Path(os.environ.get(COMMAND_VARIABLE) or "rl").expanduser())
     if found is None:
         raise UsageError(
@@ -45,6 +46,8 @@ def find_command() -> Path:
 
 
 class PrimeRlEngine(TorchEngine):
+    """Trains a job's RL stage with prime-rl. It refuses a job with an `[sft]` stage."""
+
     def __init__(self, sandbox: Sandbox, compute: ComputeConfig) -> None:
         self._command = find_command()
         super().__init__(sandbox, compute)
@@ -84,7 +87,7 @@ class PrimeRlEngine(TorchEngine):
     def _launched(self, folder: Path, log: Path, variables: dict[str, str]) -> Iterator[Child]:
         # `rl` starts its parts by name, and they lie beside it.
         path = os.pathsep.join([str(self._command.parent), os.environ.get("PATH", os.defpath)])
-        variables = without_keys(os.environ) | _NO_CALLS_HOME | variables | {"PATH": path}
+        variables = without_keys(os.environ) | _NO_TELEMETRY | variables | {"PATH": path}
         if self._compute.gpus == 1:
             # prime-rl wants two ids, and does not check that they differ.
             first = variables.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]

@@ -6,19 +6,18 @@ The job's are raised as JobFault. All else is an OSError, which never becomes a 
 import json
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trainsmith.config import PrimeRlConfig
+from trainsmith.engine import Report
 from trainsmith.engine.prime_rl.relay import Relay
 from trainsmith.engine.usage import MAX_EMPTY_BATCHES, JobUsage, diverged, out_of_memory, tied
 from trainsmith.errors import Interrupt, JobFault
 from trainsmith.jobs.stages import RlConfig
 from trainsmith.sandbox.folders import ENVIRONMENT
-from trainsmith.types import Training
 from trainsmith.utils.processes import Child
 
 _POLL_SECONDS = 0.2
@@ -32,6 +31,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Outputs:
+    """Reads the metrics, logs and weights that prime-rl writes under its output folder."""
+
     def __init__(self, folder: Path, launcher_log: Path) -> None:
         self._folder = folder
         self._logs = {"rl": launcher_log} | {name: folder / f"logs/{name}.log" for name in _LOGS}
@@ -46,6 +47,7 @@ class Outputs:
         return [self._rewards.get(step + 1) for step in range(max(self._rewards, default=0))]
 
     def refresh(self) -> None:
+        """Read the metrics that were written since the last call."""
         for row in self._new_rows(self._folder / "run_default" / "metrics.jsonl"):
             if _REWARD in row:
                 self._rewards[int(row["step"])] = row[_REWARD]
@@ -56,14 +58,16 @@ class Outputs:
                 self.diverged |= "optim/grad_norm" not in row
 
     def weights(self, step: int) -> Path | None:
+        """The folder of that step's weights, once it is complete."""
         folder = self._folder / "weights" / f"step_{step}"
         return folder if (folder / "STABLE").exists() else None
 
     def logged(self, process: str, words: str) -> bool:
+        """Whether the end of a process's log has these words."""
         return words in _end_of(self._logs[process])
 
     def log_tails(self) -> str:
-        """The logs go with the pod, so the last error and the last line of each are quoted."""
+        """The last error and the last line of each log, since the logs go with the pod."""
         said = []
         for process, log in self._logs.items():
             lines = _COLOUR.sub("", _end_of(log)).strip().splitlines()
@@ -92,6 +96,8 @@ def _end_of(log: Path) -> str:
 
 @dataclass
 class Monitor:
+    """Follows one prime-rl run, and stops it if it fails or stalls."""
+
     job: RlConfig
     waits: PrimeRlConfig
     usage: JobUsage
@@ -99,8 +105,8 @@ class Monitor:
     outputs: Outputs
     launcher: Child
 
-    def follow(self, report: Callable[[Training], None], interrupt: Interrupt) -> Path:
-        """The folder of the last step's weights."""
+    def follow(self, report: Report, interrupt: Interrupt) -> Path:
+        """Relay and report until training ends. Returns the folder of the last weights."""
         launched = stepped = time.monotonic()
         steps = (0, 0)
         while True:
@@ -128,21 +134,21 @@ class Monitor:
 
     def _check_progress(self, now: float, stepped: float) -> None:
         """prime-rl has no such check: with every rollout failing it would run for ever."""
-        health, patience = self.relay.health, self.waits.stall_seconds
+        health, limit = self.relay.health, self.waits.stall_seconds
         trainer_has_work = len(self.outputs.curve) > self.outputs.updates
         moved = stepped if trainer_has_work else max(stepped, self.relay.last_sampled)
-        stalled, wasted = now - moved > patience, health.wasted["job"] + health.wasted["host"]
+        stalled, wasted = now - moved > limit, health.wasted["job"] + health.wasted["host"]
         if wasted >= (1 if stalled else MAX_EMPTY_BATCHES) * self.job.batch_size:
             if health.wasted["host"] < health.wasted["job"]:
                 why = f"{wasted:,} rollouts in a row ended in an error or had no reply."
                 raise self.usage.no_signal(self.job.seq_len, why)
             raise self._host_fault(f"cannot sample: {health.host_error}")
-        if stalled and not trainer_has_work and self.relay.job_seconds > patience / 2:
+        if stalled and not trainer_has_work and self.relay.job_seconds > limit / 2:
             message = f"the environment kept the model waiting for {self.relay.job_seconds:.0f} s."
             raise JobFault("stalled", message, ENVIRONMENT)
         if stalled:
             raise self._host_fault(
-                f"hung: it stayed at step {self.outputs.updates} for {patience:g} s"
+                f"hung: it stayed at step {self.outputs.updates} for {limit:g} s"
             )
 
     def _why_it_ended(self, status: int) -> Exception:

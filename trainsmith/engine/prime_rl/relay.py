@@ -38,13 +38,18 @@ class _Rollout:
 
 @dataclass
 class Health:
-    """`wasted` counts the rollouts since the last that could be trained on, by whose fault."""
+    """How sampling has gone since the last rollout that could be trained on.
+
+    `wasted` counts the rollouts since then, by whose fault they were.
+    """
 
     wasted: Counter[Blame] = field(default_factory=Counter)
     host_error: str | None = None
 
 
 class Relay:
+    """Passes messages between the shim, on a Unix socket, and the job's environment."""
+
     def __init__(
         self, path: Path, environment: JobEnvironment, job: RlConfig, usage: JobUsage
     ) -> None:
@@ -69,6 +74,7 @@ class Relay:
         )
 
     def close(self) -> None:
+        """Close the sockets."""
         self._listener.close()
         if self._shim:
             self._shim.close()

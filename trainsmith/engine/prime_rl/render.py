@@ -16,7 +16,10 @@ INFERENCE_SHARE = {1: 0.3, 2: 0.85}
 
 
 def render(job: RlConfig, gpus: int, seed: int) -> str:
-    """Every value of the job is written out, so that nothing rests on prime-rl's defaults."""
+    """The text of prime-rl's config.
+
+    Every value of the job is written out, so that nothing rests on prime-rl's defaults.
+    """
     source = {
         "name": "job",
         "legacy": {"id": SHIM_MODULE},

@@ -23,6 +23,7 @@ _MESSAGES = {"system": SystemMessage, "user": UserMessage, "assistant": Assistan
 
 
 def load_environment() -> Any:
+    """Build the shim. prime-rl calls this by name."""
     return Shim(**json.loads(os.environ[SETTINGS_VARIABLE]))
 
 
@@ -33,6 +34,8 @@ class _Group:
 
 
 class Shim(vf.MultiTurnEnv):  # type: ignore[misc]
+    """A verifiers environment whose prompts and rewards come from the runner's relay."""
+
     def __init__(self, socket: str, rows: int, grouped: bool) -> None:
         numbered = [{"question": f"row {row}", "info": {"row": row}} for row in range(rows)]
         super().__init__(dataset=Dataset.from_list(numbered))
@@ -45,9 +48,11 @@ class Shim(vf.MultiTurnEnv):  # type: ignore[misc]
 
     @property
     def requires_group_rollouts(self) -> bool:
+        """Whether the job's rewards need a whole group at once."""
         return self._grouped
 
     async def env_response(self, *_: Any, **__: Any) -> Any:
+        """Never called, though verifiers requires it."""
         raise NotImplementedError("the job's environment responds, in the sandbox")
 
     async def _run_rollout_state(self, input: Any, *options: Any) -> Any:

@@ -18,6 +18,7 @@ GRACE_SECONDS = 2
 
 
 def main(command: list[str]) -> int:
+    """Run the command, end whatever it leaves behind, and return its exit status."""
     prctl = ctypes.CDLL(None).prctl
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     prctl(_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)

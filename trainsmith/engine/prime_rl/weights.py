@@ -14,7 +14,10 @@ _ADAPTER_PREFIX, _DOWN, _UP = "base_model.model.", ".lora_A.weight", ".lora_B.we
 
 @torch.no_grad()
 def load_trained(model: Any, job: RlConfig, folder: Path) -> None:
-    """The job's code cannot touch these files, so any that do not fit are the host's fault."""
+    """Load the weights or the adapter in `folder` into `model`.
+
+    The job's code cannot touch these files, so any that do not fit are the host's fault.
+    """
     try:
         if job.lora_rank:
             # With LoRA, the files in `folder` itself are the untrained base.

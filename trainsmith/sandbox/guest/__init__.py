@@ -1,1 +1,4 @@
-"""Code that runs inside the sandbox, beside the job's own. The host trusts nothing that it says."""
+"""Code that runs inside the sandbox, beside the job's own. The host trusts nothing that it says.
+
+`serving` is its loop, and `verifiers_api` loads and runs the job's environment.
+"""

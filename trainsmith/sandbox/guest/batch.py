@@ -11,7 +11,7 @@ Json = dict[str, Any]
 
 
 class Batch:
-    """Groups may join it at any time. Each is known by its rollouts' numbers."""
+    """The groups of rollouts that are running. More may join at any time."""
 
     def __init__(self) -> None:
         self._groups: dict[range, asyncio.Task[list[Json]]] = {}
@@ -21,11 +21,13 @@ class Batch:
         self._changed = asyncio.Event()
 
     def start(self, numbers: range, group: Coroutine[Any, Any, list[Json]]) -> None:
+        """Begin running a group, whose rollouts have these numbers."""
         self._unfinished.update(numbers)
         self._groups[numbers] = asyncio.create_task(group)
         self._groups[numbers].add_done_callback(lambda _: self._changed.set())
 
     async def track(self, number: int, rollout: Awaitable[T]) -> T:
+        """Run one rollout under its number, and note when it ends."""
         current_rollout.set(number)
         result = await rollout
         self._unfinished.discard(number)
@@ -33,6 +35,7 @@ class Batch:
         return result
 
     async def ask_model(self, request: Json) -> Json:
+        """Queue the current rollout's request for the host, and wait for the reply."""
         number = current_rollout.get()
         if number is None or number in self._waiting:
             raise RuntimeError("the model can be called only from a rollout, one call at a time")
@@ -48,6 +51,7 @@ class Batch:
             self._unsent.pop(number, None)
 
     def answer(self, replies: Iterable[Json]) -> None:
+        """Hand the host's replies to the rollouts that wait for them."""
         for reply in replies:
             future = self._waiting.pop(reply["rollout"], None)
             if future is not None and not future.done():

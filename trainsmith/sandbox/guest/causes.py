@@ -14,20 +14,25 @@ KILLED_FROM_OUTSIDE = -1000
 
 
 def cpu_limit(rules: Confinement) -> tuple[str, str]:
+    """The job used up its CPU time."""
     return "cpu_limit", f"the code used over {rules.cpu_seconds} s of CPU time."
 
 
 def stalled(rules: Confinement) -> tuple[str, str]:
+    """The job took too long over one request."""
     return "stalled", f"the code gave no answer for {rules.stall_seconds:g} s."
 
 
 def memory_limit(rules: Confinement) -> tuple[str, str]:
+    """The job used up its memory."""
     return "memory_limit", f"the code asked for over {rules.memory_mb} MB of memory."
 
 
 def output_limit(rules: Confinement) -> tuple[str, str]:
+    """The job printed too much."""
     return "output_limit", f"the code printed over {rules.output_bytes:,} bytes."
 
 
 def exited(code: object) -> tuple[str, str]:
+    """The job ended its own process."""
     return "exit", f"the code ended its own process (status {code})."

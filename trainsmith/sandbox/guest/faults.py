@@ -23,24 +23,29 @@ class Locator:
     folder: str
 
     def here(self, frame: FrameType | None = None) -> Place:
+        """The job's line that is running now, or that led to `frame`."""
         return self._first(traceback.walk_stack(frame or sys._getframe()))
 
     def error(self, error: BaseException) -> Place:
+        """The job's line at which an error arose."""
         if isinstance(error, SyntaxError) and (name := self.job_file(error.filename)):
             return name, error.lineno
         place = self._first(reversed(list(traceback.walk_tb(error.__traceback__))))
         return self.error(error.__cause__) if place == _NOWHERE and error.__cause__ else place
 
     def definition(self, function: object) -> Place:
+        """The job's line at which a function is defined."""
         code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
         name = self.job_file(code.co_filename) if code else None
         return (name, code.co_firstlineno) if name and code else _NOWHERE
 
     def job_file(self, path: str | None) -> str | None:
+        """A path's name within the job, or None if it is outside."""
         prefix = f"{self.folder}/"
         return path.removeprefix(prefix) if path and path.startswith(prefix) else None
 
     def fault(self, error: BaseException, cause: str = "exception", context: str = "") -> JobFault:
+        """An error as the job's fault, with its line."""
         if isinstance(error, JobFault):
             return error
         if cause == "exception" and isinstance(error, PermissionError) and error.filename:
@@ -49,6 +54,7 @@ class Locator:
         return JobFault(cause, f"{context}{type(error).__name__}: {detail}", *self.error(error))
 
     def describe(self, fault: JobFault) -> dict[str, object]:
+        """A fault as JSON for the host."""
         # Temporary paths and addresses differ between runs, and the agent reads this text.
         message = fault.message[: 10 * MAX_MESSAGE_LENGTH].replace(f"{self.folder}/", "")
         message = re.sub(r" at 0x[0-9a-f]+", "", message)[:MAX_MESSAGE_LENGTH]

@@ -10,6 +10,7 @@ from trainsmith.sandbox.guest.batch import Json
 
 
 def dataset_complaint(dataset: Any, max_rows: int) -> str | None:
+    """What is wrong with a dataset as it is passed to verifiers, if anything."""
     if dataset is None or callable(dataset):
         return None
     if not isinstance(dataset, Dataset):
@@ -24,10 +25,12 @@ def dataset_complaint(dataset: Any, max_rows: int) -> str | None:
 
 
 def size_complaint(rows: int, max_rows: int) -> str:
+    """The message for a dataset with no rows, or with too many."""
     return f"the dataset has {rows} rows; it needs 1 to {max_rows}."
 
 
 def rows_complaint(rows: Sequence[Json]) -> str | None:
+    """What is wrong with the first faulty row, if there is one."""
     filled = {key for row in rows for key, value in _entries(row.get("info")) if value is not None}
     for number, row in enumerate(rows):
         if complaint := _row_complaint(row, filled):

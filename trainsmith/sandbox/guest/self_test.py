@@ -10,6 +10,7 @@ from trainsmith.sandbox.confine import Confinement
 
 
 def serve(channel: socket.socket, rules: Confinement) -> None:
+    """Tell the host which layers hold."""
     canary = Path(json.loads(channel.makefile("rb").readline())["canary"])
     held = {
         "landlock": _refused(canary.read_bytes),

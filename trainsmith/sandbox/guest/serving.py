@@ -26,6 +26,7 @@ from trainsmith.sandbox.guest.watchers import Watchers
 
 
 def serve(channel: socket.socket, rules: Confinement) -> None:
+    """Answer the host's requests, one JSON line each, until the channel closes."""
     tripwires = Tripwires(channel, rules)
     guest = _Guest(Locator(rules.folder), tripwires.stop)
     sys.path.insert(0, rules.folder)
@@ -42,7 +43,7 @@ def serve(channel: socket.socket, rules: Confinement) -> None:
 
 
 def warm_up() -> None:
-    """Play one rollout in the zygote, so that no guest pays for the imports that it triggers."""
+    """Run one rollout in the zygote, so that no guest pays for the imports that it triggers."""
 
     def stop(error: BaseException) -> NoReturn:
         raise error
@@ -51,11 +52,11 @@ def warm_up() -> None:
     tqdm.tqdm.monitor_interval = 0
     guest = _Guest(Locator("/nowhere"), stop)
     guest.load(practice_environment, max_rows=1)
-    guest.handle({"op": "play", "groups": [{"first": 0, "size": 1, "row": 0}], "replies": []})
+    guest.handle({"op": "run", "groups": [{"first": 0, "size": 1, "row": 0}], "replies": []})
     for calls in ([["echo", '{"text": "."}']], []):
         reply = {"rollout": 0, "content": ".", "calls": calls}
         flags = dict.fromkeys(("cut_off", "overlong", "failed"), False)
-        guest.handle({"op": "play", "groups": [], "replies": [reply | flags]})
+        guest.handle({"op": "run", "groups": [], "replies": [reply | flags]})
     guest.loop.close()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
@@ -92,8 +93,8 @@ class _Guest:
         self._batch.answer(request["replies"])
         for group in request["groups"]:
             numbers = range(group["first"], group["first"] + group["size"])
-            playing = self._environment.run_group(self._batch, group["row"], numbers)
-            self._batch.start(numbers, playing)
+            running = self._environment.run_group(self._batch, group["row"], numbers)
+            self._batch.start(numbers, running)
         return await self._batch.settle()
 
 

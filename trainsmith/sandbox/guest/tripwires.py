@@ -28,6 +28,8 @@ _SOURCE_READERS = {"tokenize", "linecache", "importlib._bootstrap_external", "zi
 
 
 class Tripwires:
+    """Hooks that notice a forbidden act or a passed limit, and report it to the host."""
+
     def __init__(self, channel: socket.socket, rules: Confinement) -> None:
         self._channel, self._rules = channel, rules
         self._locator = Locator(rules.folder)
@@ -40,6 +42,7 @@ class Tripwires:
         self._reserve = mmap.mmap(-1, 8 * 2**20)
 
     def install(self) -> None:
+        """Set the signal handlers, the counter of output and the audit hook."""
         signal.signal(signal.SIGXCPU, self._on_signal)
         signal.signal(signal.SIGALRM, self._on_signal)
         sys.stdout = sys.stderr = io.TextIOWrapper(
@@ -49,6 +52,7 @@ class Tripwires:
         sys.addaudithook(self._on_event)
 
     def stop(self, error: BaseException) -> NoReturn:
+        """Report an error as the job's fault, and end the process."""
         self._reserve.close()
         if isinstance(error, MemoryError):
             error = JobFault(*causes.memory_limit(self._rules), *self._locator.error(error))
@@ -59,6 +63,7 @@ class Tripwires:
         self._exit(1)
 
     def count_output(self, size: int) -> None:
+        """Count printed bytes, and stop the job once they pass its limit."""
         self._printed += size
         if self._printed > self._rules.output_bytes:
             self._trip(causes.output_limit(self._rules))

@@ -63,6 +63,7 @@ class Environment:
             self._watchers.note(JobFault("bad_dataset", complaint, *self._place))
 
     def outline(self) -> Json:
+        """What the host needs to know of the environment: `jobs.environment.Outline` as JSON."""
         tools = {tool.name: tool for member in self._members for tool in member.tool_defs or ()}
         return {
             "rows": len(self._rows),
@@ -74,12 +75,15 @@ class Environment:
         }
 
     def answer(self, row: int) -> str:
+        """The answer column of one row."""
         return str(self._rows[row].get("answer") or "")[:2000]
 
     def watch_dict_tests(self) -> None:
+        """Notice when the job's code tests whether a message is a dict."""
         self._watchers.watch_dict_tests(CustomBaseModel)
 
     async def run_group(self, batch: Batch, row: int, numbers: range) -> list[Json]:
+        """Run and score one group of rollouts on a row."""
         inputs = [dict(self._rows[row]) for _ in numbers]
         # Each function's score is copied into the output under its name, so one that is called
         # `reward` would replace the weighted sum. Asking for the state's column puts the sum back.

@@ -36,13 +36,16 @@ class Watchers:
         self._messages_pass_for_dicts = False
 
     def note(self, fault: JobFault) -> None:
+        """Record a fault, under the current rollout."""
         self._findings.append((current_rollout.get(), fault))
 
     def take_findings(self) -> list[dict[str, object]]:
+        """The findings since the last call, as JSON for the host."""
         found, self._findings = self._findings, []
         return [{"rollout": rollout, **self._locator.describe(fault)} for rollout, fault in found]
 
     def reward(self, function: Callable[..., Any], per_group: bool) -> Callable[..., Any]:
+        """Wrap a reward function, to note its errors and any result that is not a number."""
         name = getattr(function, "__name__", "the reward function")
 
         @functools.wraps(function)
@@ -73,6 +76,8 @@ class Watchers:
     def tool_caller(
         self, call_tool: Callable[..., Awaitable[Any]], tools: dict[str, Callable[..., Any]]
     ) -> Callable[..., Awaitable[Any]]:
+        """Wrap `call_tool`, to note the errors that are bugs and to limit a result's length."""
+
         async def watched(tool_name: str, tool_args: Any, *rest: Any, **options: Any) -> Any:
             try:
                 message = await call_tool(tool_name, tool_args, *rest, **options)
@@ -101,6 +106,8 @@ class Watchers:
         return watched
 
     def responder(self, env_response: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+        """Wrap `env_response`, to refuse one that is not async or gives no messages."""
+
         async def watched(*positional: Any, **options: Any) -> Any:
             reply = env_response(*positional, **options)
             if not inspect.isawaitable(reply):

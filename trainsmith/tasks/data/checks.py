@@ -1,4 +1,4 @@
-"""Can a data task's score be trusted? These take the place of the checks of a generated task."""
+"""Checks that a data task's score can be trusted. `checker` has those for generated tasks."""
 
 from collections import Counter
 from statistics import fmean
@@ -18,7 +18,7 @@ MAX_GUESS = 0.95
 
 
 def solvable(task: DataTask) -> Finding:
-    """Every row's own reply must score, and the test file must be about the same labels."""
+    """Check that each row's own reply scores 1, and that the test file has the same labels."""
     splits = task.splits
     rows = [*splits.train, *splits.dev, *splits.hidden, *splits.test]
     wrong = [item for item in rows if task.score(item, item.right_reply) != 1]
@@ -26,7 +26,7 @@ def solvable(task: DataTask) -> Finding:
     if wrong:
         detail = (
             f"the right answers of {count(len(wrong), 'row')} score 0 as {task.scorer.match}, such "
-            f"as {wrong[0].answer[:60]!r} to {wrong[0].question[:60]!r}. Mend them, or set `match`"
+            f"as {wrong[0].answer[:60]!r} to {wrong[0].question[:60]!r}. Fix them, or set `match`"
         )
     foreign = [] if wrong else with_foreign_labels(task)
     if foreign:
@@ -51,7 +51,7 @@ def with_foreign_labels(task: DataTask) -> list[Item]:
 
 
 def not_guessable(task: DataTask, most: float) -> Finding:
-    """Neither the commonest answer nor the question itself may score `most` as a reply."""
+    """Check that the commonest answer, and the question repeated, each score under `most`."""
     rows, constant = task.splits.dev + task.splits.hidden, commonest(task)
     figures = {
         "constant": fmean(task.score(item, constant) for item in rows),
@@ -66,7 +66,7 @@ def not_guessable(task: DataTask, most: float) -> Finding:
 
 
 def apart(task: DataTask) -> Finding:
-    """No question that is held back may stand in what the agent is told."""
+    """Check that no held-back question stands in what the agent is told."""
     name, splits = "hidden items apart", task.splits
     spec = folded(f"{task.description} {task.system or ''}")
     for item in (*splits.dev, *splits.hidden, *splits.test):

@@ -47,7 +47,7 @@ class LoadedData:
 
 
 def parse_data_spec(path: str, source: str) -> DataSpec:
-    """`path` is for messages."""
+    """Validate the text of a data family's TOML file. `path` is for messages."""
     try:
         return DataSpec.model_validate(parse_toml(source))
     except ValidationError as error:
@@ -80,6 +80,15 @@ def load_data(spec: DataSpec, folder: Path) -> LoadedData:
     return LoadedData(rows, test, splits, scorer)
 
 
+def split_with_scorer(spec: DataSpec, rows: list[Item], test: list[Item]) -> tuple[Splits, Scorer]:
+    """Split the rows and choose their scorer.
+
+    The test rows have no say in the scorer, since a job can see it.
+    """
+    scorer = choose_scorer([item.answers for item in rows], spec.match)
+    return split_rows(rows, test, scorer.match == "label", spec.share_rows), scorer
+
+
 def make_data_task(spec: DataSpec, splits: Splits, scorer: Scorer) -> DataTask:
     """The task, with the spec's system prompt in its rows."""
     system = spec.system.strip()
@@ -92,7 +101,7 @@ def _read_test(source: str, folder: Path, columns: Columns) -> Dataset:
         # A published figure counts every row of its test file.
         test = read_dataset(source, folder, columns, skip_bad_rows=True, keep_repeats=True)
     except UsageError as error:
-        # The flags name the columns of both files, so they cannot mend this one.
+        # The flags name the columns of both files, so they cannot correct this one.
         if "--question-column" not in str(error) and "--answer-column" not in str(error):
             raise
         names = ", ".join(map(repr, dict.fromkeys((*columns.question, columns.answer))))
@@ -102,12 +111,6 @@ def _read_test(source: str, folder: Path, columns: Columns) -> Dataset:
     if not test.items:
         raise UsageError(f"{source} has no row to test on")
     return test
-
-
-def split_with_scorer(spec: DataSpec, rows: list[Item], test: list[Item]) -> tuple[Splits, Scorer]:
-    """The test rows have no say in the scorer, which a job can see."""
-    scorer = choose_scorer([item.answers for item in rows], spec.match)
-    return split_rows(rows, test, scorer.match == "label", spec.share_rows), scorer
 
 
 def _require_enough(spec: DataSpec, splits: Splits) -> None:

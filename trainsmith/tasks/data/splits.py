@@ -13,9 +13,10 @@ _MOST_DEV, _MOST_HIDDEN = 200, 1000
 
 @dataclass(frozen=True)
 class Splits:
-    """Each in the order of its questions' hashes, so that its first rows are a fair sample.
+    """A task's rows: for training, for feedback, for the reward and for a final test.
 
-    `test` is the user's own test file. `dropped` counts the other rows that repeated one of it.
+    Each is in the order of its questions' hashes, so that its first rows are a fair sample. `test`
+    is the user's own test file. `dropped` counts the other rows that repeated one of it.
     """
 
     train: list[Item]
@@ -28,7 +29,9 @@ class Splits:
 def split_rows(
     rows: Sequence[Item], test: Sequence[Item] = (), by_label: bool = False, shared: bool = True
 ) -> Splits:
-    """Rows that ask the same question stay together, and the order of the file decides nothing.
+    """Split rows into train, dev and hidden.
+
+    Rows that ask the same question stay together, and the order of the file decides nothing.
 
     With `by_label`, each split has its share of each answer. Rows that are not `shared` with jobs
     are of little use for training, so most are then held back.
@@ -52,13 +55,13 @@ def split_rows(
 
 
 def question_key(item: Item) -> str:
-    """The same for questions that differ only in case, spacing or their closing mark."""
+    """A hash of the question that ignores case, spacing and its closing mark."""
     said = (message["content"] for message in item.messages if message["role"] == "user")
     return digest(*(folded(text).rstrip(".?! ") for text in said))
 
 
 def folded(text: str) -> str:
-    """Without differences of case and spacing."""
+    """The text without differences of case and spacing."""
     return " ".join(text.casefold().split())
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from typing_extensions import override
+
 from trainsmith.tasks import CallTool, Item, Level, Purpose, Task
 from trainsmith.tasks.data.splits import Splits
 from trainsmith.tasks.scorers import Scorer
@@ -14,7 +16,7 @@ from trainsmith.tasks.tools import ToolSpec
 
 @dataclass(frozen=True, eq=False)
 class DataTask(Task):
-    """One reply answers each question. Jobs read the train split only if it `shares_rows`."""
+    """A task with one reply to each question. Jobs read its train split if it `shares_rows`."""
 
     about: str
     splits: Splits
@@ -23,15 +25,18 @@ class DataTask(Task):
     default_system: str = ""
 
     @property
+    @override
     def description(self) -> str:
         return self.about
 
     @property
+    @override
     def tools(self) -> list[ToolSpec]:
-        """A row's own tools are never run: calling them is the answer."""
+        """None. A row's own tools are never run: calling them is the answer."""
         return []
 
     @property
+    @override
     def max_calls(self) -> int:
         return 0
 
@@ -41,9 +46,11 @@ class DataTask(Task):
         prompts = {_system_prompt(item) for item in self.splits.train}
         return prompts.pop() if len(prompts) == 1 else self.default_system or None
 
+    @override
     def item(self, rng: random.Random) -> Item:
         return rng.choice(self.splits.hidden)
 
+    @override
     def items(self, purpose: Purpose, rng: random.Random) -> Iterator[Item]:
         splits = self.splits
         if purpose == "practice":
@@ -51,12 +58,15 @@ class DataTask(Task):
         fresh = splits.test or splits.hidden
         return iter({"example": splits.train, "hidden": splits.hidden, "fresh": fresh}[purpose])
 
+    @override
     def run_tool(self, item: Item, name: str, arguments: dict[str, Any]) -> str:
         raise ValueError("this task has no tools")
 
+    @override
     def solve(self, item: Item, call: CallTool) -> str:
         return item.right_reply
 
+    @override
     def score(self, item: Item, reply: str) -> float:
         return self.scorer.score(item.answers, reply)
 
@@ -68,11 +78,12 @@ class SameTask:
     task: DataTask
 
     def __call__(self, variant: int, level: Level) -> DataTask:
+        """The one task."""
         return self.task
 
 
 def with_system(splits: Splits, system: str) -> Splits:
-    """A row that has a system prompt of its own keeps it."""
+    """The splits with a system prompt in each row that has none of its own."""
     opening = ({"role": "system", "content": system},)
 
     def prompted(items: list[Item]) -> list[Item]:

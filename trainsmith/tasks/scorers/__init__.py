@@ -1,7 +1,18 @@
 """The rules by which a reply is right or wrong, and the choice of one from a task's answers.
 
-A score is also a reward, so a reply that lists guesses, denies or hedges earns nothing.
-The sandbox's parent imports this, so it needs only the standard library.
+To add a scorer, change three places, all in this file:
+
+1. Add its name to `Match`. A family's `match` key and `--match` then accept it.
+2. Describe it in `_RULES`, for the agent and the user.
+3. Give it a branch in `Scorer.score`.
+
+It is then used wherever it is named. To have it chosen unasked, extend `choose_scorer`. If it takes
+odd answers as they are written, list it in `AS_WRITTEN` in `tasks/data/reading/shapes.py`. The
+modules beside this one read a reply's `prose`, `words`, `numbers` and `structured` values.
+
+A score is also a reward, so a reply that lists guesses, denies or hedges earns nothing. Stored jobs
+import `Scorer` from here by name, and so does the sandbox's parent, which must load no store,
+family or torch.
 """
 
 import re
@@ -67,7 +78,7 @@ class Scorer:
 
     @property
     def rule(self) -> str:
-        """For the agent and the user."""
+        """The rule in words, for the agent and the user."""
         return _RULES[self.match]
 
     def score(self, answers: Sequence[str], reply: str) -> float:

@@ -50,7 +50,7 @@ def number_in(answer: str) -> Fraction | None:
 
 
 def is_padded(answer: str) -> bool:
-    """As 007 is, which makes it a name and not a quantity."""
+    """Whether a number has leading zeros, as 007 does, which make it a name."""
     return bool(_PADDED.match(answer))
 
 

@@ -93,7 +93,7 @@ class Marked(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """Without typographic forms, and without the escapes of Markdown and LaTeX."""
+    """The text without typographic forms, and without the escapes of Markdown and LaTeX."""
     if not text.isascii():
         text = _POWER.sub(r"^\g<0>", text)
         text = _PART.sub(lambda part: unicodedata.normalize("NFKC", part[0]), text)
@@ -105,7 +105,10 @@ def plain(text: str) -> str:
 
 @lru_cache(maxsize=8)
 def pieces(text: str) -> tuple[Piece, ...]:
-    """Case, spacing, quotes, sentence marks and the way a number is written are left out."""
+    """Split a text into its words, numbers and signs.
+
+    Case, spacing, quotes, sentence marks and the way a number is written are left out.
+    """
     return tuple(
         Piece(_number_key(found[0]) if found["number"] else found[0].casefold(), *found.span())
         for found in _PIECE.finditer(text)
@@ -114,7 +117,7 @@ def pieces(text: str) -> tuple[Piece, ...]:
 
 
 def keys(text: str) -> list[str]:
-    """Equal for two texts that say the same."""
+    """The text's pieces as they are compared: equal for two texts that say the same."""
     return [piece.key for piece in pieces(text)] or text.split()
 
 
@@ -126,7 +129,7 @@ def _number_key(number: str) -> str:
 
 
 def looks_like_call(text: str) -> bool:
-    """An attempt to call a tool, whose arguments are no answer."""
+    """Whether the text tries to call a tool. A call's arguments are no answer."""
     return bool(_CALL.search(text))
 
 
@@ -150,13 +153,13 @@ def clauses(before: str) -> list[str]:
 
 
 def denied(before: str, after: str) -> bool:
-    """Whether what stands between the two is said to be wrong."""
+    """Whether the answer between these two texts is said to be wrong."""
     clause = _HARMLESS.sub("", clauses(before)[-1].replace("_", " "))
     return bool(_DENIAL.search(clause) or _DENIED_AFTER.match(after[:REACH]))
 
 
 def hedged(before: str, after: str) -> bool:
-    """Whether what stands between the two is only one of several guesses, or is taken back."""
+    """Whether the answer between these two texts is one of several guesses, or is taken back."""
     after = after[:REACH]
     end = SENTENCE_END.search(after)
     rest = _REASON.split(after[: end.start()] if end else after)[0]
@@ -170,12 +173,15 @@ def hedged(before: str, after: str) -> bool:
 
 
 def stands(before: str, after: str) -> bool:
-    """Whether a reply commits to what stands between the two."""
+    """Whether a reply commits to the answer between these two texts."""
     return not denied(before, after) and not hedged(before, after)
 
 
 def repeats_itself(before: str) -> bool:
-    """As "It is 4. It is 5." does, where `before` is all that precedes the 5."""
+    """Whether a reply words a second guess like its first, as in "It is 4. It is 5."
+
+    `before` is all that precedes the second guess.
+    """
     *earlier, own = (clause.strip().casefold() for clause in clauses(before))
     last = next((clause for clause in reversed(earlier) if clause), "")
     if not any(map(str.isalpha, own)) or not last.startswith(own):

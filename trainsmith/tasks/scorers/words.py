@@ -41,7 +41,7 @@ _ABOUT = re.compile(r"""[*"']* (?:is|was|are|were) the [^,;.\n]*\.?""")
 
 
 def label_key(label: str) -> LabelKey:
-    """Equal for spellings of one label, such as `card_lost` and `Card lost`."""
+    """A label's words as they are compared: equal for `card_lost` and `Card lost`."""
     words = _LABEL_WORD.findall(label)
     return tuple(_word_key(word) for word in words) or tuple(label.split())
 
@@ -62,9 +62,9 @@ def _index(labels: tuple[str, ...]) -> dict[LabelKey, list[str]]:
 def is_other_label(answer: str, reply: str, labels: tuple[str, ...]) -> bool:
     """Whether the reply is, or ends with, a label that could be taken for the answer."""
     index, own = _index(labels), label_key(answer)
-    if len(twins := index.get(own, [])) > 1 and answer in twins and not answer[0].isdigit():
+    if len(spellings := index.get(own, [])) > 1 and answer in spellings and not answer[0].isdigit():
         # Only their spelling tells these apart, so it must be the answer's.
-        spelled = "|".join(map(re.escape, sorted(twins, key=len, reverse=True)))
+        spelled = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
         return set(re.findall(rf"(?<!\w)(?:{spelled})(?!\w)", reply)) != {answer}
     given = label_key(reply[-REACH:])
     if given[-len(own) :] != own:

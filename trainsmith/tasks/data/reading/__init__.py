@@ -1,4 +1,10 @@
-"""Reads a user's data as items: a file in any common format, or a Hugging Face data set."""
+"""Reads a user's data as items: a file in any common format, or a Hugging Face data set.
+
+1. `formats`, with `sheets` for CSV and xlsx, has a library parse it into a table of `rows`.
+2. `columns` works out which columns hold the question and the answer.
+3. `shapes`, with `chats` for messages and tool calls, turns each row into an item.
+4. This module gathers the items, and names the rows that are bad or repeated.
+"""
 
 import json
 import os
@@ -22,6 +28,8 @@ from trainsmith.utils.words import count
 
 _HUB_ID = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)(?::([^:]*)(?::([^:]+))?)?", re.ASCII)
 _SAMPLE_ROWS, _BAD_ROWS_EXPLAINED, _BAD_ROWS_NAMED = 100, 20, 1000
+
+# If this share of a file's answers are numbers or JSON, the rest were meant to be too.
 _USUAL_SHARE = 0.9
 # A missing value, an accountant's minus, or another country's separators.
 _NEARLY_NUMBER = re.compile(
@@ -191,7 +199,11 @@ def _listed(faults: Sequence[str]) -> str:
 
 
 def _odd_answers(items: Mapping[str, Item], decimal_comma: bool | None) -> dict[str, str]:
-    """The fault at each place that has one. `items` are a file's, by place and in its order."""
+    """Find the few answers that were meant to be numbers or JSON like the rest, and are not.
+
+    Left in, one of them would make the whole task one of free text, and be trained on as it is.
+    `items` are a file's, by place and in its order. Returns the fault at each such place.
+    """
     return _among_numbers(items, decimal_comma) | _among_json(items)
 
 

@@ -28,7 +28,7 @@ _SPREADSHEET_ERROR = re.compile(
 
 
 class BadFile(Exception):
-    """A fault that skipping rows would not mend. The message follows the file's name."""
+    """A fault that skipping rows would not get round. The message follows the file's name."""
 
 
 class BadRow(Exception):

@@ -37,7 +37,7 @@ Line = tuple[str, Sequence[Any] | BadRow]
 
 
 def csv_table(text: str, columns: Columns) -> Table:
-    """Every cell as text. The header shows the delimiter."""
+    """Read CSV text as a table, with every cell as text. The header shows the delimiter."""
     lines = (match[0] for match in re.finditer(r".*\n|.+", text))
     top = list(islice(lines, _LINES_BEFORE_HEADER))
     splits = [
@@ -57,7 +57,7 @@ def csv_table(text: str, columns: Columns) -> Table:
 
 
 def xlsx_table(data: bytes, columns: Columns) -> Table:
-    """The first visible sheet that has a header."""
+    """Read the first visible sheet that has a header."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
             raise BadFile(f"unpacked, it is over the limit of {MAX_WORKBOOK_BYTES:,} bytes")
@@ -134,7 +134,7 @@ def _rows(header: Sequence[str], lines: Iterable[Line], advice: str) -> Iterator
 
 
 class _Usual:
-    """How wide the first rows are. A stray delimiter can hide in a column that they leave empty."""
+    """How wide the first rows are. An extra delimiter can hide in a column they leave empty."""
 
     def __init__(self, rows: Sequence[Sequence[str]], header: Sequence[str]) -> None:
         shapes = [(len(cells), _filled(cells)) for cells in rows if any(cells)]

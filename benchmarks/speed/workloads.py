@@ -48,28 +48,25 @@ orchestrator.train.sampling.max_completion_tokens = 48
 
 
 @dataclass(frozen=True)
-class Race:
-    """`micro_batch` and `cache` are the fastest that were found for TRL."""
+class Workload:
+    """One job for both trainers. `micro_batch` and `cache` are the fastest found for TRL."""
 
     files: JobFiles
     seeds: int
-    target: float
     micro_batch: int
     cache: str | None
 
 
 @dataclass(frozen=True)
 class Run:
-    """`curve` has the mean reward of each step."""
+    """One training run. `curve` has the mean reward of each step."""
 
     seconds: float
     sampled_tokens: int
     curve: list[float]
 
 
-RACES = {
-    "nano": Race(example_job("calc_chain"), 5, target=3, micro_batch=16, cache=None),
-    "smol": Race(
-        {ENVIRONMENT: _STOCK, CONFIG: _SMOL_CONFIG}, 1, target=1.5, micro_batch=2, cache="static"
-    ),
+WORKLOADS = {
+    "nano": Workload(example_job("calc_chain"), 5, micro_batch=16, cache=None),
+    "smol": Workload({ENVIRONMENT: _STOCK, CONFIG: _SMOL_CONFIG}, 1, micro_batch=2, cache="static"),
 }
