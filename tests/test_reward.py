@@ -3,7 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainsmith.config import RewardConfig
-from trainsmith.reward import RewardTerms, advantages, episode_reward, unchanged_reward, uplift_term
+from trainsmith.reward import (
+    TERMS,
+    RewardTerms,
+    advantages,
+    episode_reward,
+    unchanged_reward,
+    uplift_term,
+)
+from trainsmith.runs.records import EpisodeResult
 
 CONFIG = RewardConfig()
 shares = st.floats(0, 1)
@@ -73,3 +81,9 @@ def test_a_higher_score_never_earns_less(one, other, best):
 def test_advantages_are_centred_and_not_scaled():
     assert advantages([0, 0, 3]) == [-1, -1, 2]
     assert advantages([0.1] * 3) == [0, 0, 0]
+
+
+def test_each_term_has_a_weight_and_is_stored():
+    """A result would silently drop a term for which it has no field."""
+    assert {f"{term}_weight" for term in TERMS} <= set(RewardConfig.model_fields)
+    assert {*TERMS, "reward"} <= set(EpisodeResult.model_fields)

@@ -47,7 +47,7 @@ def main() -> None:
     ):
         print(f"| {name} | {value:.3g} |")
     print(
-        f"Its {len(valid)} valid jobs were {len(distinct)} distinct ones, and {trained} were trained."
+        f"Its {len(valid)} valid jobs were {len(distinct)} distinct ones; {trained} were trained."
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from trainsmith.config import FIXED_JOBS, RewardConfig
 from trainsmith.episode.agent.prompt import verdict_message
 from trainsmith.models.tool_calls import MalformedCall, parse_reply
-from trainsmith.reward import RewardTerms, unchanged_reward
+from trainsmith.reward import TERMS, RewardTerms, unchanged_reward
 from trainsmith.runs.episodes import StoredEpisode, Turn
 from trainsmith.runs.records import EpisodeResult
 from trainsmith.sandbox.folders import INSTRUCTIONS
@@ -68,10 +68,9 @@ def result_lines(config: RewardConfig, result: EpisodeResult) -> list[str]:
 
 
 def reward_sum(config: RewardConfig, terms: RewardTerms | EpisodeResult, best: float | None) -> str:
-    parts = (
-        f"{config.validation_weight:g} x validation {number(terms.validation)} + "
-        f"{config.quality_weight:g} x quality {number(terms.quality)} + "
-        f"{config.speed_weight:g} x speed {number(terms.speed)}"
+    parts = " + ".join(
+        f"{getattr(config, f'{term}_weight'):g} x {term} {number(getattr(terms, term))}"
+        for term in TERMS
     )
     line = f"Reward {number(terms.reward)}" + (f" = {parts}." if terms.validation else ".")
     if best is None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from trainsmith.errors import UsageError
+from trainsmith.reward import TERMS
 from trainsmith.runs.records import EpisodeResult
 from trainsmith.runs.reruns import rerun_ids, versions
 from trainsmith.runs.run import Run
@@ -25,7 +26,7 @@ from trainsmith_cli.options import (
 from trainsmith_cli.output.text import print_csv, table
 
 _WORDS = ("id", "family", "outcome", "attempts", "base_model")
-_SCORES = ("pre", "best_pre", "post", "validation", "quality", "speed", "reward")
+_SCORES = ("pre", "best_pre", "post", *TERMS, "reward")
 _COLUMNS = [name for name in EpisodeResult.model_fields if name != "format_version"]
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from trainsmith.results.rescoring import rescore, with_reward
+from trainsmith.reward import TERMS
 from trainsmith.runs.scores import mean, unchanged
 from trainsmith.settings import read_settings
 from trainsmith.utils.words import number
@@ -18,7 +19,7 @@ from trainsmith_cli.options import (
 )
 from trainsmith_cli.output.text import print_csv, table
 
-_FIELDS = ("id", "step", "family", "outcome", "validation", "quality", "speed", "reward")
+_FIELDS = ("id", "step", "family", "outcome", *TERMS, "reward")
 _LEGEND = (
     "was, now: the mean reward. unchanged: the most that a job earns by changing nothing.\n"
     "turned: episodes whose advantage changes its sign.\n"

@@ -11,6 +11,7 @@ from trainsmith.results.report.figures import Json
 from trainsmith.results.report.page import page
 from trainsmith.results.report.steps import StepPart, StepReader
 from trainsmith.results.report.summing_up import sum_up
+from trainsmith.reward import TERMS
 from trainsmith.runs.run import Run, record_slot
 
 
@@ -39,6 +40,7 @@ class Report:
         data = {
             "ui": ui,
             "live": live,
+            "terms": TERMS,
             "runs": runs,
             "steps": [{"run": run, "x": x, **part.public} for run, x, part in placed],
         }

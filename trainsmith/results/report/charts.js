@@ -74,8 +74,8 @@ function chartList() {
   return [
     ["Reward", "The mean of each step, with a 95% interval over its episodes.",
       [...measure("reward", "reward", 0), unchanged(steps, "train")]],
-    ["Its three terms", "Each before its weight. An episode with no valid job counts as 0 in all three.",
-      ["validation", "quality", "speed"].flatMap((term, index) => measure(term, term, index + 1)), score],
+    ["Its terms", "Each before its weight. An episode with no valid job counts as 0 in each.",
+      data.terms.flatMap((term, index) => measure(term, term, index + 1)), score],
     ["Held-out results", "The agent after that many steps, on families that no update has seen.",
       [...measure("reward", "reward", 0, rounds, "held_out"), ...measure("hidden score", "post", 2, rounds, "held_out"),
         unchanged(rounds, "held_out")], {}, "No round was played. Set held_out.every."],

@@ -7,11 +7,11 @@ from typing import Any
 
 from trainsmith.config import RewardConfig
 from trainsmith.results.study.comparison import MEASURES, estimate
+from trainsmith.reward import TERMS
 from trainsmith.runs.records import EpisodeResult
 from trainsmith.runs.scores import mean, unchanged
 
 Json = dict[str, Any]
-_TERMS = ("validation", "quality", "speed")
 _PROBLEM = re.compile(r"(?:^|: )([a-z_]+): ")
 
 
@@ -19,7 +19,7 @@ def figures(config: RewardConfig, results: Sequence[EpisodeResult]) -> Json:
     """An estimate is `[mean, low, high]`. The terms are over the same episodes as the reward."""
     measures = ("reward", "validity", "post", "best_base")
     means = {name: _estimate(map(MEASURES[name], results)) for name in measures}
-    means |= {term: _estimate(getattr(result, term) for result in results) for term in _TERMS}
+    means |= {term: _estimate(getattr(result, term) for result in results) for term in TERMS}
     rewarded = [result for result in results if result.reward is not None]
     chosen = Counter(result.base_model or "none" for result in rewarded)
 
