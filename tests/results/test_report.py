@@ -12,6 +12,16 @@ from trainsmith_cli.main import main
 MARKUP = "</script><img src=x onerror=alert(1)><a href='http://127.0.0.1:9'>a link</a><!--"
 TRACE = "([chart, name]) => document.querySelectorAll('#charts .plot')[chart].data"
 TRACE += ".filter((trace) => trace.name === name).map(({x, y}) => [x, y])[0]"
+# For each chart, the boxes that its toolbar overlaps.
+COVERED = """() => [...document.querySelectorAll(".plot")].map((plot) => {
+  const bar = plot.querySelector(".modebar").getBoundingClientRect();
+  const parts = ".nsewdrag, .legend, .g-xtitle, .ytick, .y2tick, h2, h3, small";
+  return [...plot.parentElement.querySelectorAll(parts)].filter((part) => {
+    const box = part.getBoundingClientRect();
+    return !bar.height || (box.left < bar.right && bar.left < box.right
+      && box.top < bar.bottom && bar.top < box.bottom);
+  }).map((part) => part.getAttribute("class") ?? part.tagName);
+})"""
 
 
 async def test_it_draws_offline_and_an_episode_opens_with_its_markup_as_text(nano, tab, tmp_path):
@@ -47,6 +57,18 @@ async def test_it_draws_offline_and_an_episode_opens_with_its_markup_as_text(nan
     await expect(page.locator("#runs")).to_contain_text(MARKUP)
     await expect(page.locator("img, svg a")).to_have_count(0)
     assert (tab.complaints, tab.requests) == ([], [path.as_uri()])
+
+
+@pytest.mark.parametrize("width", [1440, 360])
+async def test_no_toolbar_covers_a_plot_area_a_legend_or_a_title(nano, tab, tmp_path, width):
+    page = tab.page
+    await page.set_viewport_size({"width": width, "height": 860})
+    await tab.open_report(write_report(nano, tmp_path / "report.html"))
+    assert await page.evaluate(COVERED) == [[]] * 7
+
+    await page.locator("#episodes").get_by_text("s000-g00-e02").click()
+    await expect(page.locator("dialog .modebar")).to_have_count(1)
+    assert (await page.evaluate(COVERED))[7:] == [[]]
 
 
 async def test_a_chain_is_one_curve_and_a_live_page_takes_up_new_steps(home, tab, tmp_path):

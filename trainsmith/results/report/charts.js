@@ -3,6 +3,8 @@
 const COLOURS = ["#0b66c3", "#d55e00", "#009e73", "#aa4499", "#b8860b", "#3aa6d8", "#882255", "#667788"];
 const GREY = "#7a8594";
 const MOST_CAUSES = 7;
+// plotly draws its toolbar over the top of a chart, so the margin there leaves it room.
+const TOOLBAR_HEIGHT = 34;
 const colour = (index) => COLOURS[index % COLOURS.length];
 // plotly reads a few HTML tags, links among them, in a name.
 const inert = (name) => visible(name).replace(/[&<>]/g, (c) => `&#${c.charCodeAt(0)};`);
@@ -44,7 +46,8 @@ function plot(place, traces, layout) {
   const span = Math.max(...traces.flatMap((trace) => trace.x), 0);
   return Plotly.newPlot(place, traces, {
     // Fixed, since a margin that fits itself to the labels draws each chart again.
-    margin: { l: 44, r: layout.yaxis2 ? 32 : 8, t: 8, b: 36 }, font: { size: 11 }, hovermode: "x unified", barmode: "stack",
+    margin: { l: 44, r: layout.yaxis2 ? 32 : 8, t: TOOLBAR_HEIGHT, b: 36 },
+    font: { size: 11 }, hovermode: "x unified", barmode: "stack",
     showlegend: true, legend: { orientation: "h", y: -0.2, yanchor: "top", traceorder: "normal", tracegroupgap: 0 },
     ...layout,
     xaxis: { ...axis, title: { text: "step", standoff: 2 }, ...(span < 10 && { dtick: 1 }), ...layout.xaxis },
