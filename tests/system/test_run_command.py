@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from pathlib import Path
 
 import httpx
 import psutil
@@ -58,6 +59,9 @@ def test_a_run_reports_its_result_and_does_each_piece_of_work_once(undisturbed):
     assert "step 1 finished: reward" in output
     assert "nano: finished, 2 of 2 steps done" in output
     assert open_run("nano", home).adapter in output
+    *_, report, _, following = output.splitlines()
+    assert "a job that changes nothing" in output and following.endswith(" episodes nano")
+    assert "Plotly.newPlot" in Path(report.removeprefix("Report: ")).read_text()
     assert set(work_begun(home).values()) == {1}
 
 

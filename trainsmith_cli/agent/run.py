@@ -17,6 +17,7 @@ from trainsmith_cli.launch.driver import (
     is_finished,
     see_through,
 )
+from trainsmith_cli.launch.report_watcher import report_path
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.options import (
     Cap,
@@ -30,7 +31,8 @@ from trainsmith_cli.options import (
     complete_run_name,
 )
 from trainsmith_cli.output.status import status_text
-from trainsmith_cli.output.text import duration, plain
+from trainsmith_cli.output.summary import run_summary
+from trainsmith_cli.output.text import plain
 from workers.claims import refuse_if_claimed
 
 
@@ -84,19 +86,21 @@ def train_agent(name: str, settings: Settings, no_workers: bool) -> int:
     for key, (old, new) in differences(before.config, run.config).items() if before else ():
         print(plain(f"Changed: {key} was {old!r}, and is now {new!r}."))
     if is_finished(run):
-        print(status_text(run, home))
+        more, seconds = run.config.steps + 1, None
         print(
-            f"Extend it with --steps {run.config.steps + 1} or more, or start another with --name."
+            f"{name} was finished before. Extend it with --steps {more} or more, or start "
+            "another with --name."
         )
-        return 0
-    began = time.monotonic()
-    if not see_through(home, run, no_workers):
-        return INTERRUPTED
-    print(f"\n{status_text(run := Run(home.store, run.name), home)}")
-    if run.state == "paused":
-        return PAUSED
-    print(f"Time: {duration(time.monotonic() - began)}\nNext: trainsmith episodes {run.name}")
-    return 0
+    else:
+        began = time.monotonic()
+        if not see_through(home, run, no_workers):
+            return INTERRUPTED
+        run, seconds = Run(home.store, name), time.monotonic() - began
+    if run.config.study.kind == "train":
+        print(f"\n{run_summary(run, home, report_path(home, run), seconds, no_workers)}")
+    else:
+        print(f"\n{status_text(run, home)}")
+    return PAUSED if run.state == "paused" else 0
 
 
 def _default_name(config: str | None, settings: dict[str, object]) -> str:

@@ -23,11 +23,16 @@ REFRESH_SECONDS = 30
 _LAST_REFRESH_SECONDS = 60
 
 
+def report_path(home: Home, run: Run) -> Path:
+    """Where a run's report is kept while a command follows the run."""
+    return home.folder("reports") / f"{run.name}.html"
+
+
 class Watcher:
     def __init__(
         self, home: Home, run: Run, path: Path | None = None, ui: str | None = None
     ) -> None:
-        self.path = path or home.folder("reports") / f"{run.name}.html"
+        self.path = path or report_path(home, run)
         self._home, self._report, self._trackers = home, Report(run), trackers(run, home)
         self._given_ui, self._ui = ui, web_ui(home, ui)
         self._leaving, self._said = threading.Event(), set[str]()

@@ -35,7 +35,16 @@ _DIAGNOSTICS_LEGEND = (
 
 
 def status_text(run: Run, home: Home) -> str:
+    """A run's whole status, with its tables."""
     fields = status_fields(run, home)
+    lines = [*state_lines(run, fields), "", findings_text(run, fields["findings"]), ""]
+    if fields["diagnostics"] and run.config.study.kind == "train":
+        lines += [diagnostics_table(fields["diagnostics"]), ""]
+    return plain("\n".join([*lines, *detail_lines(run, fields)]))
+
+
+def state_lines(run: Run, fields: dict[str, Any]) -> list[str]:
+    """Where a run stands, with any warning, cause or wait. `fields` are its `status_fields`."""
     steps_done = fields["steps_done"]
     lines = [f"{run.name}: {fields['state']}, {steps_done} of {run.config.steps} steps done"]
     if warning := run.sandbox_warning:
@@ -48,20 +57,18 @@ def status_text(run: Run, home: Home) -> str:
         lines.append(waiting_line(fields["waiting"]))
     if fields["boot_failure"] and fields["state"] == "running":
         lines.append(f"The last pod that did not start: {fields['boot_failure']}")
-    lines += ["", findings_text(run, fields["findings"]), ""]
-    if fields["diagnostics"] and run.config.study.kind == "train":
-        lines += [diagnostics_table(fields["diagnostics"]), ""]
+    return lines
+
+
+def detail_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
+    """A run's origin, seed, adapter and spend, and how to go on if it is paused."""
+    config, budget = run.config, fields["budget"]
     if run.lineage:
         chain = (f"{origin.run} ({count(origin.steps, 'step')})" for origin in run.lineage)
-        lines.append(f"Started from: {', then '.join(chain)}")
-    lines.append(f"Seed: {run.config.seed}")
-    if run.config.study.kind == "train":
-        lines.append(f"Adapter: {fields['adapter'] or '-'}")
-    return plain("\n".join([*lines, *_hosted_lines(run, fields)]))
-
-
-def _hosted_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
-    config, budget = run.config, fields["budget"]
+        yield f"Started from: {', then '.join(chain)}"
+    yield f"Seed: {config.seed}"
+    if config.study.kind == "train":
+        yield f"Adapter: {fields['adapter'] or '-'}"
     if config.agent.policy == "tinker":
         why = ", as its prices are not set" if budget["tinker_usd"] is None else ""
         yield f"Spent on Tinker: {usd(budget['tinker_usd'])}{why}"
