@@ -11,7 +11,7 @@ from typing import NamedTuple
 import typer
 from typer._click import Command, Context, HelpFormatter
 from typer.core import TyperGroup
-from typer.main import get_group
+from typer.main import get_command, get_group
 from typing_extensions import override
 
 
@@ -103,7 +103,7 @@ def top_level(kind: type[LazyGroup] = LazyGroup) -> Command:
     )
     for entry in _ENTRIES.values():
         app.command(entry.name, help=entry.summary)(lambda: None)
-    return typer.main.get_command(app)
+    return get_command(app)
 
 
 def load_command(name: str) -> Command:

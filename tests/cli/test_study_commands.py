@@ -1,4 +1,4 @@
-"""How `eval` and `teach` name, settle and resume a study. tests/system plays them through."""
+"""How `eval` and `teach` name, settle and resume a study. tests/system runs them to their end."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from trainsmith_cli.main import INTERRUPTED, main
 
 @pytest.fixture(autouse=True)
 def _stopped_at_once(monkeypatch):
-    monkeypatch.setattr(studies, "see_through", lambda *_: False)
+    monkeypatch.setattr(studies, "follow_run", lambda *_: False)
 
 
 def test_the_same_command_resumes_with_the_checkpoint_that_it_began_with(home):

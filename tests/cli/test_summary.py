@@ -90,7 +90,7 @@ def test_the_next_command_extends_the_run_as_it_was_started(summed_up, home, mon
     text = summed_up([0.5, 0.6], {"sandbox.without": ["uid"]}, no_workers=True)
     assert Run(home.store, "a").sandbox_warning in text
     assert parse(next_words(text)).no_workers
-    monkeypatch.setattr("trainsmith_cli.agent.run.see_through", lambda *_: False)
+    monkeypatch.setattr("trainsmith_cli.agent.run.follow_run", lambda *_: False)
     assert main(next_words(text)) == INTERRUPTED
     config = Run(home.store, "a").config
     assert (config.steps, config.seed, config.sandbox.without) == (12, 7, ("uid",))

@@ -75,9 +75,11 @@ async def test_a_chain_is_one_curve_and_a_live_page_takes_up_new_steps(home, tab
     first = Stepper(home, "first")
     for rewards in ([0, 0.2], [None, 0.4], [0.9, 1]):
         first.step(rewards)
-    heir = Stepper(home, "heir", {"start.run": "first", "start.checkpoint": 2})
-    heir.step([0.5, 0.7])
-    (report := Report(heir.run)).write(path := tmp_path / "r.html", "http://127.0.0.1:9", live=True)
+    later = Stepper(home, "later", {"start.run": "first", "start.checkpoint": 2})
+    later.step([0.5, 0.7])
+    (report := Report(later.run)).write(
+        path := tmp_path / "r.html", "http://127.0.0.1:9", live=True
+    )
 
     page = tab.page
     await page.clock.install()
@@ -86,7 +88,7 @@ async def test_a_chain_is_one_curve_and_a_live_page_takes_up_new_steps(home, tab
     await expect(page.locator("#runs section").first).to_contain_text("4 episodes: 1 infra_failed")
     await expect(page.locator("#runs section").last).to_contain_text("Nothing.")
 
-    heir.step([0.8, 0.8])
+    later.step([0.8, 0.8])
     report.write(path, "http://127.0.0.1:9", live=True)
     await page.clock.fast_forward(31_000)
     await expect(page.locator("#state")).to_contain_text("running, 2 of 9", timeout=60_000)

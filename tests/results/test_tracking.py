@@ -9,7 +9,7 @@ from tests.support.fake_wandb import FakeWandb
 from tests.support.loopback import serving
 from tests.support.steps import Stepper
 from trainsmith.results.report import tracking
-from trainsmith_cli.launch.report_watcher import Watcher
+from trainsmith_cli.launch.report_watcher import ReportWatcher
 from trainsmith_cli.main import main
 
 SEED = 918_273_645_546
@@ -18,10 +18,10 @@ SEED = 918_273_645_546
 def play_with_a_stop(home, **settings):
     """The second step closes while nothing watches."""
     stepper = Stepper(home, settings={"seed": SEED} | settings)
-    with Watcher(home, stepper.run):
+    with ReportWatcher(home, stepper.run):
         stepper.step([0, 0.5])
     stepper.step([0, 1])
-    with Watcher(home, stepper.run):
+    with ReportWatcher(home, stepper.run):
         stepper.step([0.5, 1])
     return stepper.run
 
@@ -59,7 +59,7 @@ def test_a_tracker_that_fails_is_mentioned_once_and_stops_nothing(home, capsys):
     (home.folder("store").parent / "boards").write_text("a file, not a folder")
     stepper = Stepper(home, settings={"tracking.tensorboard": "boards"})
     stepper.step([0, 1])
-    with Watcher(home, stepper.run) as watcher:
+    with ReportWatcher(home, stepper.run) as watcher:
         pass
     assert capsys.readouterr().err.count("TensorBoard is behind") == 1
     assert watcher.path.is_file()

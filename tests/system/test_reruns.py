@@ -131,7 +131,7 @@ async def test_retry_and_reset_go_on_from_the_stage_that_failed(
     rows = map(json.loads, capsys.readouterr().out.splitlines())
     assert [row["revision"] for row in rows] == [0, 1, 2, 0, 0]
     assert main(["show", "a", FAILED, "--revision=2"]) == 0
-    assert "This is revision 2, which is in no update." in capsys.readouterr().out
+    assert "This is rerun 2, which is in no update." in capsys.readouterr().out
 
 
 async def test_retry_finishes_an_episode_whose_history_replays(
@@ -144,7 +144,7 @@ async def test_retry_finishes_an_episode_whose_history_replays(
         words = ("retry", "a", FAILED, "--no-workers")
         with started(home.path, *words, TEMPORAL_ADDRESS=server.address) as command:
             await asyncio.to_thread(command.finish)
-    assert f"Revision 1 of {FAILED}: no_submission, reward -0.100" in command.output
+    assert f"Rerun 1 of {FAILED}: no_submission, reward -0.100" in command.output
 
     async def replay(*words):
         return await asyncio.to_thread(main, ["replay", *words]), "".join(capsys.readouterr())

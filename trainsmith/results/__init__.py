@@ -1,1 +1,1 @@
-"""Reads what a run produced."""
+"""Reads what a run produced: reports, exports, transcripts and the findings of studies."""

@@ -19,7 +19,10 @@ _NOISE = 1e-12
 
 @dataclass(frozen=True)
 class Rescored:
-    """`turned`: its advantage has another sign, so an update would push it another way."""
+    """An episode's result before and after rescoring.
+
+    `turned` means that its advantage changed sign, so an update would push it the other way.
+    """
 
     was: EpisodeResult
     now: EpisodeResult
@@ -27,6 +30,7 @@ class Rescored:
 
 
 def with_reward(run: Run, settings: Mapping[str, Any]) -> RunConfig:
+    """The run's config with other `reward.*` settings. Any other setting is refused."""
     config = resolve(settings, base=run.config)
     for key in settings:
         if not key.startswith("reward."):
@@ -35,7 +39,7 @@ def with_reward(run: Run, settings: Mapping[str, Any]) -> RunConfig:
 
 
 def rescore(run: Run, step: int, config: RunConfig) -> list[Rescored]:
-    """Its finished episodes. One that was lost has no reward under any constants."""
+    """Grade a step's finished episodes again under `config`. A lost one still has no reward."""
     found = []
     for _, members in groupby(run.step(step), lambda episode: episode.assignment.group):
         pairs = [

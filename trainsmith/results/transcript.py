@@ -16,9 +16,9 @@ from trainsmith.utils.words import count, number
 
 
 def messages(episode: StoredEpisode, turns: Sequence[Turn]) -> Iterator[tuple[str, str]]:
-    """Each with who said it."""
-    briefing = episode.prompt.find()
-    for message in briefing.messages if briefing else ():
+    """An episode's conversation, as pairs of who spoke and what was said."""
+    prompt = episode.prompt.find()
+    for message in prompt.messages if prompt else ():
         yield message["role"], message["content"]
     for turn_number, turn in enumerate(turns, start=1):
         if episode.assignment.entrant not in FIXED_JOBS:
@@ -29,11 +29,13 @@ def messages(episode: StoredEpisode, turns: Sequence[Turn]) -> Iterator[tuple[st
 
 
 def final_files(turns: Sequence[Turn]) -> JobFiles:
+    """The job's files after the last turn, without the instructions."""
     files = turns[-1].applied.files if turns else {}
     return {name: text for name, text in sorted(files.items()) if name != INSTRUCTIONS}
 
 
 def training_lines(training: Training) -> list[str]:
+    """A job's updates, tokens and errors, in words."""
     counts = [count(training.updates, "update")]
     if training.losses:
         counts.append(count(training.trained_tokens, "trained token"))
@@ -46,10 +48,12 @@ def training_lines(training: Training) -> list[str]:
 
 
 def long_rows_line(rows: int) -> str:
+    """The warning that some rows were too long to train on."""
     return f"Left out of training: {count(rows, 'row')} with more tokens than the job's seq_len."
 
 
 def result_lines(config: RewardConfig, result: EpisodeResult) -> list[str]:
+    """An episode's outcome, scores and reward, in words."""
     lines = [f"{result.outcome}, after {count(result.attempts, 'attempt')}"]
     if result.cause:
         lines.append(f"Cause: {result.cause}")
@@ -63,11 +67,15 @@ def result_lines(config: RewardConfig, result: EpisodeResult) -> list[str]:
         lines.append(reward_sum(config, result, result.best_pre))
     lines += [f"Integrity note: {note}" for note in result.integrity]
     if result.revision:
-        lines.append(f"This is revision {result.revision}, which is in no update.")
+        lines.append(f"This is rerun {result.revision}, which is in no update.")
     return lines
 
 
 def reward_sum(config: RewardConfig, terms: RewardTerms | EpisodeResult, best: float | None) -> str:
+    """The reward as the sum of its terms, beside that of a job that changes nothing.
+
+    `best` is the best untrained model's score, if it is known.
+    """
     parts = " + ".join(
         f"{getattr(config, f'{term}_weight'):g} x {term} {number(getattr(terms, term))}"
         for term in TERMS
@@ -81,7 +89,7 @@ def reward_sum(config: RewardConfig, terms: RewardTerms | EpisodeResult, best: f
 
 
 def _readable(text: str) -> str:
-    """Calls with their line breaks restored. XML, or a reply that did not parse, stays as it is."""
+    """A reply with its calls' line breaks restored. XML, or a malformed reply, is left as it is."""
     reply = parse_reply(text)
     if any(isinstance(attempt, MalformedCall) for attempt in reply.attempts):
         return text

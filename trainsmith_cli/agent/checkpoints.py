@@ -1,4 +1,4 @@
-"""`trainsmith checkpoints`."""
+"""`trainsmith checkpoints` and `export`: list an agent's checkpoints, and write one out."""
 
 import json
 import os
@@ -14,11 +14,7 @@ from trainsmith.results.export.hub import check_push, push
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
 from trainsmith.utils.words import number
-from trainsmith_cli.options import (
-    JsonLines,
-    RunName,
-    shown_run,
-)
+from trainsmith_cli.options import JsonLines, RunName, shown_run
 from trainsmith_cli.output.text import plain, table
 
 

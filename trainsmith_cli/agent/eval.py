@@ -1,4 +1,4 @@
-"""`trainsmith eval`."""
+"""`trainsmith eval`: compare agents and fixed jobs on the same tasks."""
 
 import math
 from typing import Annotated
@@ -64,8 +64,8 @@ def eval_command(
     settings = chosen_settings(config_file, overrides, preset, seed, cap=cap)
     families = studies.named_families(family)
     families = families or read_settings(None, overrides or []).get("tasks.families", [])
-    usual = _usual(families, studies.Study(home, name, settings, agents, ["eval"]))
-    chosen = usual if against is None else against.split(",")
+    defaults = _default_references(families, studies.Study(home, name, settings, agents, ["eval"]))
+    chosen = defaults if against is None else against.split(",")
     references = [word.strip() for word in chosen if word.strip()]
     for word in set(references) - set(REFERENCES):
         raise UsageError(f"--against takes any of {', '.join(REFERENCES)}, not {word[:40]!r}")
@@ -74,7 +74,7 @@ def eval_command(
         raise UsageError(f"an eval compares 2 to {MAX_EPISODES_PER_STEP} entrants")
     if not 2 <= tasks <= _MOST_TASKS:
         raise UsageError(f"--tasks must be 2 to {_MOST_TASKS:,}, since an interval needs two")
-    versus = [] if references == usual else ["vs", *references]
+    versus = [] if references == defaults else ["vs", *references]
     words = ("eval", *agents, *versus, *families, tasks)
     study = studies.Study(home, name, settings, typed, words)
     held_out = (study.earlier or RunConfig()).held_out.families
@@ -88,14 +88,17 @@ def eval_command(
             "tasks.group_size": len(typed),
         }
     )
-    status = studies.carry_out(home, run, no_workers, as_json)
+    status = studies.run_study(home, run, no_workers, as_json)
     if as_json and not status:
         studies.print_json(run)
     return status
 
 
-def _usual(families: list[str], study: studies.Study) -> list[str]:
-    """The `sft` job is the bar on a data task. Elsewhere it has rows that no agent can get."""
+def _default_references(families: list[str], study: studies.Study) -> list[str]:
+    """The fixed jobs to compare with.
+
+    `sft` is among them only on data tasks, since elsewhere it has rows that no agent can get.
+    """
     config = study.earlier or resolve(
         {key: value for key, value in study.settings.items() if key.startswith(_ENGINE_KEYS)}
     )

@@ -1,4 +1,4 @@
-"""`trainsmith run`."""
+"""`trainsmith run`: train an agent."""
 
 import time
 from pathlib import Path
@@ -12,11 +12,7 @@ from trainsmith.loop.setup import create_or_resume, run_name
 from trainsmith.runs.run import Run, record_slot
 from trainsmith.settings import Settings, differences
 from trainsmith.store.home import Home
-from trainsmith_cli.launch.driver import (
-    as_run_name,
-    is_finished,
-    see_through,
-)
+from trainsmith_cli.launch.driver import as_run_name, follow_run, is_finished
 from trainsmith_cli.launch.report_watcher import report_path
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.options import (
@@ -93,7 +89,7 @@ def train_agent(name: str, settings: Settings, no_workers: bool) -> int:
         )
     else:
         began = time.monotonic()
-        if not see_through(home, run, no_workers):
+        if not follow_run(home, run, no_workers):
             return INTERRUPTED
         run, seconds = Run(home.store, name), time.monotonic() - began
     if run.config.study.kind == "train":
@@ -104,5 +100,5 @@ def train_agent(name: str, settings: Settings, no_workers: bool) -> int:
 
 
 def _default_name(config: str | None, settings: dict[str, object]) -> str:
-    """Fixed, not random, so that the same command resumes the same run."""
+    """Not random, so that the same command resumes the same run."""
     return as_run_name(Path(config).stem if config else str(settings.get("preset", "nano")))

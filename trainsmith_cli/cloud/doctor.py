@@ -1,4 +1,4 @@
-"""`trainsmith doctor`."""
+"""`trainsmith doctor`: check that a run's settings and keys work on this machine."""
 
 import math
 import signal
@@ -29,19 +29,13 @@ from trainsmith.store.folder import FolderStore
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
 from trainsmith_cli.cloud import doctor_checks
-from trainsmith_cli.options import (
-    ConfigArgument,
-    Overrides,
-    Preset,
-    Seed,
-    chosen_settings,
-)
+from trainsmith_cli.options import ConfigArgument, Overrides, Preset, Seed, chosen_settings
 from trainsmith_cli.output.text import plain, usd
 
 Check = Callable[[RunConfig], str]
 
-# Somebody is watching, so there is no waiting for hours.
-_FREE_PATIENCE_SECONDS, _LIVE_PATIENCE_SECONDS = 60, 900
+# How long a failing provider is retried. A run would wait for hours, but here somebody watches.
+_FREE_RETRY_SECONDS, _LIVE_RETRY_SECONDS = 60, 900
 
 
 def doctor_command(
@@ -62,9 +56,9 @@ def doctor_command(
     configure_logs(home.log("doctor"))
     if not 0 < live_cap < math.inf:
         raise UsageError("--live-cap is in US dollars, above 0")
-    seconds = _LIVE_PATIENCE_SECONDS if live else _FREE_PATIENCE_SECONDS
-    patience = {"patience_seconds": min(seconds, config.retry.patience_seconds)}
-    config = config.model_copy(update={"retry": config.retry.model_copy(update=patience)})
+    seconds = _LIVE_RETRY_SECONDS if live else _FREE_RETRY_SECONDS
+    retry = {"patience_seconds": min(seconds, config.retry.patience_seconds)}
+    config = config.model_copy(update={"retry": config.retry.model_copy(update=retry)})
     failed = False
     with TemporaryDirectory() as scratch:
         run = _scratch_run(FolderStore(Path(scratch)), config, live_cap)
@@ -103,7 +97,7 @@ def _live_episode(home: Home, config: RunConfig, cap: float) -> bool:
 
 
 def _scratch_run(store: Store, config: RunConfig, cap: float) -> Run:
-    """Its ledger holds the checks of a hosted agent to the cap."""
+    """A temporary run, whose ledger holds the checks of a hosted agent to the cap."""
     capped = config.model_copy(update={"budget": BudgetConfig(usd=cap)})
     record_slot(store, "doctor").write(RunRecord(config=capped, uid="doctor"))
     return Run(store, "doctor")

@@ -15,11 +15,13 @@ from trainsmith_cli.output.text import gpus_of, usd
 
 
 def runpod_key(_: RunConfig) -> str:
+    """Check that Runpod accepts the key."""
     pods = [pod for pod in runpod_api().pods(time.time()) if not pod.stopped]
     return f"it works, and the account has {count(len(pods), 'running pod')}"
 
 
 def runpod_balance(config: RunConfig) -> str:
+    """Check that the account's credit and spending limit allow an hour of a full pool."""
     account, pods = balance(), config.compute.pods
     hourly = pods * offers(config)[0].usd_per_hour + account.usd_per_hour
     if account.limit_per_hour and hourly > account.limit_per_hour:
@@ -34,6 +36,7 @@ def runpod_balance(config: RunConfig) -> str:
 
 
 def stock(config: RunConfig) -> str:
+    """Check that Runpod has one of the wanted GPU types in stock."""
     found = offers(config)
     listed = ", ".join(f"{o.gpu} {usd(o.usd_per_hour)}/h {o.stock.lower()}" for o in found)
     if found[0].stock == "NONE":
@@ -42,6 +45,7 @@ def stock(config: RunConfig) -> str:
 
 
 def base_models(config: RunConfig) -> str:
+    """Check that each base model can be downloaded, and that the engine supports it."""
     from transformers import AutoConfig
 
     rented = config.compute.provider == "runpod"

@@ -42,7 +42,7 @@ from trainsmith_cli.output.text import duration, usd
 Say = Callable[[str, str], None]
 
 # Its reward differs between any model's replies, so there is always something to train on.
-_SPARE_ENVIRONMENT = """\
+_OWN_ENVIRONMENT = """\
 import verifiers as vf
 from datasets import Dataset
 
@@ -53,7 +53,7 @@ def load_environment():
     rows = Dataset.from_list([{"question": f"Tell me of {n}."} for n in range(32)])
     return vf.SingleTurnEnv(dataset=rows, rubric=vf.Rubric(funcs=[reward]))
 """
-_SPARE_CONFIG = """\
+_OWN_CONFIG = """\
 [prime_rl]
 model.name = "{model}"
 max_steps = 2
@@ -66,7 +66,7 @@ orchestrator.train.sampling.max_completion_tokens = 24
 
 
 class LiveEpisode:
-    """`say` is told each thing that was verified."""
+    """A one-episode run that tries out a rented pod. `say` is told each thing that worked."""
 
     def __init__(self, home: Home, config: RunConfig, cap: float, say: Say) -> None:
         name = f"doctor-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -76,6 +76,7 @@ class LiveEpisode:
         self._lease = Lease(pod=f"pod-{uuid.uuid4().hex[:10]}", number=1)
 
     def verify(self) -> None:
+        """Boot the pod, run the episode and see the pod delete itself. On an error, delete it."""
         run, pod = self._run, self._lease.pod
         run.status.write(RunStatus(state="running"))
         try:
@@ -83,7 +84,7 @@ class LiveEpisode:
             RunpodCompute(run).boot(pod)
             took = duration(time.monotonic() - began)
             self._say("pod", f"it booted in {took} and passed its self-tests")
-            with self._tended():
+            with self._kept_alive():
                 Rentals(run.store).fund_lease(run, self._lease)
                 self._episode(run.step(0)[0])
             self._self_delete()
@@ -98,8 +99,10 @@ class LiveEpisode:
         for model in run.config.job.base_models:
             baseline = BaselineRef.model_validate({"run": run.ref, "model": model, **task})
             score_baseline(run, baseline, lease, never_interrupt)
-        exam = eval_set_for(run.config, assignment.family, assignment.variant)
-        scores = (f"{model} {number(score)}" for model, score in exam.baselines(run.store).items())
+        eval_set = eval_set_for(run.config, assignment.family, assignment.variant)
+        scores = (
+            f"{model} {number(score)}" for model, score in eval_set.baselines(run.store).items()
+        )
         self._say("hidden eval", f"{', '.join(scores)}, in {duration(time.monotonic() - began)}")
         valid = self._write_job(episode)
         usage, turns = episode.usage().tokens, count(len(episode.turns()), "turn")
@@ -114,7 +117,7 @@ class LiveEpisode:
         where = f"trainsmith show {run.name} {result.id}"
         self._say("episode", f"{result.outcome}, reward {number(result.reward)}; see `{where}`")
         if result.outcome != "trained":
-            self._train_spare_job()
+            self._train_own_job()
 
     def _write_job(self, episode: StoredEpisode) -> bool:
         run, policies, agent, attempts = self._run, Policies(), self._run.config.agent, 0
@@ -130,11 +133,11 @@ class LiveEpisode:
                     break
         return False
 
-    def _train_spare_job(self) -> None:
-        """The agent's bad luck should not leave the engine untried."""
+    def _train_own_job(self) -> None:
+        """Train a fixed job, so that the engine is tried even if the agent's job failed."""
         config, began = self._run.config, time.monotonic()
-        settings = _SPARE_CONFIG.format(model=config.job.base_models[0])
-        request = TrainRequest.of(config, {ENVIRONMENT: _SPARE_ENVIRONMENT, CONFIG: settings}, 0)
+        settings = _OWN_CONFIG.format(model=config.job.base_models[0])
+        request = TrainRequest.of(config, {ENVIRONMENT: _OWN_ENVIRONMENT, CONFIG: settings}, 0)
         with connect(self._run.store, self._lease) as runner:
             training = runner.train(uuid.uuid4().hex, request, lambda _: None, never_interrupt)
         if training.fault:
@@ -157,7 +160,7 @@ class LiveEpisode:
         )
 
     @contextmanager
-    def _tended(self) -> Iterator[None]:
+    def _kept_alive(self) -> Iterator[None]:
         store, terms, pod = self._run.store, self._run.config.runpod, self._lease.pod
         done = threading.Event()
 

@@ -1,4 +1,4 @@
-"""`trainsmith plan`."""
+"""`trainsmith plan`: forecast a run's cost and time."""
 
 import json
 from collections.abc import Iterator
@@ -101,7 +101,7 @@ def _assumptions(given: list[str]) -> Assumptions:
 
 
 def _pod_rates(config: RunConfig, price: float | None) -> tuple[float | None, float | None, str]:
-    """For the first choice and for the dearest, and where they come from."""
+    """A pod's hourly price with the first choice of GPU and the dearest, and their source."""
     if config.compute.provider != "runpod":
         return 0.0, 0.0, "Jobs train on this machine, free of charge."
     pods = f"Up to {count(config.compute.pods, 'pod')} with {gpus_of(config.compute)}"

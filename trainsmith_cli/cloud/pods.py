@@ -1,4 +1,4 @@
-"""`trainsmith pods`."""
+"""`trainsmith pods`: list or delete the rented pods."""
 
 import json
 import sys
@@ -18,9 +18,7 @@ from trainsmith.runs.run import Run
 from trainsmith.store import Store
 from trainsmith.store.home import Home
 from trainsmith.utils.words import count
-from trainsmith_cli.options import (
-    JsonLines,
-)
+from trainsmith_cli.options import JsonLines
 from trainsmith_cli.output.text import duration, plain, table, usd
 
 _HEADER = ("pod", "id", "run", "gpu", "status", "age", "usd/h", "deletes itself")
@@ -40,7 +38,7 @@ def pods_command(
     left = _reap(home, everything) if reaping else {}
     for name, cause in left.items():
         print(plain(f"{name} was NOT deleted: {cause}"), file=sys.stderr)
-    pods, foreign = _survey(home.store)
+    pods, foreign = _list_pods(home.store)
     if as_json:
         for pod in pods:
             print(json.dumps(pod))
@@ -76,8 +74,8 @@ def _reap(home: Home, everything: bool) -> dict[str, str]:
     return left
 
 
-def _survey(store: Store) -> tuple[list[dict[str, Any]], int]:
-    """What Runpod says, not what we believe. Also how many pods are another store's."""
+def _list_pods(store: Store) -> tuple[list[dict[str, Any]], int]:
+    """This store's pods as Runpod lists them, and how many pods are another store's."""
     now = time.time()
     marked = [p for p in runpod_api().pods(now) if p.name.startswith(NAME_PREFIX) and p.cost]
     ours = Fleet(store).listed(now) if owner_slot(store).find() else {}

@@ -1,4 +1,4 @@
-"""`trainsmith check`."""
+"""`trainsmith check` and `render`: look at a job without training it."""
 
 import json
 import sys
@@ -47,6 +47,7 @@ def check_command(
 
 
 def verdict_text(verdict: Verdict) -> str:
+    """The probe's findings, ending with whether the job is valid."""
     conclusion = f"The job is {'valid' if verdict.valid else 'invalid'}."
     return plain("\n".join([*verdict.lines(), conclusion]))
 

@@ -1,4 +1,4 @@
-"""`trainsmith task`."""
+"""`trainsmith task`: print a task, or write a working job for it."""
 
 import sys
 from typing import Annotated
@@ -56,12 +56,12 @@ def task_command(
 def _write_job(
     folder: str, family: str, variant: int, model: str | None, config: RunConfig
 ) -> None:
-    """The `sft` job for a data task, and otherwise the sound one."""
-    models, exam = config.job.base_models, eval_set_for(config, pin(family), variant)
-    supervised = has_starting_job(exam.task, config)
+    """Write the `sft` job for a data task, and otherwise the `sound` job."""
+    models, eval_set = config.job.base_models, eval_set_for(config, pin(family), variant)
+    supervised = has_starting_job(eval_set.task, config)
     if (model := model or models[0 if supervised else -1]) not in models:
         raise UsageError(f"--model must be one of job.base_models: {', '.join(models)}")
-    job = (sft_job if supervised else sound_job)(config, exam, model, config.chosen_seed)
+    job = (sft_job if supervised else sound_job)(config, eval_set, model, config.chosen_seed)
     write_job(job, empty_target(folder))
     rows = "" if supervised else f" Its rows avoid the hidden items of --seed {config.seed}."
     print(plain(f"Wrote {folder}.{rows}"), file=sys.stderr)

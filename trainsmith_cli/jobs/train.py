@@ -1,4 +1,4 @@
-"""`trainsmith train`."""
+"""`trainsmith train`: probe, train and score one job on this machine."""
 
 import json
 import sys
@@ -184,15 +184,15 @@ def _report(trial: Trial, base_model: str, config: RunConfig, again: bool) -> st
 def _trained_model(
     trial: Trial, files: JobFiles, weights: Path, family: str, fields: dict[str, Any]
 ) -> TrainedModel:
-    exam, base_model = trial.eval_set, fields["base_model"]
+    eval_set, base_model = trial.eval_set, fields["base_model"]
     scores = fields["post"], trial.baselines, trial.breakdown.constant
     return TrainedModel(
         base_model=base_model,
         weights=weights,
         job=files,
-        task=exam.task,
-        sampling=exam.settings(base_model),
+        task=eval_set.task,
+        sampling=eval_set.settings(base_model),
         origin=f"`trainsmith train` ran it for the family `{family}`.",
-        rows=score_rows(*scores, trial.items, exam.source),
+        rows=score_rows(*scores, trial.items, eval_set.source),
         scores={"family": family, **fields},
     )

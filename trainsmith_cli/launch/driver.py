@@ -19,7 +19,7 @@ from trainsmith.runs.run import Run, open_ref, run_names
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
 from trainsmith.utils.words import count
-from trainsmith_cli.launch.report_watcher import Watcher
+from trainsmith_cli.launch.report_watcher import ReportWatcher
 from trainsmith_cli.launch.serving import Host, announce, host_for, until_stopped
 from trainsmith_cli.output.progress import Progress
 from trainsmith_cli.output.text import gpus_of, plain, usd
@@ -31,74 +31,78 @@ from workflows.outer_loop import OuterLoop
 _CALL_TIMEOUT = timedelta(seconds=5)
 # A bucket bills each request, and a run is watched for days.
 _BUCKET_SECONDS = 5
-_PASSING_TROUBLE = {
+_TRANSIENT_ERRORS = {
     *(RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED),
     *(RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNKNOWN),
 }
 
 
 def is_finished(run: Run) -> bool:
-    played = run.steps_done == run.config.steps and not run.held_out_left
-    return run.state == "finished" and played and not head_will_expire(run)
+    """Whether a run has no work left: no step, no held-out round and no adapter to keep."""
+    all_done = run.steps_done == run.config.steps and not run.held_out_left
+    return run.state == "finished" and all_done and not head_will_expire(run)
 
 
-def see_through(home: Home, run: Run, no_workers: bool = False) -> bool:
+def follow_run(home: Home, run: Run, no_workers: bool = False) -> bool:
     """Serve the run until it ends or pauses. False if the user stopped it first."""
     configure_logs(home.log("controller"))
     refuse_if_claimed(run, home)
-    stack = host_for(home, Scope(run, without=run.config.sandbox.without), no_workers)
-    with Watcher(home, run) as watcher:
+    host = host_for(home, Scope(run, without=run.config.sandbox.without), no_workers)
+    with ReportWatcher(home, run) as watcher:
         print(plain(f"Report: {watcher.path}"), flush=True)
-        if until_stopped(home, _drive(stack, home, run)):
+        if until_stopped(home, _start_and_follow(host, home, run)):
             return True
     goes_on = False
     with suppress(OSError):
-        goes_on = attendance(home).on(stack.server).serves(run) and run.state == "running"
+        goes_on = attendance(home).on(host.server).serves(run) and run.state == "running"
     if goes_on:
         spending = ", AND SO DOES ITS SPENDING," if run.config.is_paid else ""
         print(f"\nThe run goes on in other workers{spending} until `trainsmith pause {run.name}`.")
     else:
-        print(f"\nStopped. Finished work is kept: go on with {_way_on(run)}.")
+        print(f"\nStopped. Finished work is kept: go on with {_how_to_resume(run)}.")
     return False
 
 
 def as_run_name(text: str) -> str:
+    """Turn any text into a valid run name."""
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:100] or "run"
 
 
-def _way_on(run: Run) -> str:
+def _how_to_resume(run: Run) -> str:
     trains = run.config.study.kind == "train"
     return f"`trainsmith run --name {run.name}`" if trains else "the same command"
 
 
-async def _drive(stack: Host, home: Home, run: Run) -> None:
-    async with stack:
-        announce(stack, home)
+async def _start_and_follow(host: Host, home: Home, run: Run) -> None:
+    async with host:
+        announce(host, home)
         _introduce(run)
-        if stack.owner:
-            _name_the_others(home, run)
-        started, next_look = "", 0.0
+        if host.owner:
+            _mention_other_runs(home, run)
+        started, next_refresh = "", 0.0
         with closing(Progress(run)) as progress:
             while True:
                 try:
-                    started = started or await _start(stack, run)
-                    ended = await _has_ended(stack, run, started)
+                    started = started or await _start(host, run)
+                    ended = await _has_ended(host, run, started)
                 except RPCError as error:
-                    if error.status not in _PASSING_TROUBLE:
+                    if error.status not in _TRANSIENT_ERRORS:
                         raise TrainsmithError(f"Temporal refused the run: {error}") from None
                     ended = False
-                if ended or time.monotonic() >= next_look:
-                    next_look = time.monotonic() + (_BUCKET_SECONDS if home.shares_its_store else 0)
+                if ended or time.monotonic() >= next_refresh:
+                    next_refresh = time.monotonic() + (
+                        _BUCKET_SECONDS if home.shares_its_store else 0
+                    )
                     if over := await asyncio.to_thread(_show, progress, run, ended):
                         return
                     # The run was extended just as its workflow finished.
                     started = "" if ended and over is False else started
                 await asyncio.sleep(1)
-                await stack.keep_running()
+                await host.keep_running()
 
 
 def _show(progress: Progress, stale: Run, ended: bool) -> bool | None:
-    """Whether there is nothing more to wait for. None if the store cannot say."""
+    """Refresh the progress line, and return whether the run is over; None if the store is down."""
     try:
         progress.show(run := open_ref(stale.store, stale.ref))
         return ended and (run.steps_done == run.config.steps or run.state == "paused")
@@ -130,7 +134,7 @@ def _introduce(run: Run) -> None:
         print(f"Its agent began as checkpoint {origin.steps} of {origin.run}.", flush=True)
 
 
-def _name_the_others(home: Home, run: Run) -> None:
+def _mention_other_runs(home: Home, run: Run) -> None:
     present = attendance(home)
     for name in run_names(run.store):
         with suppress(TrainsmithError):
@@ -143,16 +147,16 @@ def _name_the_others(home: Home, run: Run) -> None:
                 print(f"The unfinished run {name} goes on too, on the same workers.", flush=True)
 
 
-async def _start(stack: Host, run: Run) -> str:
-    """The id of the run's workflow, which goes on if it was paused."""
-    client, name, driver = stack.client, run.name, run.driver
+async def _start(host: Host, run: Run) -> str:
+    """Start the run's workflow, or resume it if it is paused. Returns the workflow's id."""
+    client, name, driver = host.client, run.name, run.driver
     if loop := await running_loop(client, run.store, name, run):
         if loop.id != name:
             await loop.signal("resume")
             return loop.id
         # Another command may have started it a moment ago, and then it is no driver yet.
         begun_for_it = await (await loop.describe()).memo_value("uid", None) == run.uid
-        is_stale = not begun_for_it or (driver and driver.server != stack.server)
+        is_stale = not begun_for_it or (driver and driver.server != host.server)
         if is_stale and not await is_driving(client, run.driver):
             await end_workflows(client, run.store, name, run, "its run was replaced or moved")
     elif other := await other_run_under(client, run.store, name):
@@ -171,9 +175,9 @@ async def _start(stack: Host, run: Run) -> str:
     return name
 
 
-async def _has_ended(stack: Host, run: Run, workflow_id: str) -> bool:
-    """Raises if it ended in any way but success."""
-    handle = stack.client.get_workflow_handle(workflow_id)
+async def _has_ended(host: Host, run: Run, workflow_id: str) -> bool:
+    """Whether the workflow has completed. Raises if it failed or was cancelled."""
+    handle = host.client.get_workflow_handle(workflow_id)
     status = (await handle.describe(rpc_timeout=_CALL_TIMEOUT)).status
     if status in {WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW}:
         return False
@@ -183,7 +187,7 @@ async def _has_ended(stack: Host, run: Run, workflow_id: str) -> bool:
         cause = "it was cancelled"
     except WorkflowFailureError as error:
         cause = root_cause(error)
-        await note_endings(stack.client, stack.server, run.store, run.name)
+        await note_endings(host.client, host.server, run.store, run.name)
     raise TrainsmithError(
-        f"the run stopped: {cause}\nFinished work is kept: {_way_on(run)} goes on from it."
+        f"the run stopped: {cause}\nFinished work is kept: {_how_to_resume(run)} goes on from it."
     )

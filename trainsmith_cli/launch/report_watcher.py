@@ -28,7 +28,9 @@ def report_path(home: Home, run: Run) -> Path:
     return home.folder("reports") / f"{run.name}.html"
 
 
-class Watcher:
+class ReportWatcher:
+    """Rewrites a run's report and feeds its trackers while it is entered, and once on leaving."""
+
     def __init__(
         self, home: Home, run: Run, path: Path | None = None, ui: str | None = None
     ) -> None:

@@ -1,4 +1,4 @@
-"""What `run` and `up` share: logs, signals, and saying where the server is."""
+"""Serving a home from a command: its server and workers, its signals, and its first lines."""
 
 import asyncio
 import signal
@@ -17,15 +17,16 @@ from workers.supervisor import Supervisor
 Host = Supervisor | RemoteWorkers
 
 
-def host_for(home: Home, errand: Scope, no_workers: bool) -> Host:
-    errand = replace(errand, report=_say_how_the_store_is)
-    return RemoteWorkers(home, errand) if no_workers else Supervisor(home, errand)
+def host_for(home: Home, scope: Scope, no_workers: bool) -> Host:
+    """What serves `scope`: this home's own server and workers, or workers that run elsewhere."""
+    scope = replace(scope, report=_report_store_error)
+    return RemoteWorkers(home, scope) if no_workers else Supervisor(home, scope)
 
 
-def _say_how_the_store_is(trouble: OSError | None) -> None:
-    """This is how the user learns of it, since the workers only wait."""
-    failing = f"The store cannot be written, and the run waits for it: {trouble}"
-    print(plain(failing) if trouble else "The store works again.", flush=True)
+def _report_store_error(error: OSError | None) -> None:
+    """Tell the user that the store fails or works again; the workers only wait for it."""
+    failing = f"The store cannot be written, and the run waits for it: {error}"
+    print(plain(failing) if error else "The store works again.", flush=True)
 
 
 def until_stopped(home: Home, work: Coroutine[Any, Any, None]) -> bool:
@@ -51,13 +52,14 @@ def until_stopped(home: Home, work: Coroutine[Any, Any, None]) -> bool:
     return asyncio.run(guarded())
 
 
-def announce(stack: Host, home: Home) -> None:
-    where = stack.where
+def announce(host: Host, home: Home) -> None:
+    """Print where the server, the workers and the logs are."""
+    where = host.where
     lines = [f"Temporal: {where.address}" + (f", web UI at {where.ui}" if where.ui else "")]
-    if isinstance(stack, RemoteWorkers):
+    if isinstance(host, RemoteWorkers):
         lines.append("The workers run elsewhere: see `trainsmith status --queues`.")
-    elif not stack.owner:
+    elif not host.owner:
         lines.append(f"Using the workers of process {where.pid}, which serves this home.")
-    elif stack.upgraded:
-        lines.append(f"Replaced the workflows of another release for: {', '.join(stack.upgraded)}")
+    elif host.upgraded:
+        lines.append(f"Replaced the workflows of another release for: {', '.join(host.upgraded)}")
     print(plain("\n".join([*lines, f"State and logs: {home.path}"])), flush=True)

@@ -1,4 +1,4 @@
-"""What `eval`, `teach` and `baseline` share. Each is a run that trains no agent."""
+"""What `eval`, `teach` and `baseline` share. Each is a study: a run that trains no agent."""
 
 import json
 import sys
@@ -18,7 +18,7 @@ from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
 from trainsmith.utils.seeds import digest
 from trainsmith.utils.toml import flatten
-from trainsmith_cli.launch.driver import as_run_name, is_finished, see_through
+from trainsmith_cli.launch.driver import as_run_name, follow_run, is_finished
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.output.status import status_text
 from workers.claims import refuse_if_claimed
@@ -37,9 +37,10 @@ _LONGEST_NAME = 100
 
 
 class Study:
-    """`words` are the command's own, so that the same command has the same name and resumes.
+    """The name, entrants and settings of a study, new or resumed.
 
-    `agents` are as the user typed them. Their checkpoints are settled when the study begins.
+    Without a `name`, it is named after `words`, the command's own, so that the same command resumes
+    it. `agents` are as the user typed them; their checkpoints are fixed when the study begins.
     """
 
     def __init__(
@@ -58,18 +59,21 @@ class Study:
         record = record_slot(home.store, run_name({}, self.name)).find()
         before = record.config.study.entrants if record else ()
         pairs = zip_longest(agents, before[: len(agents)], fillvalue="")
-        self.entrants = [then if _means(now, then) else _numbered(home, now) for now, then in pairs]
+        self.entrants = [
+            then if _refers_to(now, then) else _numbered(home, now) for now, then in pairs
+        ]
         inherited = {} if record else self._inherited(chosen)
         self.settings = inherited | chosen | _NO_TRAINING | {"study.entrants": self.entrants}
         self.chosen, self.earlier = chosen, record.config if record else None
 
     def without_agent(self) -> Settings:
-        """Overrides any agent that the settings name. A study that has begun keeps what it has."""
+        """Settings that override any agent. A study that has begun keeps the ones that it has."""
         if not self.earlier:
             return NO_AGENT
         return {f"agent.{key}": value for key, value in self.earlier.agent}
 
     def open(self, own: Settings) -> Run:
+        """Create or resume the study's run, with the command's `own` settings on top."""
         self._home.folder("store")
         if self.earlier:
             refuse_if_claimed(Run(self._home.store, self.name), self._home)
@@ -92,6 +96,7 @@ class Study:
 
 
 def named_families(names: Iterable[str] | None) -> list[str]:
+    """The families that `--family` names, once each, with a user's files pinned by content."""
     return list(dict.fromkeys(map(pin, names or ())))
 
 
@@ -102,8 +107,8 @@ def _numbered(home: Home, agent: str) -> str:
     return f"{name}@{find_checkpoint(Run(home.store, name), checkpoint).number}"
 
 
-def _means(typed: str, settled: str) -> bool:
-    """A run's head and its best may have moved since the study began."""
+def _refers_to(typed: str, settled: str) -> bool:
+    """Whether an agent as typed is the one stored. A run's head or best may have moved since."""
     if typed in REFERENCES or not settled or settled in REFERENCES:
         return typed == settled
     (name, checkpoint), (was, number) = parse_entrant(typed), parse_entrant(settled)
@@ -114,17 +119,21 @@ def _short_name(text: str) -> str:
     return as_run_name(text if len(text) <= _LONGEST_NAME else f"{text[:90]}-{digest(text)[:8]}")
 
 
-def carry_out(home: Home, run: Run, no_workers: bool, as_json: bool) -> int:
-    """Progress goes to standard error if the result is wanted as JSON."""
+def run_study(home: Home, run: Run, no_workers: bool, as_json: bool) -> int:
+    """Follow a study to its end, print its findings and return the exit status.
+
+    With `as_json` all of that goes to standard error, leaving standard output for the JSON.
+    """
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         if is_finished(run):
             print(f"{run.name} was finished before. For a new one, give another --name or --seed.")
-        elif not see_through(home, run, no_workers):
+        elif not follow_run(home, run, no_workers):
             return INTERRUPTED
         print(f"\n{status_text(run := Run(home.store, run.name), home)}")
     return PAUSED if run.state == "paused" else 0
 
 
 def print_json(run: Run, **more: object) -> None:
+    """Print a study's findings, and any `more` fields, as one JSON object."""
     found: Json = {"name": run.name, "seed": run.config.seed, **findings(run), **more}
     print(json.dumps(found | {"sandbox_without": run.weakened}))

@@ -1,4 +1,4 @@
-"""`trainsmith allow`."""
+"""`trainsmith allow`: what runs that are started through Temporal may use and spend."""
 
 import json
 from typing import Annotated
@@ -13,13 +13,7 @@ from trainsmith.store import Store
 from trainsmith.store.home import Home
 from trainsmith.tasks.copies import store_copies
 from trainsmith.utils.toml import flatten
-from trainsmith_cli.options import (
-    ConfigArgument,
-    Overrides,
-    Preset,
-    Seed,
-    chosen_settings,
-)
+from trainsmith_cli.options import ConfigArgument, Overrides, Preset, Seed, chosen_settings
 from trainsmith_cli.output.text import plain, usd
 
 
@@ -50,7 +44,7 @@ def allow_command(
 
 
 def _store(store: Store, given: Settings, revoke: bool) -> None:
-    """A cap alone leaves the settings as they are, and settings alone the amount."""
+    """Store the limits. A cap alone leaves the settings as they are, and the reverse."""
     config = resolve(given)
     values, keys = flatten(config.model_dump(mode="json")), given.keys() - {"name", "budget.usd"}
     if any(key.startswith(("tinker.", "endpoint.")) and key.endswith("_price") for key in keys):

@@ -1,4 +1,4 @@
-"""`trainsmith replay`."""
+"""`trainsmith replay`: replay a workflow's history on today's code."""
 
 import asyncio
 import re
@@ -19,10 +19,7 @@ from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
 from trainsmith.utils.text_files import decode_text
 from trainsmith.utils.words import count
-from trainsmith_cli.options import (
-    Revision,
-    complete_run_name,
-)
+from trainsmith_cli.options import Revision, complete_run_name
 from trainsmith_cli.output.text import plain
 from workers.client import reach_server
 from workers.connection import runtime

@@ -1,4 +1,4 @@
-"""`trainsmith runner`."""
+"""`trainsmith runner`: a self-hosted runner, which trains jobs for a pool elsewhere."""
 
 import os
 from functools import lru_cache, partial

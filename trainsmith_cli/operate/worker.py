@@ -1,4 +1,4 @@
-"""`trainsmith worker`."""
+"""`trainsmith worker`: a worker process for some of the queues."""
 
 import asyncio
 import math
@@ -42,7 +42,7 @@ def worker_command(
     if not (math.isfinite(drain_seconds) and 0 <= drain_seconds <= 86_400):
         raise UsageError("--drain-seconds takes 0 to 86400")
     address = required_server(home)
-    shift = WorkerOptions(
+    options = WorkerOptions(
         queues=cast(list[Queue], list(dict.fromkeys(queue))),
         slots=concurrency,
         drain_seconds=drain_seconds,
@@ -53,6 +53,6 @@ def worker_command(
     configure_logs()
     home.folder("store")
     check_store(home.store)
-    import_models(shift.queues)
-    asyncio.run(work(home, address, shift))
+    import_models(options.queues)
+    asyncio.run(work(home, address, options))
     return 0

@@ -26,6 +26,7 @@ _STEPS_LEGEND = (
 
 
 def findings_text(run: Run, found: Json) -> str:
+    """The tables for any kind of run. `found` is the run's `findings`."""
     kind = run.config.study.kind
     if kind == "train":
         return "\n\n".join(
@@ -33,16 +34,17 @@ def findings_text(run: Run, found: Json) -> str:
                 steps_table(run),
                 *_trend(found["trend"]),
                 *_held_out(found["held_out"]),
-                *_sft(found["sft"]),
+                *_sft_table(found["sft"]),
             ]
         )
-    return {"eval": comparison_text, "teach": lesson_text, "baseline": baseline_text}[kind](found)
+    return {"eval": comparison_text, "teach": teach_text, "baseline": baseline_text}[kind](found)
 
 
 def comparison_text(found: Json) -> str:
+    """An `eval`'s entrants, and their paired differences."""
     entrants = found["entrants"].items()
     parts = [
-        f"Each plays the same {count(found['tasks'], 'task')} of {', '.join(found['families'])}, "
+        f"Each gets the same {count(found['tasks'], 'task')} of {', '.join(found['families'])}, "
         "with the same seeds.",
         table(
             ("entrant", "episodes", *MEASURES),
@@ -62,7 +64,8 @@ def comparison_text(found: Json) -> str:
     return "\n\n".join([*parts, _MEASURES_LEGEND])
 
 
-def lesson_text(found: Json) -> str:
+def teach_text(found: Json) -> str:
+    """A `teach`'s attempts, and how good the best model is."""
     rows = (
         [each["id"], each["outcome"], each["base_model"] or "-", number(each["post"])]
         for each in found["attempts"]
@@ -93,6 +96,7 @@ def lesson_text(found: Json) -> str:
 
 
 def baseline_text(found: Json) -> str:
+    """The untrained models' scores on each family."""
     families = found["families"]
     if not families:
         return "No baseline has been measured yet."
@@ -143,11 +147,11 @@ def _held_out(rounds: list[Json]) -> Iterator[str]:
     yield f"Held out, and in no update:\n{table(header, rows)}"
 
 
-def _sft(bars: list[Json]) -> Iterator[str]:
-    if not bars:
+def _sft_table(references: list[Json]) -> Iterator[str]:
+    if not references:
         return
     names = ("reward", "post", "agent_reward", "agent_post")
-    rows = ([bar["family"], *(number(bar[name]) for name in names)] for bar in bars)
+    rows = ([each["family"], *(number(each[name]) for name in names)] for each in references)
     yield (
         f"The sft job, which is the bar to clear, beside the agent's last {TREND_STEPS} steps:\n"
         + table(("family", "sft reward", "sft post", "agent reward", "agent post"), rows)
@@ -174,11 +178,13 @@ def _interval(found: Json) -> str:
 
 
 def outcomes(results: Iterable[EpisodeResult]) -> str:
-    tally = Counter(result.outcome for result in results)
-    return ", ".join(f"{amount} {outcome}" for outcome, amount in tally.most_common())
+    """How many episodes ended each way, as in `36 trained, 4 job_failed`."""
+    counts = Counter(result.outcome for result in results)
+    return ", ".join(f"{amount} {outcome}" for outcome, amount in counts.most_common())
 
 
 def steps_table(run: Run) -> str:
+    """A row for each finished step, beside the reward of a job that changes nothing."""
     rows = [
         [
             step,

@@ -24,7 +24,7 @@ Seen = dict[str, tuple[int, Phase, float | None]]
 
 
 def step_line(run: Run, step: int, seen: Seen) -> tuple[str, int]:
-    """The line, and how many of the step's episodes are done.
+    """A line on where a step's episodes stand, and how many of them are done.
 
     An episode is read again only if it has stored something since it was `seen`.
     """
@@ -55,7 +55,7 @@ def step_line(run: Run, step: int, seen: Seen) -> tuple[str, int]:
 
 
 class Progress:
-    """One line that redraws on a terminal; elsewhere, a new line every few seconds."""
+    """Shows a run's progress: one line that redraws on a terminal, or else a line at intervals."""
 
     def __init__(self, run: Run) -> None:
         self._live = Live(auto_refresh=False, transient=True) if sys.stdout.isatty() else None
@@ -66,6 +66,7 @@ class Progress:
         self._first: tuple[float, int] | None = None
 
     def show(self, run: Run) -> None:
+        """Print any step that has finished since the last call, and refresh the line."""
         steps_done, now = run.steps_done, time.monotonic()
         for step in range(self._steps_reported, steps_done):
             if not (results := run.results(step)):
@@ -108,6 +109,7 @@ class Progress:
             print(line, flush=True)
 
     def close(self) -> None:
+        """Remove the line from the terminal."""
         if self._live:
             self._live.stop()
 
@@ -122,6 +124,7 @@ class Progress:
 
 
 def waiting(run: Run) -> dict[str, Any] | None:
+    """The provider that a run's requests are waiting for, as JSON fields; None if none is."""
     waits = run.waits.current()
     if not waits:
         return None
@@ -134,6 +137,7 @@ def waiting(run: Run) -> dict[str, Any] | None:
 
 
 def waiting_line(wait: dict[str, Any]) -> str:
+    """The result of `waiting`, in words."""
     reason = f": {wait['reason']}" if wait["reason"] else ""
     how_long, requests = duration(wait["seconds"]), count(wait["requests"], "request")
     return f"waiting {how_long} for {wait['provider']} ({requests}){reason}"

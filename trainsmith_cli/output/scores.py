@@ -13,12 +13,13 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 def with_interval(score: float, items: int) -> str:
+    """A score on that many items, with its 95% interval."""
     low, high = interval(score, items)
     return f"{number(score)} (95% interval {number(low)} to {number(high)})"
 
 
 def breakdown_parts(constant: float | None, labels: Rows, wrong: Rows) -> Iterator[str]:
-    """Paragraphs, from the fields of a `Breakdown`."""
+    """Paragraphs on the commonest answer, the labels and the wrong replies of a `Breakdown`."""
     if constant is not None:
         yield f"Always giving the commonest answer would score {number(constant)}."
     if labels:

@@ -90,11 +90,11 @@ def detail_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
     if fields["paused_by"] == "cap":
         yield f"Nothing is lost. Go on with a higher cap: {way} --cap USD"
     if fields["paused_by"] == "breaker":
-        yield f"Nothing is lost. Mend the cause or raise that setting, and go on with: {way}"
+        yield f"Nothing is lost. Fix the cause or raise that setting, and go on with: {way}"
 
 
 def run_state(run: Run, home: Home) -> str:
-    """A killed process cannot record that it stopped, so this looks at who is alive."""
+    """A run's stored state, or `interrupted` if it says running and no process serves it."""
     status, present = run.current_status(), attendance(home)
     if status.state != "running":
         return status.state
@@ -112,6 +112,7 @@ def _paused_by(status: RunStatus) -> str | None:
 
 
 def status_fields(run: Run, home: Home) -> dict[str, Any]:
+    """A run's status as the fields of `status --json`."""
     status, spent, failure = run.current_status(), spend(run), run.boot_failure.find()
     return {
         "name": run.name,
@@ -142,6 +143,7 @@ def status_fields(run: Run, home: Home) -> dict[str, Any]:
 
 
 def step_diagnostics(run: Run) -> list[dict[str, Any]]:
+    """The diagnostics and cost of each finished step's update, as JSON fields."""
     rows = []
     for step in range(run.steps_done):
         update = run.update(step).read()
@@ -160,6 +162,7 @@ def step_diagnostics(run: Run) -> list[dict[str, Any]]:
 
 
 def diagnostics_table(steps: list[dict[str, Any]]) -> str:
+    """The result of `step_diagnostics`, as a table with its legend."""
     rows = (
         [
             step["step"],

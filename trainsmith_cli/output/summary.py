@@ -70,9 +70,9 @@ def _result_lines(run: Run) -> Iterator[str]:
         return
     earlier = f", and {number(before)} in the first" if run.steps_done > 1 else ""
     yield f"The agent's mean reward was {number(reward)} in the last step{earlier}."
-    if (bar := unchanged(run.config.reward, last)) is not None:
-        verdict = "beats" if reward > bar else "does not beat"
-        yield f"That {verdict} a job that changes nothing, which earns up to {number(bar)}."
+    if (to_beat := unchanged(run.config.reward, last)) is not None:
+        verdict = "beats" if reward > to_beat else "does not beat"
+        yield f"That {verdict} a job that changes nothing, which earns up to {number(to_beat)}."
     if trained := [result for result in last if result.post is not None]:
         yield (
             f"The models that it trained in the last step score "

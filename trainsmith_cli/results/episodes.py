@@ -1,4 +1,4 @@
-"""`trainsmith episodes`."""
+"""`trainsmith episodes`: list and filter a run's finished episodes."""
 
 import json
 import math
@@ -124,12 +124,14 @@ def _results(run: Run, steps: str | None, held_out: bool, reruns: bool) -> list[
         first, last = int(match[1]), min(last, int(match[2] or match[1]))
     of_step = run.held_out if held_out else run.step
     episodes = [episode for step in range(first, last + 1) for episode in of_step(step)]
-    revised = set(rerun_ids(run) if reruns else ())
+    with_reruns = set(rerun_ids(run) if reruns else ())
     return [
         result
         for episode in episodes
         for each in (
-            versions(run, episode.assignment.id) if episode.assignment.id in revised else [episode]
+            versions(run, episode.assignment.id)
+            if episode.assignment.id in with_reruns
+            else [episode]
         )
         if (result := each.result.find())
     ]

@@ -1,4 +1,4 @@
-"""`trainsmith report`."""
+"""`trainsmith report`: write a run's HTML report."""
 
 import time
 from pathlib import Path
@@ -11,10 +11,8 @@ from trainsmith.results.report import Report
 from trainsmith.runs.run import Run
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
-from trainsmith_cli.launch.report_watcher import Watcher
-from trainsmith_cli.options import (
-    RunName,
-)
+from trainsmith_cli.launch.report_watcher import ReportWatcher
+from trainsmith_cli.options import RunName
 from trainsmith_cli.output.text import plain
 from workers.addresses import web_ui
 
@@ -37,7 +35,7 @@ def report_command(
     print(plain(f"Wrote {path}"), flush=True)
     if watch:
         configure_logs(home.log("commands"))
-        with Watcher(home, run, path, ui):
+        with ReportWatcher(home, run, path, ui):
             while run.state in {"running", "paused"}:
                 time.sleep(5)
     return 0

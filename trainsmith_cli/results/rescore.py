@@ -1,4 +1,4 @@
-"""`trainsmith rescore`."""
+"""`trainsmith rescore`: a run's rewards under other constants."""
 
 import json
 from typing import Annotated
@@ -10,13 +10,7 @@ from trainsmith.reward import TERMS
 from trainsmith.runs.scores import mean, unchanged
 from trainsmith.settings import read_settings
 from trainsmith.utils.words import number
-from trainsmith_cli.options import (
-    Csv,
-    JsonLines,
-    RunName,
-    check_one_format,
-    shown_run,
-)
+from trainsmith_cli.options import Csv, JsonLines, RunName, check_one_format, shown_run
 from trainsmith_cli.output.text import print_csv, table
 
 _FIELDS = ("id", "step", "family", "outcome", *TERMS, "reward")

@@ -1,4 +1,4 @@
-"""`trainsmith show`."""
+"""`trainsmith show`: one episode's transcript, job and reward."""
 
 import shlex
 import textwrap
@@ -15,12 +15,7 @@ from trainsmith.runs.reruns import version, versions
 from trainsmith.runs.run import Run
 from trainsmith.sandbox.folders import write_job
 from trainsmith.utils.words import number
-from trainsmith_cli.options import (
-    EpisodeId,
-    Revision,
-    RunName,
-    shown_run,
-)
+from trainsmith_cli.options import EpisodeId, Revision, RunName, shown_run
 from trainsmith_cli.output.text import plain
 
 
@@ -42,7 +37,7 @@ def show_command(
             f"`trainsmith episodes {run.name}` lists the finished ones"
         )
     if folder is not None:
-        return _take_away(run, episode, folder)
+        return _write_files(run, episode, folder)
     turns = episode.turns()
     files = ((f"final {file}", text) for file, text in final_files(turns).items())
     for title, body in (*messages(episode, turns), *files, *_ending(run, episode)):
@@ -63,13 +58,13 @@ def _ending(run: Run, episode: StoredEpisode) -> Iterator[tuple[str, str]]:
     result = episode.result.find()
     lines = result_lines(run.config.reward, result) if result else None
     yield "result", "\n".join(lines or [f"Not finished: {episode.phase()}."])
-    if len(played := versions(run, episode.assignment.id)) > 1:
-        ends = ((each.rerun, each.result.find()) for each in played)
+    if len(tries := versions(run, episode.assignment.id)) > 1:
+        ends = ((each.rerun, each.result.find()) for each in tries)
         lines = [f"--revision {n}: {end.outcome if end else 'not finished'}" for n, end in ends]
-        yield "revisions", "\n".join(lines)
+        yield "reruns", "\n".join(lines)
 
 
-def _take_away(run: Run, episode: StoredEpisode, folder: str) -> int:
+def _write_files(run: Run, episode: StoredEpisode, folder: str) -> int:
     if not (files := final_files(episode.turns())):
         raise UsageError(f"{episode.assignment.id} has taken no turn, and so has no files")
     write_job(files, empty_target(folder))

@@ -1,4 +1,4 @@
-"""`trainsmith status`."""
+"""`trainsmith status`: one run's state, the list of runs, and the queues."""
 
 import asyncio
 import json
@@ -12,26 +12,19 @@ from typer import Argument, Option
 
 from trainsmith.billing.spend import spend
 from trainsmith.errors import StoreError, TrainsmithError
-from trainsmith.results.study.findings import comparison, lesson
+from trainsmith.results.study.findings import comparison, teach_findings
 from trainsmith.runs.run import Run, run_names
 from trainsmith.runs.scores import mean
 from trainsmith.store.home import Home
 from trainsmith.utils.words import number
-from trainsmith_cli.options import (
-    JsonLines,
-    complete_run_name,
-)
-from trainsmith_cli.output.status import (
-    run_state,
-    status_fields,
-    status_text,
-)
+from trainsmith_cli.options import JsonLines, complete_run_name
+from trainsmith_cli.output.status import run_state, status_fields, status_text
 from trainsmith_cli.output.text import age, duration, plain, size, table, usd
 from workers.addresses import named_server, served_at
 
 _RUNS_HEADER = ("name", "kind", "state", "steps", "result", "spent", "size", "age", "note")
 Queues = list[dict[str, Any]]
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 def status_command(
@@ -51,11 +44,11 @@ def status_command(
     """Show a run's state and its results by step; or list the runs."""
     home = Home.from_environment()
     if only_queues:
-        return print_queues(home, as_json)
+        return _print_queues(home, as_json)
     if name is not None:
         Run(home.store, name)
     names = run_names(home.store) if name is None else [name]
-    queues, rows, status = find_queues(home, names), [], 0
+    queues, rows, status = _find_queues(home, names), [], 0
     for each in names:
         try:
             run = Run(home.store, each)
@@ -76,12 +69,12 @@ def status_command(
     elif not (names or as_json):
         print(f"There is no run in {plain(str(home.path))}. Start one with `trainsmith run`.")
     if queues and not as_json:
-        print(f"\n{queues_text(queues)}")
+        print(f"\n{_queues_text(queues)}")
     return status
 
 
 def _size_and_age(run: Run) -> dict[str, Any]:
-    """A run of format 1 does not know when it was created."""
+    """The age is None for a run of format 1, which did not record when it was created."""
     seconds = run.created and round(time.time() - run.created)
     return {"size_bytes": run.store.size(run.folder), "age_seconds": seconds}
 
@@ -101,7 +94,7 @@ def _result(run: Run) -> str | None:
         match run.config.study.kind:
             case "train" if done := run.steps_done:
                 return f"reward {number(mean(each.reward for each in run.results(done - 1)))}"
-            case "teach" if best := lesson(run)["best"]:
+            case "teach" if best := teach_findings(run)["best"]:
                 return f"score {number(best['fresh'])}"
             case "eval" if run.steps_done:
                 entrants = comparison(run)["entrants"].items()
@@ -111,8 +104,8 @@ def _result(run: Run) -> str | None:
     return None
 
 
-def find_queues(home: Home, runs: Sequence[str]) -> Queues | None:
-    """While it is there, it also learns whether the workflows of `runs` have ended unseen.
+def _find_queues(home: Home, runs: Sequence[str]) -> Queues | None:
+    """The queues' backlogs, or None with no server. Also records which of `runs` have ended.
 
     A run can be read without its server, so one that is out of reach is only mentioned.
     """
@@ -123,13 +116,13 @@ def find_queues(home: Home, runs: Sequence[str]) -> Queues | None:
         return None
 
 
-def print_queues(home: Home, as_json: bool) -> int:
+def _print_queues(home: Home, as_json: bool) -> int:
     queues = _ask_server(home)
-    print("\n".join(map(json.dumps, queues)) if as_json else queues_text(queues))
+    print("\n".join(map(json.dumps, queues)) if as_json else _queues_text(queues))
     return 0
 
 
-def queues_text(queues: Queues) -> str:
+def _queues_text(queues: Queues) -> str:
     rows = (
         [
             each["queue"],
@@ -149,6 +142,7 @@ def queues_text(queues: Queues) -> str:
 
 
 def _ask_server(home: Home, runs: Sequence[str] = ()) -> Queues:
+    """Temporal's SDK is imported here, so that `status` with no server need not wait for it."""
     from temporalio.service import RPCError
 
     from activities.access import server_id
@@ -158,7 +152,7 @@ def _ask_server(home: Home, runs: Sequence[str] = ()) -> Queues:
 
     async def ask(address: str) -> Queues:
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 found = await backlogs(client := await connect(address))
                 if runs:
                     await note_endings(client, await server_id(client), home.store, *runs)

@@ -1,4 +1,4 @@
-"""`trainsmith retry`."""
+"""`trainsmith resume` and `retry`: go on with a run, or with one failed episode."""
 
 import asyncio
 from contextlib import suppress
@@ -66,37 +66,41 @@ def retry_command(
     """Rerun a failed episode from where it failed. Exits 1 if it fails again."""
     home = Home.from_environment()
     run = Run(home.store, name)
-    played = versions(run, episode)
-    episode_id, first = played[0].assignment.id, played[0].result.find()
+    tries = versions(run, episode)
+    episode_id, first = tries[0].assignment.id, tries[0].result.find()
     if first is None:
         raise UsageError(
             f"{episode_id} has no result, as its step is open. Until that closes, reset the "
             f"episode in the web UI; if the run has stopped, `trainsmith resume {run.name}`"
         )
-    if (last := played[-1].result.find()) and last.outcome != "infra_failed":
+    if (last := tries[-1].result.find()) and last.outcome != "infra_failed":
         raise UsageError(
             f"{episode_id} ended as {last.outcome}, and would again; only infra_failed is retried"
         )
-    verdicts = (turn.verdict for turn in played[-1].turns())
+    verdicts = (turn.verdict for turn in tries[-1].turns())
     trains = run.config.study.kind == "train" and run.config.agent.policy != "openai"
-    if trains and not (played[0].assignment.reference or any(v and v.valid for v in verdicts)):
-        # Its next turn is sampled from this one.
-        find_checkpoint(run, played[0].assignment.policy_version)
-    host = host_for(home, _errand(home, run, episode_id, overrides or [], no_workers), no_workers)
+    if trains and not (tries[0].assignment.reference or any(v and v.valid for v in verdicts)):
+        # Its next turn is sampled from this checkpoint, so refuse now if that is gone.
+        find_checkpoint(run, tries[0].assignment.policy_version)
+    host = host_for(
+        home, _retry_scope(home, run, episode_id, overrides or [], no_workers), no_workers
+    )
     if not until_stopped(home, _retry(host, home, run, episode_id)):
         print("Stopped. Finished work is kept, and the same command goes on from it.")
         return INTERRUPTED
     result = versions(run, episode_id)[-1].result.read()
     print(
-        f"Revision {result.revision} of {episode_id}: {result.outcome}, reward "
+        f"Rerun {result.revision} of {episode_id}: {result.outcome}, reward "
         f"{number(result.reward)}. It is in no update.\n"
         f"See it with: trainsmith show {run.name} {episode_id} --revision {result.revision}"
     )
     return 0
 
 
-def _errand(home: Home, run: Run, episode_id: str, overrides: list[str], no_workers: bool) -> Scope:
-    """It pays for this episode alone, also if the rest of the run is unfinished."""
+def _retry_scope(
+    home: Home, run: Run, episode_id: str, overrides: list[str], no_workers: bool
+) -> Scope:
+    """What the command may serve and pay for: this episode, even if the run is unfinished."""
     settings = read_settings(None, overrides)
     for key in settings.keys() - {"sandbox.without"}:
         raise UsageError(f"{key[:100]}: retry can set only sandbox.without")
@@ -124,14 +128,14 @@ async def _retry(host: Host, home: Home, run: Run, episode_id: str) -> None:
                 search_attributes=labels_at_start(plan, assignment.step, assignment.family),
                 static_summary=f"{episode_id}: {assignment.family}, retried",
             )
-            print(f"Playing {episode_id} on from where it failed.", flush=True)
-            if await _attend(host, handle) is None:
+            print(f"Rerunning {episode_id} from where it failed.", flush=True)
+            if await _wait_for(host, handle) is None:
                 raise TrainsmithError(f"{episode_id} was halted")
         except (WorkflowFailureError, RPCError) as error:
             raise TrainsmithError(f"{episode_id} failed again: {root_cause(error)}") from None
 
 
-async def _attend(host: Host, handle: WorkflowHandle[Any, Any]) -> object:
+async def _wait_for(host: Host, handle: WorkflowHandle[Any, Any]) -> object:
     end = asyncio.ensure_future(handle.result())
     try:
         while not (await asyncio.wait([end], timeout=1))[0]:

@@ -1,4 +1,4 @@
-"""What `pause`, `cancel` and `delete` share."""
+"""`trainsmith pause`, `cancel` and `delete`: the three ways to stop a run."""
 
 import asyncio
 import json
@@ -18,10 +18,7 @@ from trainsmith.loop.setup import run_name
 from trainsmith.runs.run import Run
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
-from trainsmith_cli.options import (
-    JsonObject,
-    RunName,
-)
+from trainsmith_cli.options import JsonObject, RunName
 from trainsmith_cli.output.text import plain, size
 from workers.stopping import Goal, stop, stop_remains
 
@@ -50,18 +47,18 @@ def delete_command(
 ) -> int:
     """End a run and remove it. What other runs need of it is kept."""
     home = Home.from_environment()
-    run = find_run(home, name)
+    run = _find_run(home, name)
     if sys.stdin.isatty() and not yes:
         print(f"Delete {name}, with its episodes and checkpoints? [y/N] ", end="", file=sys.stderr)
         if sys.stdin.readline().strip().lower() not in {"y", "yes"}:
             return 1
-    stop_run(
+    _stop_run(
         home,
         name,
-        run if run and is_readable(run) else None,
+        run if run and _is_readable(run) else None,
         "cancelled",
         wait=True,
-        revisions_too=True,
+        reruns_too=True,
     )
     spent = None
     with suppress(StoreError):
@@ -83,14 +80,14 @@ def delete_command(
 
 def _steer(name: str, goal: Goal, wait: bool) -> int:
     home = Home.from_environment()
-    run = find_run(home, name)
-    if run and not is_readable(run):
+    run = _find_run(home, name)
+    if run and not _is_readable(run):
         run = None
     if run and run.state not in {"running", "paused", goal}:
         raise UsageError(f"{name} is {run.state}, so it cannot be {goal}")
     # Nobody who cancels should have to ask whether the pods are really gone.
     rented = run is not None and run.config.compute.provider == "runpod"
-    if not stop_run(home, name, run, goal, wait or (rented and goal == "cancelled")):
+    if not _stop_run(home, name, run, goal, wait or (rented and goal == "cancelled")):
         print(f"{name} {_UNDER_WAY[goal]}.")
     elif run:
         print(f"{name} is {run.state}. Finished work is kept: trainsmith resume {name}")
@@ -99,8 +96,8 @@ def _steer(name: str, goal: Goal, wait: bool) -> int:
     return 0
 
 
-def find_run(home: Home, name: str) -> Run | None:
-    """None if its record is gone or damaged, and it has left pods or files behind."""
+def _find_run(home: Home, name: str) -> Run | None:
+    """Open a run. None if its record is gone or damaged, and it left pods or files behind."""
     try:
         return Run(home.store, name)
     except RecordDamaged:
@@ -111,21 +108,21 @@ def find_run(home: Home, name: str) -> Run | None:
         raise
 
 
-def is_readable(run: Run) -> bool:
-    """Whether its state is."""
+def _is_readable(run: Run) -> bool:
+    """Whether the run's state can be read."""
     with suppress(RecordDamaged):
         return bool(run.state)
     return False
 
 
-def stop_run(
-    home: Home, name: str, run: Run | None, goal: Goal, wait: bool, revisions_too: bool = False
+def _stop_run(
+    home: Home, name: str, run: Run | None, goal: Goal, wait: bool, reruns_too: bool = False
 ) -> bool:
-    """False if it is only under way."""
+    """Pause or cancel a run. Returns False if its workers have only begun to stop it."""
 
     async def stop_it() -> bool:
         stopped = await stop(home, run, goal, wait) if run else True
-        if revisions_too or not run:
+        if reruns_too or not run:
             await stop_remains(home, name)
         return stopped
 

@@ -1,4 +1,4 @@
-"""`trainsmith baseline`."""
+"""`trainsmith baseline`: score the untrained base models."""
 
 import json
 import sys
@@ -67,7 +67,7 @@ def baseline_command(
     if config.compute.provider == "local":
         _measure_here(home, config.with_seed(), as_json)
         return 0
-    status = studies.carry_out(home, run := study.open(own), no_workers, as_json)
+    status = studies.run_study(home, run := study.open(own), no_workers, as_json)
     if as_json and not status:
         studies.print_json(run)
     return status
@@ -75,14 +75,14 @@ def baseline_command(
 
 def _measure_here(home: Home, config: RunConfig, as_json: bool) -> None:
     home.folder("store")
-    exams = {task: eval_set_for(config, *task) for task in every_task(config)}
+    eval_sets = {task: eval_set_for(config, *task) for task in every_task(config)}
     # The built-in engine samples for both, and only training needs prime-rl installed.
     compute = config.compute.model_copy(update={"engine": "builtin"})
     with Sandbox(home) as sandbox:
         engine = make_engine(sandbox, compute)
         for model in config.job.base_models:
-            for (family, variant), exam in exams.items():
-                score = number(measure_baseline(engine, home.store, exam, model).score)
+            for (family, variant), eval_set in eval_sets.items():
+                score = number(measure_baseline(engine, home.store, eval_set, model).score)
                 print(plain(f"{model} on {family} {variant}: {score}"), file=sys.stderr)
     found = untrained_scores(home.store, config)
     if as_json:

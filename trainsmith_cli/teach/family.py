@@ -1,4 +1,4 @@
-"""`trainsmith family`."""
+"""`trainsmith family`: list, make, check and store task families."""
 
 import json
 import shlex
@@ -20,11 +20,7 @@ from trainsmith.tasks.data.spec import DataSpec, LoadedData, make_data_task
 from trainsmith.tasks.loading import installed_families, load_family
 from trainsmith.tasks.scaffold import new_data_family, new_python_family
 from trainsmith.utils.words import count, cut
-from trainsmith_cli.options import (
-    FAMILY_HELP,
-    JsonLines,
-    choices_option,
-)
+from trainsmith_cli.options import FAMILY_HELP, JsonLines, choices_option
 from trainsmith_cli.output.text import plain, table
 
 _LONGEST_MESSAGE, _MOST_NAMED = 600, 20
@@ -103,9 +99,9 @@ def _new(
         return 0
     if not {"questions", "description"} <= set(keys):
         raise UsageError("--questions and --description go together, and the other flags with them")
-    path, listing, data = new_data_family(name, keys)
+    path, spec, data = new_data_family(name, keys)
     teach = ["trainsmith", "teach", "sft", "--family", str(path), "--out", f"{path.stem}-model"]
-    print(plain(f"{understood(listing, data)}\n\nWrote {path}. Next: {shlex.join(teach)}"))
+    print(plain(f"{_data_summary(spec, data)}\n\nWrote {path}. Next: {shlex.join(teach)}"))
     return 0
 
 
@@ -152,12 +148,13 @@ def _add(
     return 0
 
 
-def understood(listing: DataSpec, data: LoadedData) -> str:
-    task, splits = make_data_task(listing, data.splits, data.scorer), data.splits
+def _data_summary(spec: DataSpec, data: LoadedData) -> str:
+    """What `family new` made of a user's files, so that a misreading shows before any training."""
+    task, splits = make_data_task(spec, data.splits, data.scorer), data.splits
     sizes = {"train": splits.train, "dev": splits.dev, "hidden": splits.hidden, "test": splits.test}
     lines = [
-        *_file_lines(listing.questions, data.questions),
-        *(_file_lines(listing.test, data.test) if listing.test and data.test else ()),
+        *_file_lines(spec.questions, data.questions),
+        *(_file_lines(spec.test, data.test) if spec.test and data.test else ()),
         "",
         "One example, as the model will see it:",
         *_example(task.splits.train[0]),

@@ -1,4 +1,4 @@
-"""`trainsmith teach`."""
+"""`trainsmith teach`: train a small model on one task, and write it to a folder."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +8,8 @@ from typer import Argument, Option
 from trainsmith.config import FIXED_JOBS, MAX_EPISODES_PER_STEP, SFT
 from trainsmith.errors import UsageError
 from trainsmith.results.export.adapter import empty_target
-from trainsmith.results.study.delivery import already_delivered, deliver_pupil
-from trainsmith.results.study.findings import lesson
+from trainsmith.results.study.delivery import already_delivered, deliver_model
+from trainsmith.results.study.findings import teach_findings
 from trainsmith.settings import ONE_MODEL, PRESETS, SFT_ON_DATA, Settings, resolve
 from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
@@ -95,19 +95,19 @@ def teach_command(
     if not (there := already_delivered(run, folder)):
         # Before anything is paid for.
         empty_target(folder)
-    if status := studies.carry_out(home, run, no_workers, as_json):
+    if status := studies.run_study(home, run, no_workers, as_json):
         return status
     if not there:
-        deliver_pupil(run, folder)
+        deliver_model(run, folder)
     if as_json:
         studies.print_json(run, folder=str(folder))
     else:
         print(plain(f"The model, its job and its scores are in {folder}"))
-    return 0 if lesson(run)["best"]["better"] else 1
+    return 0 if teach_findings(run)["best"]["better"] else 1
 
 
 def _defaults(study: studies.Study, agent: str, family: str) -> Settings:
-    """The nano models know only the bundled families, so a user's task gets real ones."""
+    """Settings that give a user's task real base models; the nano ones know only our families."""
     given, usual = study.settings, PRESETS["smol"]
     if given.get("preset", "nano" if is_bundled_family(family) else "smol") != "smol":
         return {}

@@ -1,4 +1,4 @@
-"""Writes the exported folder. No half-written file appears in it."""
+"""Exports the agent's adapter as a PEFT folder, in which no half-written file appears."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ from trainsmith.runs.run import Run
 
 
 def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "head") -> Path:
-    """`folder` must be new or empty."""
+    """Write a checkpoint of the run's agent to a new or empty folder, and return its path."""
     chosen, target = find_checkpoint(run, checkpoint), empty_target(folder)
     with TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
         draft, agent = Path(scratch, "adapter"), run.config.agent
@@ -36,7 +36,7 @@ def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "h
             if not (draft / TINKER_FOLDER).exists():
                 raise
             # Only the conversion failed, and other tools can convert these.
-            deliver(draft, target)
+            move_into(draft, target)
             raw = target / TINKER_FOLDER
             raise TrainsmithError(f"{error}\nTinker's own files are in {raw}") from None
         settings = json.loads((draft / ADAPTER_CONFIG).read_text())
@@ -49,11 +49,12 @@ def export_adapter(run: Run, folder: str | Path, checkpoint: CheckpointName = "h
         elif is_bundled(agent.model):
             shutil.copytree(locate(agent.model), draft / BASE_FOLDER)
         (draft / "README.md").write_text(model_card(run, chosen.number), encoding="utf-8")
-        deliver(draft, target)
+        move_into(draft, target)
     return target
 
 
 def empty_target(folder: str | Path) -> Path:
+    """The absolute path of an output folder, with its parent made. It must be new or empty."""
     target = Path(folder).expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UsageError(f"{target} exists and is not an empty folder; choose another")
@@ -61,7 +62,8 @@ def empty_target(folder: str | Path) -> Path:
     return target
 
 
-def deliver(draft: Path, target: Path) -> None:
+def move_into(draft: Path, target: Path) -> None:
+    """Move the finished contents of `draft` into `target`."""
     # An existing folder is not replaced, since it may be the shell's own.
     target.mkdir(exist_ok=True)
     for part in draft.iterdir():

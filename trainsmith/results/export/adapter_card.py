@@ -1,4 +1,4 @@
-"""The model card. It may be published, so it holds no seed, path or transcript."""
+"""The adapter's model card. It may be published, so it holds no seed, path or transcript."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +13,12 @@ from trainsmith.runs.scores import mean, unchanged
 
 
 def base_name(agent: AgentConfig) -> str:
+    """The public name of the model that the agent's adapter applies to."""
     return _short(hub_name(agent))
 
 
 def model_card(run: Run, steps: int) -> str:
+    """The README of the adapter after that many steps."""
     config, agent = run.config, run.config.agent
     base = base_name(agent)
     on_hub = not Path(locate(hub_name(agent))).is_dir()
@@ -37,9 +39,9 @@ def model_card(run: Run, steps: int) -> str:
     if agent.policy == "tinker":
         trainer = "on Tinker"
         tinker_note = f"\n`{TINKER_FOLDER}/` holds the same adapter in Tinker's own layout.\n"
-    loss, player = "Importance-sampling loss", "N"
+    loss, sampler = "Importance-sampling loss", "N"
     if agent.overlap:
-        loss, player = f"Importance-sampling loss clipped at {agent.clip:g}", "N - 1, or 0"
+        loss, sampler = f"Importance-sampling loss clipped at {agent.clip:g}", "N - 1, or 0"
     warning = f"\n\n**{run.sandbox_warning}**" if run.sandbox_warning else ""
     return f"""\
 ---
@@ -71,7 +73,7 @@ model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained({source})
 
 ## Rewards in training
 
-Step N was played by checkpoint {player}. These are training rewards, not a held-out evaluation.
+Step N was sampled from checkpoint {sampler}. These are training rewards, not a held-out evaluation.
 "Unchanged" is the most that a valid job earns by changing nothing.
 
 | Step | Mean reward | Unchanged |

@@ -11,7 +11,7 @@ from trainsmith.utils.keys import quote
 
 
 def check_push(repo: str) -> None:
-    """What can be known before the export is made."""
+    """Refuse a bad repository name or a missing token, before the export is made."""
     try:
         validate_repo_id(repo)
     except HFValidationError as error:
@@ -21,7 +21,7 @@ def check_push(repo: str) -> None:
 
 
 def push(folder: Path, repo: str, public: bool) -> str:
-    """The repository's URL. Unless `public`, it refuses one that anybody can read."""
+    """Upload a folder and return its URL. Unless `public`, a public repository is refused."""
     api = HfApi()
     try:
         made = api.create_repo(repo, private=not public, exist_ok=True)

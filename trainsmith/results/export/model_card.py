@@ -52,7 +52,7 @@ torch, transformers 4 and sentencepiece.
 
 ```sh
 python convert_hf_to_gguf.py {quoted} --outtype f32 --outfile model.gguf
-llama-server --model model.gguf --jinja --n-predict {room}
+llama-server --model model.gguf --jinja --n-predict {max_tokens}
 curl http://127.0.0.1:8080/v1/chat/completions --header 'Content-Type: application/json' \\
     --data '{{"messages": [{{"role": "user", "content": "YOUR QUESTION"}}]}}'
 ```
@@ -82,7 +82,7 @@ class CardRow:
 def score_rows(
     score: float, untrained: Mapping[str, float], constant: float | None, items: int, source: str
 ) -> list[CardRow]:
-    """The trained model beside its baselines, all on the same items."""
+    """The card's rows: the trained model beside its baselines, all on the same items."""
     scores = {"This model": score} | {f"`{name}`, untrained": untrained[name] for name in untrained}
     if constant is not None:
         scores["Always the commonest answer"] = constant
@@ -98,21 +98,25 @@ def model_card(
     form: str,
     has_code: bool,
 ) -> str:
-    """`origin` is a sentence on where the job came from, and `form` one on how to ask."""
-    heat, room = sampling.temperature, sampling.max_turn_tokens
-    llama_cpp = _LLAMA_CPP.format(quoted=shlex.quote(f"./{folder}"), room=room)
+    """The README of a trained model's folder.
+
+    `origin` is a sentence on where the job came from, and `form` one on how to ask the model.
+    """
+    temperature, max_tokens = sampling.temperature, sampling.max_turn_tokens
+    llama_cpp = _LLAMA_CPP.format(quoted=shlex.quote(f"./{folder}"), max_tokens=max_tokens)
     return _CARD.format(
         name=" ".join(folder.split()),
         folder=f"./{folder}",
         # The pipeline of transformers 4 has defaults of its own for these.
-        settings=f"max_new_tokens={room}" + (f", temperature={heat}" if heat else ""),
+        settings=f"max_new_tokens={max_tokens}"
+        + (f", temperature={temperature}" if temperature else ""),
         # The converter does not know the nano models' tokenizer.
         llama_cpp="" if is_bundled(base_model) else llama_cpp,
         base_model=base_model,
         origin=origin,
         rows="\n".join(map(str, rows)),
-        sampling=f"Each reply was sampled at temperature {heat:g}."
-        if heat
+        sampling=f"Each reply was sampled at temperature {temperature:g}."
+        if temperature
         else "Each reply was greedy.",
         scores_file=SCORES_FILE,
         form=form,

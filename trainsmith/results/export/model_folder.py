@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from trainsmith.config import EvalConfig
-from trainsmith.results.export.adapter import deliver
+from trainsmith.results.export.adapter import move_into
 from trainsmith.results.export.model import write_model
 from trainsmith.results.export.model_card import SCORES_FILE, CardRow, model_card
 from trainsmith.sandbox.folders import ENVIRONMENT, INSTRUCTIONS, write_job
@@ -18,9 +18,10 @@ from trainsmith.types import JobFiles
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """`sampling` is how it was scored, and `origin` a sentence on where its job came from.
+    """All that goes into a trained model's folder.
 
-    The folder may be shared, so `scores` must hold none of the user's rows.
+    `sampling` is how it was scored, and `origin` a sentence on where its job came from. The folder
+    may be shared, so `scores` must hold none of the user's rows.
     """
 
     base_model: str
@@ -34,7 +35,7 @@ class TrainedModel:
 
 
 def write_folder(model: TrainedModel, target: Path) -> None:
-    """No half-written file appears in `target`."""
+    """Write the model, its job, its scores and its card. No half-written file appears."""
     task, sampling = model.task, model.sampling
     with TemporaryDirectory(dir=target.parent, prefix=".model-") as scratch:
         write_model(
@@ -54,7 +55,7 @@ def write_folder(model: TrainedModel, target: Path) -> None:
         about = model.base_model, model.origin, model.rows, sampling, _how_to_ask(task)
         card = model_card(target.name, *about, has_code=ENVIRONMENT in model.job)
         (draft / "README.md").write_text(card, encoding="utf-8", errors="replace")
-        deliver(draft, target)
+        move_into(draft, target)
 
 
 def _how_to_ask(task: Task) -> str:

@@ -81,7 +81,7 @@ function chartList() {
       data.terms.flatMap((term, index) => measure(term, term, index + 1)), score],
     ["Held-out results", "The agent after that many steps, on families that no update has seen.",
       [...measure("reward", "reward", 0, rounds, "held_out"), ...measure("hidden score", "post", 2, rounds, "held_out"),
-        unchanged(rounds, "held_out")], {}, "No round was played. Set held_out.every."],
+        unchanged(rounds, "held_out")], {}, "No round has run. Set held_out.every."],
     ["Hidden score by family", "The trained models' mean. Dotted: the best untrained model on the same tasks.",
       namesIn(steps, (step) => step.train.families).flatMap((name, index) => [
         line(name, steps, (step) => step.train.families[name]?.post[0], colour(index)),
@@ -102,18 +102,18 @@ function chartList() {
         line("minutes (right)", pooled, (step) => step.pool.seconds / 60, colour(1), "solid", { yaxis: "y2" })],
       { ...share, yaxis2: { overlaying: "y", side: "right", rangemode: "tozero", showgrid: false, tickmode: "auto" } },
       "It was not recorded."],
-    ["Cost", "Each step's adopted work of a hosted agent, and its pods. The total above also has all other work.",
+    ["Cost", "Each step's pods, and the hosted agent's work that it used. The total above also counts discarded work.",
       paid.map(([name, pick], index) => bars(name, steps, pick, colour(index))),
       { yaxis: { tickprefix: "$" } }, own.spent_usd === 0 ? "Nothing was paid." : "No price is known."],
   ];
 }
 
 function drawCharts() {
-  const heirs = data.runs.slice(1), edge = (run) => run.offset - 0.5;
-  const shapes = heirs.map((run) => ({
+  const laterRuns = data.runs.slice(1), edge = (run) => run.offset - 0.5;
+  const shapes = laterRuns.map((run) => ({
     type: "line", x0: edge(run), x1: edge(run), y0: 0, y1: 1, yref: "paper", line: { color: GREY, width: 1 },
   }));
-  const annotations = heirs.map((run) => ({
+  const annotations = laterRuns.map((run) => ({
     x: edge(run), y: 0, yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false, text: inert(run.name),
   }));
   // Every place is made first, so that the page is laid out once.

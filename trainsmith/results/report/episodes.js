@@ -9,7 +9,7 @@ const ORDERS = {
   "best reward first": (a, b) => (b.reward ?? -Infinity) - (a.reward ?? -Infinity) || 0,
   "worst reward first": (a, b) => (a.reward ?? Infinity) - (b.reward ?? Infinity) || 0,
 };
-const title = (row) => (row.revision ? `${row.id}, revision ${row.revision}` : row.id);
+const title = (row) => (row.revision ? `${row.id}, rerun ${row.revision}` : row.id);
 
 function drawFilters() {
   const form = byId("filters"), kept = new URLSearchParams(location.hash.slice(1));
@@ -62,11 +62,11 @@ async function unpack(block) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-function temporalLink(id, execution, revised) {
+function temporalLink(id, execution, hasReruns) {
   const workflow = `${data.ui}/workflows/${encodeURIComponent(id)}`;
   if (execution) return `${workflow}/${encodeURIComponent(execution)}/history`;
-  // An id alone opens the latest execution, which would be a revision's.
-  return revised ? `${data.ui}/workflows?query=${encodeURIComponent(`WorkflowId="${id}"`)}` : workflow;
+  // An id alone opens the latest execution, which would be a rerun's.
+  return hasReruns ? `${data.ui}/workflows?query=${encodeURIComponent(`WorkflowId="${id}"`)}` : workflow;
 }
 
 async function openEpisode(row) {
@@ -82,7 +82,7 @@ async function openEpisode(row) {
   dialog.replaceChildren(
     element("header", [
       element("h2", `${title(row)}: ${row.family}`),
-      ...others.map((other) => button(`Revision ${other.revision}`, () => openEpisode(other))),
+      ...others.map((other) => button(other.revision ? `Rerun ${other.revision}` : "The original", () => openEpisode(other))),
       element("a", "Open in Temporal", { href, target: "_blank", rel: "noreferrer" }),
       button("Close", () => dialog.close())]),
     element("pre", details.result.join("\n")),

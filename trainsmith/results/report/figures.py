@@ -3,20 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from trainsmith.config import RewardConfig
 from trainsmith.results.study.comparison import MEASURES, estimate
+from trainsmith.results.study.findings import Json
 from trainsmith.reward import TERMS
 from trainsmith.runs.records import EpisodeResult
 from trainsmith.runs.scores import mean, unchanged
 
-Json = dict[str, Any]
 _PROBLEM = re.compile(r"(?:^|: )([a-z_]+): ")
 
 
 def figures(config: RewardConfig, results: Sequence[EpisodeResult]) -> Json:
-    """An estimate is `[mean, low, high]`. The terms are over the same episodes as the reward."""
+    """The means, base models and failures of some episodes.
+
+    An estimate is `[mean, low, high]`. The terms are over the same episodes as the reward.
+    """
     measures = ("reward", "validity", "post", "best_base")
     means = {name: _estimate(map(MEASURES[name], results)) for name in measures}
     means |= {term: _estimate(getattr(result, term) for result in results) for term in TERMS}
@@ -38,7 +40,7 @@ def figures(config: RewardConfig, results: Sequence[EpisodeResult]) -> Json:
 
 
 def failure(result: EpisodeResult) -> str:
-    """Without the details that differ from one episode to the next."""
+    """The kind of an episode's failure, without the details that differ between episodes."""
     if result.outcome == "infra_failed":
         return result.outcome
     named = _PROBLEM.search(result.cause or "")

@@ -48,7 +48,7 @@ function drawHead() {
     ["A job that changes nothing", fixed(last?.unchanged, 2), "the reward to beat"],
     ...(own.sft == null ? [] : [["The sft job", fixed(own.sft, 2), "the reward to beat on data tasks"]]),
     ["Held-out reward", rounds.length ? `${fixed(rounds[0], 2)} → ${fixed(rounds.at(-1), 2)}` : "-",
-      rounds.length ? "the first round, and the last" : "no round was played"],
+      rounds.length ? "the first round, and the last" : "no round has run"],
     ["Valid jobs", percent(latest?.validity[0]), "in the last step"],
     ["Spent", dollars(own.spent_usd), own.cap_usd ? `of a cap of ${dollars(own.cap_usd)}` : "by this run"],
   ];
@@ -68,7 +68,7 @@ function drawRuns() {
       parts.push(element("ul", troubles.map((words) => element("li", words))));
       const rows = run.causes.map((cause) =>
         [cause.name, cause.count, button(cause.id, () => openById(index, cause.id, 0)), cause.words]);
-      if (rows.length) parts.push(element("table", tableRows(["Cause", "Episodes", "Latest", "Its words"], rows)));
+      if (rows.length) parts.push(element("table", tableRows(["Cause", "Episodes", "Latest", "Message"], rows)));
     } else {
       parts.push(element("small", "It is no longer in the store."));
     }

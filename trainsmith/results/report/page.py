@@ -11,15 +11,16 @@ from pathlib import Path
 from string import Template
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.results.report.figures import Json
+from trainsmith.results.study.findings import Json
 
 _HERE = Path(__file__).parent
 _OUR_SCRIPTS = ("page", "charts", "episodes", "start")
-# plotly.js makes an Error as it loads. To give that a stack, Chromium parses it three more times.
+# plotly.js makes an Error as it loads. To give that a host, Chromium parses it three more times.
 _WITHOUT_STACKS = "Error.stackTraceLimit = undefined;\n{}\n;Error.stackTraceLimit = 10;"
 
 
 def page(title: str, data: Json, details: Sequence[str]) -> str:
+    """The report's HTML. `details` has each step's packed transcripts."""
     scripts, hashes = _scripts()
     return Template(_text(_HERE / "page.html")).substitute(
         title=html.escape(title),
@@ -34,7 +35,7 @@ def page(title: str, data: Json, details: Sequence[str]) -> str:
 
 @cache
 def _scripts() -> tuple[str, str]:
-    """With their hashes, which are the only ones that the page's policy lets run."""
+    """The script tags, and their hashes: the page's policy lets no other script run."""
     # Found, not imported: only its JavaScript is used.
     plotly = find_spec("plotly")
     if plotly is None or plotly.origin is None:

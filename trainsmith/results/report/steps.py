@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass
 
 from trainsmith.billing.pool_use import pool_use
 from trainsmith.billing.prices import cost
-from trainsmith.results.report.figures import Json, figures
+from trainsmith.results.report.figures import figures
+from trainsmith.results.study.findings import Json
 from trainsmith.results.transcript import final_files, messages, result_lines, training_lines
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.records import EpisodeResult
@@ -23,9 +24,10 @@ _READERS_OF_A_BUCKET = 16
 
 @dataclass(frozen=True)
 class StepPart:
-    """`public` is read as the page opens. `details` is packed, and unpacked when it is asked for.
+    """One step's part of the report.
 
-    `results` are those of its own episodes as they were first played.
+    `public` is read as the page opens, and `details` is unpacked when an episode is opened.
+    `results` leaves out reruns and held-out episodes.
     """
 
     step: int
@@ -41,15 +43,17 @@ class _Read:
 
 
 class StepReader:
+    """Reads a run's steps, and caches whatever can no longer change."""
+
     def __init__(self) -> None:
         self._closed: dict[tuple[str, int], tuple[list[str], StepPart]] = {}
         self._open: dict[str, _Read] = {}
 
     def read(self, run: Run, inherited: int | None) -> list[StepPart]:
-        """All of its steps, or those that a later run has `inherited`."""
+        """Read all of a run's steps, or only those that a later run has `inherited`."""
         done, prefix = run.steps_done, f"{run.folder}/revisions/"
-        revisions = run.store.keys(prefix.rstrip("/"))
-        ended = [key.removeprefix(prefix) for key in revisions if key.endswith("/result.json")]
+        reruns = run.store.keys(prefix.rstrip("/"))
+        ended = [key.removeprefix(prefix) for key in reruns if key.endswith("/result.json")]
         parts = []
         for step in range(done if inherited is None else inherited):
             own = [key for key in ended if int(key[1:].partition("-")[0]) == step]
@@ -68,10 +72,15 @@ class StepReader:
         return parts
 
     def _part(
-        self, run: Run, step: int, episodes: list[StoredEpisode], revised: list[str], closed: bool
+        self,
+        run: Run,
+        step: int,
+        episodes: list[StoredEpisode],
+        rerun_keys: list[str],
+        closed: bool,
     ) -> StepPart:
         ids = sorted(
-            {key.partition("/")[0] for key in revised} & {e.assignment.id for e in episodes}
+            {key.partition("/")[0] for key in rerun_keys} & {e.assignment.id for e in episodes}
         )
         every = episodes + [later for each in ids for later in versions(run, each)[1:]]
         readers = 1 if isinstance(run.store, FolderStore) else _READERS_OF_A_BUCKET
@@ -92,13 +101,13 @@ class StepReader:
             "train": figures(run.config.reward, own) if closed and own else None,
             "held_out": figures(run.config.reward, held_out) if whole_round else None,
             "episodes": [_row(read.result) for _, read in pairs],
-            **(_health(run, step) if closed else {"pool": None}),
+            **(_pool_and_update(run, step) if closed else {"pool": None}),
         }
         packed = gzip.compress(json.dumps([read.details for _, read in pairs]).encode(), 3, mtime=0)
         return StepPart(step, own, public, base64.b64encode(packed).decode())
 
 
-def _health(run: Run, step: int) -> Json:
+def _pool_and_update(run: Run, step: int) -> Json:
     found, use = run.update(step).read().diagnostics, pool_use(run, step)
     return {
         "pool": use and asdict(use),

@@ -13,10 +13,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
+from typing_extensions import override
+
 from trainsmith.config import TrackingConfig
 from trainsmith.errors import UsageError
-from trainsmith.results.report.figures import Json
 from trainsmith.results.report.steps import StepPart
+from trainsmith.results.study.findings import Json
 from trainsmith.runs.run import Run
 from trainsmith.store.folder import FolderStore
 from trainsmith.store.home import Home
@@ -24,7 +26,7 @@ from trainsmith.store.home import Home
 
 @dataclass(frozen=True)
 class Point:
-    """A held-out round measures the agent before its step's update, and so comes first."""
+    """The figures of one step, or of one held-out round."""
 
     step: int
     held_out: bool
@@ -32,22 +34,29 @@ class Point:
 
     @property
     def order(self) -> int:
+        """Its place in the curve. A held-out round precedes its step's update, so it is first."""
         return 2 * self.step + (not self.held_out)
 
 
 class Tracker(Protocol):
-    def send(self, points: Sequence[Point]) -> None: ...
+    """A service or folder that a run's figures are copied to."""
 
-    def close(self) -> None: ...
+    def send(self, points: Sequence[Point]) -> None:
+        """Add those of the points that the destination does not have yet."""
+
+    def close(self) -> None:
+        """Finish sending, and release any connection."""
 
 
 def check_tracking(config: TrackingConfig) -> None:
+    """Refuse a tracker whose package is not installed."""
     for name, value in config:
         if value and find_spec(name) is None:
             raise UsageError(f"tracking.{name} needs its package: pip install {name}")
 
 
 def trackers(run: Run, home: Home) -> list[Tracker]:
+    """The trackers that the run's settings switch on."""
     check_tracking(config := run.config.tracking)
     found: list[Tracker] = []
     if config.tensorboard:
@@ -57,6 +66,7 @@ def trackers(run: Run, home: Home) -> list[Tracker]:
 
 
 def points(parts: Sequence[StepPart]) -> Iterator[Point]:
+    """The points of the finished steps and held-out rounds, in order."""
     for part in parts:
         public = part.public
         if public["held_out"]:
@@ -67,12 +77,13 @@ def points(parts: Sequence[StepPart]) -> Iterator[Point]:
             yield Point(part.step, False, _numbers(values | health))
 
 
-class TensorBoard:
-    """One small file for each point, written whole and once."""
+class TensorBoard(Tracker):
+    """Writes TensorBoard event files: a small one for each point, whole and once."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
+    @override
     def send(self, points: Sequence[Point]) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
@@ -87,16 +98,20 @@ class TensorBoard:
                     )
                 FolderStore(self._folder).put_if_absent(name, file.getvalue())
 
+    @override
     def close(self) -> None:
         """No file is open."""
 
 
-class WeightsAndBiases:
+class WeightsAndBiases(Tracker):
+    """Logs to the Weights & Biases run that has this run's uid as its id."""
+
     def __init__(self, run: Run, home: Home) -> None:
         self._run, self._home = run, home
         self._session: Any = None
         self._next = 0
 
+    @override
     def send(self, points: Sequence[Point]) -> None:
         if points and self._session is None:
             self._session = self._open()
@@ -106,6 +121,7 @@ class WeightsAndBiases:
                 self._session.log({"step": point.step, **point.values}, point.order, commit=True)
                 self._next = point.order + 1
 
+    @override
     def close(self) -> None:
         if self._session:
             self._session.finish()
@@ -114,7 +130,7 @@ class WeightsAndBiases:
         import wandb
 
         entity, _, project = self._run.config.tracking.wandb.rpartition("/")
-        # It is a guest in the command: it may not prompt, take the terminal, or upload code.
+        # It runs inside our command, so it may not prompt, take the terminal, or upload code.
         settings = wandb.Settings(
             console="off",
             silent=True,

@@ -1,4 +1,4 @@
-"""Means and paired differences, with 95% intervals. docs/studies.md gives the method."""
+"""Means and paired differences, with 95% intervals from Student's t."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ MEASURES: dict[str, Measure] = {
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of `n` values. An interval needs two that differ."""
+    """The mean of `n` values, and its 95% interval if at least two of them differ."""
 
     n: int
     mean: float | None
@@ -42,6 +42,7 @@ Estimates = dict[str, Estimate]
 
 
 def estimate(values: Sequence[float]) -> Estimate:
+    """The mean of `values`, with its interval."""
     if len(values) < 2:
         return Estimate(len(values), values[0] if values else None)
     centre = fmean(values)
@@ -53,6 +54,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def means(column: Column) -> Estimates:
+    """An estimate of each measure over one entrant's finished episodes."""
     return {
         name: estimate([value for value in _values(column, measure) if value is not None])
         for name, measure in MEASURES.items()
@@ -70,6 +72,7 @@ def differences(first: Column, second: Column) -> Estimates:
 
 
 def all_differences(columns: dict[str, Column]) -> dict[tuple[str, str], Estimates]:
+    """The paired differences of every two entrants."""
     return {(a, b): differences(columns[a], columns[b]) for a, b in combinations(columns, 2)}
 
 

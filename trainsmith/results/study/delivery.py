@@ -11,35 +11,38 @@ from trainsmith.errors import TrainsmithError
 from trainsmith.results.export.adapter import empty_target
 from trainsmith.results.export.model_card import SCORES_FILE, CardRow, score_rows
 from trainsmith.results.export.model_folder import TrainedModel, write_folder
-from trainsmith.results.study.findings import Json, lesson
+from trainsmith.results.study.findings import Json, teach_findings
 from trainsmith.runs.run import Run
 
 
-def deliver_pupil(run: Run, folder: str | Path) -> Path:
-    """`folder` must be new or empty. Only the weights come from the pod; the rest is the base's."""
-    found, target = lesson(run), empty_target(folder)
+def deliver_model(run: Run, folder: str | Path) -> Path:
+    """Write the best attempt's model to a new or empty folder, and drop the others' weights.
+
+    Only the weights come from the pod; the rest is the base model's.
+    """
+    found, target = teach_findings(run), empty_target(folder)
     if found["best"] is None:
         raise TrainsmithError(
             f"no attempt gave a trained model; see `trainsmith episodes {run.name}`"
         )
     best = run.episode(found["best"]["id"])
-    (files, base_model), pupil = best.accepted_job(), best.trained_model.read()
+    (files, base_model), trained = best.accepted_job(), best.trained_model.read()
     del found["wrong"]
     with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
         with (weights := Path(scratch, WEIGHTS_FILE)).open("wb") as file:
-            file.writelines(read_weights(run.store, pupil))
+            file.writelines(read_weights(run.store, trained))
         model = TrainedModel(
             base_model=base_model,
             weights=weights,
             job=files,
             task=best.assignment.task,
-            sampling=pupil.sampling or run.config.eval,
+            sampling=trained.sampling or run.config.eval,
             origin=" ".join(filter(None, (_origin(run, found), run.sandbox_warning))),
             rows=_rows(found["best"]),
             scores={"seed": run.config.seed, "sandbox_without": run.weakened, **found},
         )
         write_folder(model, target)
-    drop_other_weights(run, pupil)
+    drop_other_weights(run, trained)
     return target
 
 
@@ -47,7 +50,7 @@ def already_delivered(run: Run, folder: str | Path) -> bool:
     """Whether `folder` holds this study's model."""
     try:
         scores = json.loads((Path(folder).expanduser() / SCORES_FILE).read_text())
-        there, best = scores["best"], lesson(run)["best"]
+        there, best = scores["best"], teach_findings(run)["best"]
         return bool(scores["seed"] == run.config.seed and there == {k: best[k] for k in there})
     except (OSError, ValueError, KeyError, TypeError):
         return False

@@ -23,30 +23,31 @@ Json = dict[str, Any]
 
 
 def findings(run: Run) -> Json:
+    """The findings of any kind of run."""
     match run.config.study.kind:
         case "eval":
             return comparison(run)
         case "teach":
-            return lesson(run)
+            return teach_findings(run)
         case "baseline":
             kept = run.calibration.find()
             return kept.found if kept else untrained_scores(run.store, run.config)
-    return {"trend": trend(run), "held_out": held_out_rounds(run), "sft": sft_bars(run)}
+    return {"trend": trend(run), "held_out": held_out_rounds(run), "sft": sft_comparison(run)}
 
 
-def sft_bars(run: Run) -> list[Json]:
+def sft_comparison(run: Run) -> list[Json]:
     """On each data task, what the `sft` job earned, beside the agent's mean in its last steps."""
     done = run.steps_done
-    bars = _finished([episode.result.find() for episode in run.references()])
-    steps = range(max(0, done - TREND_STEPS), done) if bars else ()
+    references = _finished([episode.result.find() for episode in run.references()])
+    steps = range(max(0, done - TREND_STEPS), done) if references else ()
     latest = [result for step in steps for result in run.results(step)]
     return [
         {
-            **bar.model_dump(include={"id", "family", "outcome", "reward", "post"}),
-            "agent_reward": mean(r.reward for r in latest if r.family == bar.family),
-            "agent_post": mean(r.post for r in latest if r.family == bar.family),
+            **reference.model_dump(include={"id", "family", "outcome", "reward", "post"}),
+            "agent_reward": mean(r.reward for r in latest if r.family == reference.family),
+            "agent_post": mean(r.post for r in latest if r.family == reference.family),
         }
-        for bar in bars
+        for reference in references
     ]
 
 
@@ -83,6 +84,7 @@ def held_out_rounds(run: Run) -> list[Json]:
 
 
 def comparison(run: Run) -> Json:
+    """An `eval`'s findings: each entrant's means and the paired differences, also by family."""
     episodes, entrants = attempts(run), run.config.study.entrants
     results = [episode.result.find() for episode in episodes]
     columns = {name: results[place :: len(entrants)] for place, name in enumerate(entrants)}
@@ -100,7 +102,8 @@ def comparison(run: Run) -> Json:
     }
 
 
-def lesson(run: Run) -> Json:
+def teach_findings(run: Run) -> Json:
+    """A `teach`'s findings: its attempts and, once it has finished, the best one's scores."""
     config, best = run.config, winner(run)
     family, variant = config.tasks.families[0], config.study.variant
     fields = {"id", "outcome", "cause", "base_model", "post", "best_pre"}
@@ -113,34 +116,37 @@ def lesson(run: Run) -> Json:
         "wrong": [],
     }
     if best and run.steps_done == config.steps:
-        pupil = best.trained_model.read()
+        trained = best.trained_model.read()
         found["best"] = {
             "id": best.assignment.id,
             "base_model": best.accepted_job()[1],
             "chosen_on": best.score.read().score,
-            "fresh": pupil.fresh.score,
-            "fresh_items": pupil.fresh.items,
-            "fresh_source": pupil.source,
-            "fresh_interval": list(interval(pupil.fresh.score, pupil.fresh.items)),
-            "fresh_untrained": pupil.untrained,
-            "better": pupil.fresh.score > max(pupil.untrained.values()),
-            **pupil.breakdown.model_dump(exclude={"wrong"}),
+            "fresh": trained.fresh.score,
+            "fresh_items": trained.fresh.items,
+            "fresh_source": trained.source,
+            "fresh_interval": list(interval(trained.fresh.score, trained.fresh.items)),
+            "fresh_untrained": trained.untrained,
+            "better": trained.fresh.score > max(trained.untrained.values()),
+            **trained.breakdown.model_dump(exclude={"wrong"}),
             "long_rows": best.training.read().long_rows,
-            "unread_rows": pupil.unread_rows,
+            "unread_rows": trained.unread_rows,
         }
-        found["wrong"] = [reply.model_dump() for reply in pupil.breakdown.wrong]
+        found["wrong"] = [reply.model_dump() for reply in trained.breakdown.wrong]
     return found
 
 
 def untrained_scores(store: Store, config: RunConfig) -> Json:
-    """`best` is the mean over a family's tasks of the best model's score on each."""
+    """A `baseline`'s findings: the untrained models' scores on each family.
+
+    `best` is the mean over a family's tasks of the best model's score on each.
+    """
     tasks: dict[str, list[Json]] = {}
     for family, variant in every_task(config):
-        exam = eval_set_for(config, family, variant)
-        found = {model: exam.baseline(store, model).find() for model in config.job.base_models}
+        eval_set = eval_set_for(config, family, variant)
+        found = {model: eval_set.baseline(store, model).find() for model in config.job.base_models}
         scores = {model: score.score for model, score in found.items() if score}
         if len(scores) == len(found):
-            row = {"variant": variant, "items": len(exam.items), "scores": scores}
+            row = {"variant": variant, "items": len(eval_set.items), "scores": scores}
             tasks.setdefault(family, []).append(row)
     families = {
         family: {

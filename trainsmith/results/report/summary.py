@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from trainsmith.billing.spend import spend
-from trainsmith.results.report.figures import Json, failure
+from trainsmith.results.report.figures import failure
 from trainsmith.results.report.steps import StepPart
-from trainsmith.results.study.findings import TREND_STEPS, sft_bars
+from trainsmith.results.study.findings import TREND_STEPS, Json, sft_comparison
 from trainsmith.runs.records import EpisodeResult
 from trainsmith.runs.run import Run
 from trainsmith.runs.scores import mean, unchanged
@@ -15,7 +15,8 @@ from trainsmith.utils.words import count
 _MOST_CAUSES = 8
 
 
-def sum_up(run: Run, parts: Sequence[StepPart]) -> Json:
+def summarize(run: Run, parts: Sequence[StepPart]) -> Json:
+    """A run's state, first and last rewards, spend and problems, for the head of the page."""
     closed = [part for part in parts if part.public["train"]]
     results = [result for part in closed for result in part.results]
     window = max(1, min(TREND_STEPS, len(closed) // 2))
@@ -36,12 +37,12 @@ def sum_up(run: Run, parts: Sequence[StepPart]) -> Json:
         "first": mean(result.reward for result in first),
         "last": mean(result.reward for result in last),
         "unchanged": unchanged(config.reward, last),
-        "sft": mean(bar["reward"] for bar in sft_bars(run)),
+        "sft": mean(each["reward"] for each in sft_comparison(run)),
         "spent_usd": spend(run).total,
         "cap_usd": config.budget.usd,
         "episodes": len(results),
         "causes": _causes(results),
-        "troubles": list(_troubles(run, closed, results)),
+        "troubles": list(_problems(run, closed, results)),
     }
 
 
@@ -54,7 +55,7 @@ def _causes(results: Sequence[EpisodeResult]) -> list[Json]:
     ]
 
 
-def _troubles(
+def _problems(
     run: Run, closed: Sequence[StepPart], results: Sequence[EpisodeResult]
 ) -> Iterator[str]:
     if warning := run.sandbox_warning:
