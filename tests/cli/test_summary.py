@@ -104,6 +104,12 @@ def test_a_pause_keeps_its_cause_its_spend_and_the_way_on(summed_up):
     assert "No step has finished" in text and "Next:" not in text
 
 
+def test_a_data_task_is_compared_with_the_sft_job_too(summed_up, monkeypatch):
+    compared = [{"family": "bikes", "reward": 0.9, "agent_reward": 0.8}]
+    monkeypatch.setattr("trainsmith.results.study.findings.sft_comparison", lambda _: compared)
+    assert "On bikes the fixed sft job earns 0.900, and the agent 0.800" in summed_up([0.8, 0.8])
+
+
 def test_a_step_that_lost_every_episode_is_compared_with_nothing(summed_up):
     text = summed_up([0.5, None])
     assert "No episode of the last step got a reward." in text and "beat" not in text

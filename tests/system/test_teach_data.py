@@ -77,4 +77,5 @@ def test_the_smol_agent_edits_the_starting_job_and_is_updated(family, tmp_path):
     run = open_run("smol", tmp_path)
     assert sum(episode.outcome == "trained" for episode in run.episodes()) >= 3
     assert run.checkpoint(1) != run.checkpoint(0)
-    assert "the bar to clear" in done.stdout
+    assert "the fixed sft job earns" in done.stdout
+    assert "the bar to clear" in trainsmith(tmp_path, "status", "smol").stdout

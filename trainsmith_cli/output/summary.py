@@ -29,6 +29,11 @@ def run_summary(run: Run, home: Home, report: Path, seconds: float | None, no_wo
     fields = status_fields(run, home)
     too_short = run.state == "finished" and _is_short_default_run(run)
     lines = [*state_lines(run, fields), "", *_result_lines(run)]
+    for each in fields["findings"]["sft"]:
+        lines.append(
+            f"On {each['family']} the fixed sft job earns {number(each['reward'])}, and the agent "
+            f"{number(each['agent_reward'])} in its latest steps."
+        )
     if too_short:
         lines += [
             "",
