@@ -37,25 +37,18 @@ def temporal_binary() -> Path:
 
 
 def _install(draft: Path, binary: Path) -> None:
-    reasons = []
-    for source in (_from_conda_forge, _from_temporal):
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    try:
+        asyncio.run(conda_forge_program(_PACKAGE, "temporal", draft)).replace(binary)
+    except Exception as error:
+        raise TrainsmithError(
+            f"cannot install the Temporal server from conda-forge ({error!s:.300}). Install the "
+            "Temporal CLI and put `temporal` on PATH, or set TEMPORAL_ADDRESS to a server of your "
+            "own."
+        ) from None
+    finally:
         shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        try:
-            asyncio.run(source(draft)).replace(binary)
-            return
-        except Exception as error:
-            reasons.append(str(error)[:300])
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-    raise TrainsmithError(
-        f"cannot install the Temporal server ({'; '.join(reasons)}). Install the Temporal CLI so "
-        "that `temporal` is on PATH, or set TEMPORAL_ADDRESS to a server of your own."
-    )
-
-
-async def _from_conda_forge(draft: Path) -> Path:
-    return await conda_forge_program(_PACKAGE, "temporal", draft)
 
 
 async def conda_forge_program(package: str, program: str, draft: Path) -> Path:
@@ -71,14 +64,6 @@ async def conda_forge_program(package: str, program: str, draft: Path) -> Path:
     wanted = [record for record in records if record.name.normalized == package.split()[0]]
     await rattler.install(wanted, draft / "prefix", draft / "packages", show_progress=False)
     return draft / "prefix" / "bin" / program
-
-
-async def _from_temporal(draft: Path) -> Path:
-    """For platforms that conda-forge lacks. The SDK downloads the program only to start it."""
-    from temporalio.testing import WorkflowEnvironment
-
-    await (await WorkflowEnvironment.start_local(download_dest_dir=str(draft))).shutdown()
-    return max(draft.iterdir(), key=lambda path: path.stat().st_size)
 
 
 if __name__ == "__main__":
