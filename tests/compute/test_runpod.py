@@ -90,6 +90,7 @@ def test_a_real_pod_keeps_the_compute_contract_and_is_sent_no_key_or_family(rent
         assert {name.partition("/")[0] for name in archive.namelist()} == {
             "trainsmith",
             "structlog",
+            "tenacity",
         }
         sent = b"".join([*runpod.heard, *map(archive.read, archive.namelist())])
         assert not [name for name in archive.namelist() if "nano-agent" in name]

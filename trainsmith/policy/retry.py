@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 from typing import Self, TypeVar
 
 import structlog
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from trainsmith.errors import Interrupt, ProviderDown
 from trainsmith.runs.records import Wait
@@ -83,17 +84,21 @@ class Retrier:
 
     def repeat(self, attempt: Callable[[], T]) -> T:
         """Repeat `attempt` for as long as it raises Busy."""
-        pause = 1
-        while True:
-            try:
-                return attempt()
-            except Busy as busy:
-                self._reason = str(busy)
-            resume = time.monotonic() + pause
-            while time.monotonic() < resume:
-                self._tick()
-                time.sleep(_POLL_SECONDS)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        return Retrying(
+            retry=retry_if_exception_type(Busy),
+            wait=wait_exponential(max=_LONGEST_PAUSE_SECONDS),
+            before_sleep=self._note_reason,
+            sleep=self._sleep,
+        )(attempt)
+
+    def _note_reason(self, state: RetryCallState) -> None:
+        self._reason = str(state.outcome and state.outcome.exception())
+
+    def _sleep(self, seconds: float) -> None:
+        resume = time.monotonic() + seconds
+        while time.monotonic() < resume:
+            self._tick()
+            time.sleep(_POLL_SECONDS)
 
     def _tick(self) -> None:
         self._interrupt()

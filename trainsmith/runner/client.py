@@ -10,6 +10,13 @@ from typing import Any, Self
 
 import httpx
 from pydantic import TypeAdapter
+from tenacity import (
+    Retrying,
+    retry_if_result,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_exponential,
+)
 
 from trainsmith.engine import GenerateRequest, TrainRequest
 from trainsmith.errors import (
@@ -27,8 +34,8 @@ from trainsmith.types import Pod, Training
 
 _TIMEOUT = httpx.Timeout(2 * MAX_WAIT_SECONDS, connect=10)
 # On this machine no network can be to blame, so a runner that hangs is soon given up.
-_LOCAL_PATIENCE_SECONDS, _LOCAL_WAIT_SECONDS, _LOCAL_TIMEOUT_SECONDS = 1, 5, 15
-_REMOTE_PATIENCE_SECONDS = 30
+_LOCAL_RETRY_SECONDS, _LOCAL_WAIT_SECONDS, _LOCAL_TIMEOUT_SECONDS = 1, 5, 15
+_REMOTE_RETRY_SECONDS = 30
 _PART_BYTES = 32 * 2**20
 _COMPLETIONS = TypeAdapter(list[Completion])
 
@@ -125,16 +132,18 @@ class RunnerClient:
         self._call("DELETE", f"/jobs/{job}")
 
     def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
-        name, pause = self._pod.name, 0.2
-        patience = _REMOTE_PATIENCE_SECONDS if self._pod.remote else _LOCAL_PATIENCE_SECONDS
-        give_up = time.monotonic() + (self._pod.rented_for or patience)
+        name = self._pod.name
+        seconds = _REMOTE_RETRY_SECONDS if self._pod.remote else _LOCAL_RETRY_SECONDS
         # Every route is safe to repeat.
-        while (reply := self._try(method, path, **options)) is None:
-            if time.monotonic() > give_up and pause > 0.4:
-                raise PodLost(f"{name} does not answer")
-            time.sleep(min(pause, self._poll_seconds))
-            pause = min(2 * pause, 60)
-            self._check()
+        reply = Retrying(
+            retry=retry_if_result(lambda reply: reply is None),
+            wait=wait_exponential(0.2, max=self._poll_seconds),
+            stop=stop_after_delay(self._pod.rented_for or seconds) & stop_after_attempt(3),
+            sleep=self._sleep,
+            retry_error_callback=lambda _: None,
+        )(self._try, method, path, **options)
+        if reply is None:
+            raise PodLost(f"{name} does not answer")
         # A 401 means that another runner now has this address.
         if reply.status_code in {401, 404, 409, 410, 428}:
             raise PodLost(f"{name}: {reply.text}")
@@ -143,6 +152,10 @@ class RunnerClient:
         if not reply.is_success:
             raise self._broken(f"{name} answered {reply.status_code}: {reply.text}")
         return reply
+
+    def _sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+        self._check()
 
     def _try(self, method: str, path: str, **options: Any) -> httpx.Response | None:
         with suppress(httpx.TransportError):

@@ -1,12 +1,12 @@
 """A store that waits out a full disk or an outage, so that work in hand is not thrown away."""
 
-import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import structlog
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from trainsmith.errors import Interrupt, ProviderDown, never_interrupt
 from trainsmith.store import Store
@@ -63,15 +63,23 @@ class RetryingStore:
 
 
 def with_retries(attempt: Callable[[], T], retry_seconds: float = RETRY_SECONDS) -> T:
-    waited, pause = 0.0, 0.1
-    while True:
-        try:
-            return attempt()
-        except OSError as error:
-            if waited >= retry_seconds:
-                raise ProviderDown(f"the store has failed for {waited:.0f} s: {error}") from None
-            if not waited:
-                log.warning("store_failing", cause=str(error))
+    """Call `attempt` until it raises no OSError. Raises ProviderDown after `retry_seconds`."""
+
+    def cause(state: RetryCallState) -> str:
+        return str(state.outcome and state.outcome.exception())
+
+    def before_sleep(state: RetryCallState) -> None:
+        if state.attempt_number == 1:
+            log.warning("store_failing", cause=cause(state))
         current_interrupt.get()()
-        time.sleep(pause)
-        waited, pause = waited + pause, min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def give_up(state: RetryCallState) -> NoReturn:
+        raise ProviderDown(f"the store has failed for {state.idle_for:.0f} s: {cause(state)}")
+
+    return Retrying(
+        retry=retry_if_exception_type(OSError),
+        wait=wait_exponential(0.1, max=_LONGEST_PAUSE_SECONDS),
+        stop=lambda state: state.idle_for >= retry_seconds,
+        before_sleep=before_sleep,
+        retry_error_callback=give_up,
+    )(attempt)

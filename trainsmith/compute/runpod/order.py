@@ -22,7 +22,7 @@ PORT = 8777
 PROXY_VARIABLE = "TRAINSMITH_RUNPOD_PROXY"
 _PROXY = "https://{pod}-{port}.proxy.runpod.net"
 # prime-rl's image has every other library that the runner imports.
-_PACKAGES = ("trainsmith", "structlog")
+_PACKAGES = ("trainsmith", "structlog", "tenacity")
 # One word in one pair of quotes, with nothing for a shell to expand, however Runpod splits it.
 _START = (
     "python -c \"exec(__import__('zlib').decompress(__import__('base64').b64decode("
