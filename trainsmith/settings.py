@@ -10,7 +10,7 @@ from trainsmith.config import RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.tasks.copies import is_family_file, pin
 from trainsmith.tasks.loading import load_family
-from trainsmith.utils.text_files import decode_text
+from trainsmith.utils.text_files import read_text
 from trainsmith.utils.toml import flatten, nest, parse_toml, suggestion
 
 # What each preset changes from the defaults in `config.py`.
@@ -196,16 +196,7 @@ def differences(old: RunConfig, new: RunConfig) -> dict[str, tuple[Any, Any]]:
 
 def _read_file(path: Path) -> Settings:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_CONFIG_BYTES:
-        raise UsageError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config")
-    try:
-        return parse_toml(decode_text(data))
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        return parse_toml(read_text(path, MAX_CONFIG_BYTES, ", too large for a config"))
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 

@@ -13,7 +13,7 @@ from trainsmith.sandbox.folders import (
     clean_path,
 )
 from trainsmith.types import JobFiles
-from trainsmith.utils.text_files import decode_text
+from trainsmith.utils.text_files import read_text
 
 
 @cache
@@ -46,18 +46,10 @@ def read_job(folder: str | Path, limits: AgentConfig | None = None) -> JobFiles:
                 raise UsageError(f"{root} has over {limits.max_files} files (agent.max_files)")
             try:
                 name = clean_path(path.relative_to(root).as_posix())
-                files[name] = _read_text(path, limits.max_file_bytes)
+                # A pipe would be waited on for ever.
+                if not path.is_file():
+                    raise ValueError("it is not a regular file")
+                files[name] = read_text(path, limits.max_file_bytes, " (agent.max_file_bytes)")
             except (OSError, ValueError) as error:
                 raise UsageError(f"cannot use {path}: {error}") from None
     return files
-
-
-def _read_text(path: Path, max_bytes: int) -> str:
-    if not path.is_file():
-        raise ValueError("it is not a regular file")
-    if path.stat().st_size > max_bytes:
-        raise ValueError(f"it is over {max_bytes:,} bytes (agent.max_file_bytes)")
-    try:
-        return decode_text(path.read_bytes())
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text; save it as UTF-8") from None

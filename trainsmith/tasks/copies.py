@@ -8,7 +8,7 @@ import gc
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainsmith.errors import UsageError
@@ -18,7 +18,7 @@ from trainsmith.tasks.data.splits import Splits
 from trainsmith.tasks.scorers import Scorer
 from trainsmith.types import Record
 from trainsmith.utils.seeds import digest
-from trainsmith.utils.text_files import decode_text
+from trainsmith.utils.text_files import read_text
 
 MAX_SOURCE_BYTES = 1_000_000
 _NAME = r"[A-Za-z0-9_-]{1,60}@[0-9a-f]{10}"
@@ -53,7 +53,7 @@ def pin(name: str) -> str:
         return name
     # Path's own method raises for the home of an unknown user.
     path = Path(os.path.expanduser(name)).resolve()  # noqa: PTH111
-    copy = FamilyCopy(path=str(path), source=read_text(path, MAX_SOURCE_BYTES))
+    copy = FamilyCopy(path=str(path), source=_read_source(path))
     rows: object = []
     if path.suffix.lower() == ".toml":
         with _collector_paused():
@@ -78,21 +78,14 @@ def store_copies(store: Store, names: Iterable[str]) -> None:
             _slot(store, name).commit(find_copy(name))
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    try:
+def _read_source(path: Path) -> str:
+    # A pipe would be waited on for ever. `read_text` names any other fault.
+    with suppress(OSError):
         if not path.is_file():
             raise UsageError(f"cannot read {path}: there is no such file")
-        if path.stat().st_size > most_bytes:
-            raise UsageError(f"{path} is over the limit of {most_bytes:,} bytes")
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    try:
-        if "\0" not in (text := decode_text(data)):
-            return text
-    except UnicodeDecodeError:
-        pass
-    raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8")
+    if "\0" in (text := read_text(path, MAX_SOURCE_BYTES)):
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8")
+    return text
 
 
 @contextmanager
