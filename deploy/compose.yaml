@@ -99,7 +99,7 @@ services:
 
   pool:
     <<: *calls-runners
-    # Compose starts no replacement while it drains, and until then nothing tends rented pods.
+    # Compose starts no replacement while it drains, and until then nothing checks rented pods.
     command: worker --queue pool --health 127.0.0.1:8080 --metrics 0.0.0.0:9090 --drain-seconds 60
     stop_grace_period: 90s
     environment:

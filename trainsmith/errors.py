@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 class TrainsmithError(Exception):
-    """The root. Its message is written for the user."""
+    """The base of all our errors. Its message is written for the user."""
 
 
 class UsageError(TrainsmithError):
@@ -28,7 +28,7 @@ class Declined(TrainsmithError):
 
 
 class Unattended(Declined):
-    """The run costs money, and no command names it and no standing worker serves it."""
+    """The run costs money, and neither a command nor a `trainsmith worker` is there to serve it."""
 
 
 class SandboxUnavailable(TrainsmithError):
@@ -40,7 +40,7 @@ class PodLost(TrainsmithError):
 
 
 class PodDidNotStart(TrainsmithError):
-    """The message ends with the last lines of the pod's log."""
+    """A pod failed to boot. The message ends with the last lines of its log."""
 
 
 class PodBroken(TrainsmithError):
@@ -56,9 +56,9 @@ class OverBudget(TrainsmithError):
 
 
 class ProviderDown(TrainsmithError):
-    """A provider serves nobody: a bad key, no credit, or silence past our patience.
+    """A provider serves nobody: a bad key, no credit, or no answer for as long as we retry.
 
-    It stops the run and is held against no episode.
+    It stops the run and counts against no episode.
     """
 
 
@@ -83,7 +83,7 @@ Interrupt = Callable[[], None]
 
 
 def never_interrupt() -> None:
-    pass
+    """The `Interrupt` of work that cannot be cancelled."""
 
 
 class JobFault(TrainsmithError):

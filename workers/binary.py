@@ -14,11 +14,15 @@ _PACKAGE = "temporalio-cli >=1.7,<2"
 
 
 def cache_folder() -> Path:
+    """The folder for downloaded programs, which every home shares."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainsmith"
 
 
 def temporal_binary() -> Path:
-    """Blocks while it installs. The copy is shared by every home, since it is 600 MB."""
+    """The `temporal` program on PATH, or else our own copy.
+
+    Blocks while it installs that (600 MB).
+    """
     if on_path := shutil.which("temporal"):
         return Path(on_path).absolute()
     cache = cache_folder()
@@ -52,6 +56,7 @@ def _install(draft: Path, binary: Path) -> None:
 
 
 async def conda_forge_program(package: str, program: str, draft: Path) -> Path:
+    """Install a conda-forge package under `draft`, and return the path of its `program`."""
     import rattler
 
     records = await rattler.solve(

@@ -23,9 +23,10 @@ from workers.connection import external_address
 
 @dataclass(frozen=True)
 class Scope:
-    """What a process is there for: a `run`, or `only` one workflow of it. With no run, for all.
+    """What a process serves: one `run`, `only` one workflow of that run, or with no run, all runs.
 
-    `without` is what its user asked of the sandbox. `report` hears of trouble with the store.
+    `without` is the sandbox layers that its user turned off. `report` is told when the store fails,
+    and is given None when it works again.
     """
 
     run: Run | None = None
@@ -38,7 +39,11 @@ class Scope:
 def claim(
     home: Home, server: str, scope: Scope, queues: tuple[str, ...] = ESSENTIAL_QUEUES
 ) -> Iterator[None]:
-    """Commands that share a server can share a run."""
+    """Record in the store that this process serves `scope`, for as long as the block lasts.
+
+    Raises UsageError if the run is driven through another server. Commands that share a server can
+    share a run.
+    """
     presence = Presence(
         home=home.mark,
         host=socket.gethostname(),
@@ -57,7 +62,10 @@ def claim(
 
 
 def refuse_if_claimed(run: Run, home: Home, server: str | None = None) -> None:
-    """Without the id of our `server`, it goes by how the two reach theirs."""
+    """Raise UsageError if another process drives `run` through another Temporal server.
+
+    Without the id of our `server`, it compares how the two processes reach theirs.
+    """
     for each in attendance(home).present:
         other = each.server != server if server else each.route != _route(home)
         if each.run == run.uid and other:

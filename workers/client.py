@@ -1,4 +1,4 @@
-"""Reaching a server without serving its queues."""
+"""How a command reaches a Temporal server without serving its queues, and cleans up as it exits."""
 
 import asyncio
 import sys
@@ -27,17 +27,22 @@ _DELETE_SECONDS = 30
 
 @dataclass(frozen=True)
 class ServerConnection:
-    """If it is `alone`, the server was started for this visit, and no worker can be at work."""
+    """A client of the home's server.
+
+    If `temporary`, the server was started for this command alone, so no worker can be at work.
+    """
 
     client: Client
-    alone: bool
+    temporary: bool
 
 
 def running_server(home: Home) -> str | None:
+    """The address of the user's own server or of the home's embedded one, if there is either."""
     return external_address() or ((found := served_at(home)) and found.address) or None
 
 
 def required_server(home: Home) -> str:
+    """The address of the running server. Raises UsageError if there is none."""
     if address := running_server(home):
         return address
     raise UsageError(
@@ -47,6 +52,7 @@ def required_server(home: Home) -> str:
 
 @asynccontextmanager
 async def reach_server(home: Home) -> AsyncIterator[ServerConnection]:
+    """Connect to the running server, or else start the embedded one for the length of the block."""
     lock = FileLock(lock_path(home), timeout=0, thread_local=False)
     while not (address := running_server(home)):
         try:
@@ -57,17 +63,17 @@ async def reach_server(home: Home) -> AsyncIterator[ServerConnection]:
         server = None
         try:
             server = EmbeddedServer(home, await asyncio.to_thread(temporal_binary))
-            yield ServerConnection(await server.start(), alone=True)
+            yield ServerConnection(await server.start(), temporary=True)
             return
         finally:
             if server:
                 server.stop()
             lock.release()
-    yield ServerConnection(await connect(address), alone=False)
+    yield ServerConnection(await connect(address), temporary=False)
 
 
 class RemoteWorkers:
-    """Stands in for a Supervisor where the workers run elsewhere."""
+    """Takes the place of a `Supervisor` when the workers run elsewhere (`--no-workers`)."""
 
     client: Client
     owner, server = False, ""
@@ -88,11 +94,11 @@ class RemoteWorkers:
         delete_own_pods(self._home, self.server, self._scope)
 
     async def keep_running(self) -> None:
-        """Nothing here is ours to restart."""
+        """Do nothing, since this process started nothing that it could restart."""
 
 
 def delete_own_pods(home: Home, server: str, scope: Scope) -> None:
-    """Those that this process was there for, and that no other will look after."""
+    """Delete the rented pods in an exiting command's `scope` that no other process looks after."""
     if not server:
         return
     store, present = home.store, Attendance([])

@@ -1,4 +1,7 @@
-"""Connects to a Temporal server: the one that the standard variables name, or the embedded one."""
+"""Connects to a Temporal server, and tells which workers poll its queues.
+
+A worker's identity there is `PID@HOST/HOME/STORE`, with the last two as hashes.
+"""
 
 import asyncio
 import logging
@@ -41,7 +44,7 @@ _TIMEOUT = timedelta(seconds=5)
 
 
 def external_address() -> str | None:
-    """From Temporal's variables, or from the profile that one of them names."""
+    """The address of the user's own server, from Temporal's variables or the profile they name."""
     if address := os.environ.get("TEMPORAL_ADDRESS"):
         return address
     return _options().get("target_host") if os.environ.get("TEMPORAL_PROFILE") else None
@@ -55,7 +58,10 @@ def _options() -> ClientConnectConfig:
 
 
 async def connect(address: str, metrics: str | None = None) -> Client:
-    """Its workers serve Prometheus at the address `metrics`."""
+    """A client of the server at `address`.
+
+    Its workers serve Prometheus at the address `metrics`.
+    """
     # A key or a namespace meant for another server must not be applied to the embedded one.
     options = _options() if external_address() else {}
     options["target_host"] = address
@@ -73,7 +79,7 @@ async def connect(address: str, metrics: str | None = None) -> Client:
 
 @cache
 def runtime(metrics: str | None) -> Runtime:
-    """Sends the SDK core's messages to the log, where they cannot break up the progress line."""
+    """The SDK's runtime. It sends its messages to the log, away from the progress line."""
     forwarded = LoggingConfig(
         filter=TelemetryFilter(core_level="WARN", other_level="ERROR"),
         forwarding=LogForwardingConfig(logging.getLogger("temporalio.core")),
@@ -83,16 +89,24 @@ def runtime(metrics: str | None) -> Runtime:
 
 
 def identity_of(access: Access) -> str:
-    """A standing worker may be in another container, where its process id means nothing to us."""
+    """The identity by which this process's workers are known to Temporal."""
     return f"{os.getpid()}@{place_of(access.home, access.standing)}"
 
 
 def place_of(home: Home, standing: bool = False) -> str:
+    """The `HOST/HOME/STORE` part of a worker's identity.
+
+    A `standing` worker, one of `trainsmith worker`, names no home. It may be in another container,
+    where its process id means nothing to us.
+    """
     return f"{socket.gethostname()}/{'worker' if standing else home.mark}/{_store_mark(home)}"
 
 
 async def refuse_another_stores_server(client: Client, home: Home) -> None:
-    """The queues' names are fixed, and a worker can serve only the runs in its own store."""
+    """Raise UsageError if a live worker in this namespace serves another store.
+
+    The queues' names are fixed, and a worker can serve only the runs in its own store.
+    """
     for identity in {each for queue in await backlogs(client) for each in queue.pollers}:
         pid, _, place = identity.partition("@")
         if place.count("/") != 2 or not pid.isdecimal():
@@ -110,6 +124,8 @@ def _store_mark(home: Home) -> str:
 
 
 class Backlog(Frozen):
+    """A queue's waiting tasks and the workers that poll it, as the server sees them."""
+
     queue: Queue
     backlog: int
     oldest_seconds: float
@@ -117,6 +133,7 @@ class Backlog(Frozen):
 
 
 async def backlogs(client: Client) -> list[Backlog]:
+    """The backlog of every queue."""
     try:
         return await asyncio.gather(*(_backlog(client, queue) for queue in get_args(Queue)))
     except RPCError as error:

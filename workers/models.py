@@ -17,7 +17,8 @@ from workers.connection import connect
 from workers.queues import MODEL_QUEUES, import_models, model_workers
 
 
-async def serve(home: Home, address: str, pulse: int | None = None) -> None:
+async def serve(home: Home, address: str, heartbeat: int | None = None) -> None:
+    """Work the model queues until SIGTERM, and write to the pipe `heartbeat` every second."""
     client = await connect(address)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
@@ -26,8 +27,8 @@ async def serve(home: Home, address: str, pulse: int | None = None) -> None:
             await running.enter_async_context(worker)
         while not stopping.is_set():
             with suppress(BlockingIOError):
-                if pulse is not None:
-                    os.write(pulse, b".")
+                if heartbeat is not None:
+                    os.write(heartbeat, b".")
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), 1)
 

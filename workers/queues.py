@@ -14,6 +14,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationErrorCategory
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor, Worker
+from typing_extensions import override
 
 from activities.access import Access
 from trainsmith.config import MAX_EPISODES_PER_STEP
@@ -64,6 +65,7 @@ class Resources:
 
     @cached_property
     def policies(self) -> "Policies":
+        """The agents' models that this process has loaded."""
         from activities.policies import Policies
 
         return Policies()
@@ -72,19 +74,22 @@ class Resources:
 def controller_workers(
     client: Client, access: Access, compute: "Compute", sandbox: "Sandbox"
 ) -> list[Worker]:
-    """The queues that need no torch."""
+    """A worker for each queue that needs no torch."""
     resources = Resources(access, compute, sandbox)
     return [worker_for(client, queue, resources) for queue in SLOTS if queue not in MODEL_QUEUES]
 
 
 def model_workers(client: Client, access: Access) -> list[Worker]:
-    """The queues that load models or tokenizers."""
+    """A worker for each queue that loads models or tokenizers."""
     resources = Resources(access)
     return [worker_for(client, queue, resources) for queue in MODEL_QUEUES]
 
 
 def import_models(queues: Iterable[Queue]) -> None:
-    """Before any task is taken: transformers' lazy imports are not safe to race from threads."""
+    """Import the model libraries that `queues` need.
+
+    Call it before any task is taken: transformers' lazy imports are not safe to race from threads.
+    """
     with starting_up():
         for queue in queues:
             if queue in {"agent", "update"}:
@@ -100,6 +105,7 @@ def worker_for(
     slots: int | None = None,
     drain_seconds: float = 0,
 ) -> Worker:
+    """The worker of one queue. At shutdown its running activities get `drain_seconds` to finish."""
     options = import_module("workers.workflow_setup").OPTIONS if queue == WORKFLOW_QUEUE else {}
     return Worker(
         client,
@@ -123,27 +129,27 @@ def _activities(queue: Queue, resources: Resources) -> list[Callable[..., Any]]:
         case "trainsmith":
             from activities.bookkeeping import Bookkeeping
 
-            return _marked(Bookkeeping(access))
+            return _public_methods(Bookkeeping(access))
         case "agent" | "agent-hosted":
             from activities.agent import AgentActivities
 
-            return _marked(AgentActivities(access, resources.policies))
+            return _public_methods(AgentActivities(access, resources.policies))
         case "probe":
             from activities.probe import ProbeActivities
 
-            return _marked(ProbeActivities(access, resources.sandbox))
+            return _public_methods(ProbeActivities(access, resources.sandbox))
         case "train":
             from activities.train import TrainActivities
 
-            return _marked(TrainActivities(access))
+            return _public_methods(TrainActivities(access))
         case "eval":
             from activities.eval import EvalActivities
 
-            return _marked(EvalActivities(access))
+            return _public_methods(EvalActivities(access))
         case "update":
             from activities.update import UpdateActivities
 
-            return _marked(UpdateActivities(access, resources.policies))
+            return _public_methods(UpdateActivities(access, resources.policies))
         case "pool":
             from activities.pool import PoolActivities
             from activities.rentals import RentalActivities
@@ -154,16 +160,19 @@ def _activities(queue: Queue, resources: Resources) -> list[Callable[..., Any]]:
             pool = PoolActivities(
                 resources.access, resources.compute, SelfHostedRunners.from_environment()
             )
-            return _marked(pool) + _marked(RentalActivities(resources.access))
+            return _public_methods(pool) + _public_methods(RentalActivities(resources.access))
 
 
-def _marked(holder: object) -> list[Callable[..., Any]]:
-    """Its public methods, all of which are activities."""
+def _public_methods(holder: object) -> list[Callable[..., Any]]:
+    """Every public method of an activities class is an activity."""
     members = vars(type(holder)).items()
     return [getattr(holder, name) for name, each in members if callable(each) and name[0] != "_"]
 
 
 class ActivityLogs(Interceptor):
+    """Logs each activity's start and end, and adds its run, step and episode to its log lines."""
+
+    @override
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Logged(next)
 
@@ -173,7 +182,7 @@ class _Logged(ActivityInboundInterceptor):
         info, began = activity.info(), time.monotonic()
         if info.is_local:
             return await super().execute_activity(input)
-        context = {"queue": info.task_queue, "activity": info.activity_type} | _place(info)
+        context = {"queue": info.task_queue, "activity": info.activity_type} | _log_fields(info)
         with structlog.contextvars.bound_contextvars(**context, attempt=info.attempt):
             log.info("activity_started")
             try:
@@ -190,8 +199,8 @@ class _Logged(ActivityInboundInterceptor):
             return result
 
 
-def _place(info: activity.Info) -> dict[str, object]:
-    """From the workflow's id, which is `RUN`, `RUN/s000` or `RUN/s000-g00-e00`."""
+def _log_fields(info: activity.Info) -> dict[str, object]:
+    """The run, step and episode in the workflow's id: `RUN`, `RUN/s000` or `RUN/s000-g00-e00`."""
     run, _, part = (info.workflow_id or "").partition("/")
     match info.workflow_type:
         case "OuterLoop":

@@ -24,7 +24,8 @@ from workers.web_ui import Address, Gate, hidden_address
 _HOST = "127.0.0.1"
 _USUAL_PORT, _USUAL_UI_PORT = 7233, 8233
 _START_SECONDS = 120
-# A child that is silent for this long is replaced. Its owner looks at least once in the gap.
+# A child that is silent for the first is replaced. A longer gap than the second between two
+# checks means that this machine slept, and is not held against the child.
 HUNG_SECONDS, LONGEST_GAP_SECONDS = 60, 15
 _HEALTH_TIMEOUT = timedelta(seconds=3)
 # The default is one day, and a run lasts several.
@@ -34,6 +35,8 @@ _GO_RUNTIME = {"GOMAXPROCS": "1", "GOGC": "400", "GOMEMLIMIT": "400MiB"}
 
 
 class EmbeddedServer:
+    """Temporal's development server as a child process, with a gate before its web UI."""
+
     def __init__(self, home: Home, binary: Path) -> None:
         self._home, self._binary = home, binary
         self._port, self._ui_port = _free_port(_USUAL_PORT), _free_port(_USUAL_UI_PORT)
@@ -43,18 +46,21 @@ class EmbeddedServer:
 
     @property
     def address(self) -> str:
+        """The HOST:PORT that clients connect to."""
         return f"{_HOST}:{self._port}"
 
     @property
     def ui(self) -> str:
+        """The URL of the web UI."""
         return f"http://{_HOST}:{self._ui_port}"
 
     @property
     def alive(self) -> bool:
+        """Whether its process exists."""
         return self._child is not None and self._child.poll() is None
 
     async def works(self, client: Client) -> bool:
-        """Ask every second or so."""
+        """Whether it is alive and has answered lately. Ask every second or so."""
         if not self.alive:
             return False
         with suppress(RPCError):
@@ -63,7 +69,10 @@ class EmbeddedServer:
         return self._silence.seconds() < HUNG_SECONDS
 
     async def start(self) -> Client:
-        """Also restarts it, on the same ports, so that clients find it again by themselves."""
+        """Start or restart it, and return a client.
+
+        A restart keeps the ports, so that clients find it again by themselves.
+        """
         if self._child is None:
             with suppress(TrainsmithError):
                 return await self._launch()
@@ -104,6 +113,7 @@ class EmbeddedServer:
         self._gate.open()
 
     def stop(self) -> None:
+        """Stop the server and its web UI."""
         if self._gate:
             self._gate.close()
             self._gate = None

@@ -1,4 +1,4 @@
-"""A process that works the queues that its user names, until it is told to drain."""
+"""`trainsmith worker`: a process that serves the queues its user names, and its health check."""
 
 import asyncio
 import os
@@ -27,11 +27,13 @@ from workers.supervisor import report_lost_pods, watch_for_endings
 from workers.upgrade import replace_other_versions
 
 log = structlog.get_logger()
-_TIMEOUT = timedelta(seconds=3)
+_HEALTH_TIMEOUT = timedelta(seconds=3)
 
 
 @dataclass(frozen=True)
 class WorkerOptions:
+    """The options of `trainsmith worker`. `metrics` and `health` are where it serves those."""
+
     queues: Sequence[Queue]
     slots: int | None
     drain_seconds: float
@@ -40,7 +42,10 @@ class WorkerOptions:
 
 
 async def work(home: Home, address: str, options: WorkerOptions) -> None:
-    """The first signal lets the work in hand finish. A second leaves it to another worker."""
+    """Serve the queues until a signal arrives.
+
+    The first signal lets running activities finish. A second leaves them to another worker.
+    """
     draining, client = asyncio.Event(), await connect(address, options.metrics)
 
     def on_signal() -> None:
@@ -111,7 +116,10 @@ async def _resources(
 async def health_check(
     listener: socket.socket, client: Client, state: Callable[[], str]
 ) -> AsyncIterator[None]:
-    """`/live` leaves Temporal out, since restarting a worker would not mend an outage."""
+    """Serve `/health` and `/live` over HTTP for the length of the block.
+
+    `/live` does not ask Temporal, since restarting a worker would not end an outage.
+    """
 
     async def live(_: web.Request) -> web.Response:
         return web.json_response({"state": state()})
@@ -119,7 +127,9 @@ async def health_check(
     async def health(_: web.Request) -> web.Response:
         reached = False
         with suppress(RPCError):
-            await client.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=_TIMEOUT)
+            await client.workflow_service.get_system_info(
+                GetSystemInfoRequest(), timeout=_HEALTH_TIMEOUT
+            )
             reached = True
         status = 200 if reached and state() == "polling" else 503
         return web.json_response({"state": state(), "temporal": reached}, status=status)

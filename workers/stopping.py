@@ -1,4 +1,4 @@
-"""Stops a run, through its workflow if a worker answers for it, and otherwise by our own hand."""
+"""Stops a run: through its workflow if a worker serves it, and otherwise by terminating that."""
 
 import asyncio
 import time
@@ -29,17 +29,20 @@ _CALL_TIMEOUT = timedelta(seconds=5)
 
 
 async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
-    """Whether it has stopped and has no pod. If not, a worker has confirmed that it will."""
+    """Pause or cancel a run. Returns whether it has stopped and has no pod.
+
+    If not, a worker has confirmed that it will stop.
+    """
     async with reach_server(home) as server:
         client, own = server.client, await server_id(server.client)
         refuse_if_claimed(run, home, own)
         await refuse_another_stores_server(client, home)
-        if (loop := await running_loop(client, home.store, run.name, run)) and not server.alone:
+        if (loop := await running_loop(client, home.store, run.name, run)) and not server.temporary:
             match await _ask_workers(home, own, loop, run, goal, wait):
                 case "under way":
                     return False
                 case "done":
-                    await _see_pods_go(home, run)
+                    await _await_pod_deletion(home, run)
                     return True
         # No worker would act on a signal, and the next to start would first go on with the run.
         await end_workflows(client, home.store, run.name, run, f"{goal} by a command")
@@ -53,7 +56,7 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
 
 
 async def stop_remains(home: Home, name: str) -> None:
-    """Whatever still goes on under that name. It needs no record."""
+    """End every workflow and pod under a run's name, even if the run's record is gone."""
     async with reach_server(home) as server:
         await refuse_another_stores_server(server.client, home)
         await end_workflows(server.client, home.store, name, None, "its run was removed")
@@ -61,6 +64,7 @@ async def stop_remains(home: Home, name: str) -> None:
 
 
 def delete_pods(home: Home, name: str) -> None:
+    """Delete the rented pods that the run pays for, or raise an error that names those left."""
     fleet = Fleet(home.store)
     fleet.delete_or_raise(fleet.paid_by(name), _DELETE_SECONDS)
 
@@ -68,7 +72,10 @@ def delete_pods(home: Home, name: str) -> None:
 async def running_loop(
     client: Client, store: Store, name: str, run: Run | None
 ) -> WorkflowHandle[Any, Any] | None:
-    """A run that was started with Temporal's CLI may have another workflow id than its name."""
+    """The open `OuterLoop` workflow of a run, if it has one.
+
+    A run that was started with Temporal's CLI may have another workflow id than its name.
+    """
     if run and (driver := run.driver) and await is_driving(client, driver):
         return client.get_workflow_handle(driver.workflow)
     if await is_open(client, name) and not await other_run_under(client, store, name):
@@ -89,7 +96,7 @@ async def other_run_under(client: Client, store: Store, name: str) -> str | None
 async def end_workflows(
     client: Client, store: Store, name: str, run: Run | None, reason: str
 ) -> None:
-    """The run's own, and those of its steps, episodes and revisions."""
+    """Terminate the run's workflow, and those of its steps, episodes and reruns."""
     if loop := await running_loop(client, store, name, run):
         await _terminate(loop, reason)
     query = f"ExecutionStatus = 'Running' AND WorkflowId STARTS_WITH '{name}/'"
@@ -99,7 +106,7 @@ async def end_workflows(
             await _terminate(client.get_workflow_handle(each.id, run_id=each.run_id), reason)
 
 
-async def _see_pods_go(home: Home, run: Run) -> None:
+async def _await_pod_deletion(home: Home, run: Run) -> None:
     """The workers get the first try, since this process may have no key."""
     give_up = time.monotonic() + _DELETE_SECONDS
     while Fleet(home.store).paid_by(run.name) and time.monotonic() < give_up:

@@ -1,7 +1,8 @@
-"""Everything that one home needs to run: the embedded server and a worker for every queue.
+"""Starts all that one home needs, restarts what dies, and has the lost work retried.
 
-One process owns them, by a lock. Another that wants the same home uses the owner's, and takes
-over if the owner goes.
+That is the embedded server, the model process, and a worker for every other queue. One process owns
+them, by a lock. Another that wants the same home uses the owner's, and takes over if the owner
+goes.
 """
 
 import asyncio
@@ -48,41 +49,49 @@ log = structlog.get_logger()
 
 # A child that ends this often within the window is broken, and restarting it would hide that.
 _MAX_RESTARTS, _RESTART_WINDOW_SECONDS = 5, 120
-# Its imports come before its first beat, and a cold disk makes them slow.
+# The model process's imports come before its first heartbeat, and a cold disk makes them slow.
 _START_SECONDS = 600
 _CALL_TIMEOUT = timedelta(seconds=3)
 _OPEN_POOLS = "WorkflowType = 'PodPool' AND ExecutionStatus = 'Running'"
-# A bucket bills each request.
+# How often to look for ended workflows. A bucket bills each request.
 _FOLDER_SECONDS, _BUCKET_SECONDS = 5, 60
 
 
 class ModelProcess:
+    """A handle on the process of `workers/models.py`, which sends heartbeats through a pipe."""
+
     def __init__(self, home: Home, address: str, start: StartModule = start_module) -> None:
-        pulse, beats = os.pipe()
-        for end in (pulse, beats):
+        reading, writing = os.pipe()
+        for end in (reading, writing):
             os.set_blocking(end, False)
-        self._pulse = os.fdopen(pulse, "rb", buffering=0)
+        self._heartbeats = os.fdopen(reading, "rb", buffering=0)
         arguments = [str(home.path), address]
         environment = {**FEW_HEAPS, **repeatable_environment()}
         try:
-            self._child = start("workers.models", arguments, beats, home.log("models"), environment)
+            self._child = start(
+                "workers.models", arguments, writing, home.log("models"), environment
+            )
         finally:
-            os.close(beats)
-        self._silence, self._patience = Stopwatch(LONGEST_GAP_SECONDS), _START_SECONDS
+            os.close(writing)
+        self._silence, self._limit = Stopwatch(LONGEST_GAP_SECONDS), _START_SECONDS
 
     def works(self) -> bool:
-        """Ask every second or so."""
-        if self._pulse.read(1 << 16):
-            self._silence, self._patience = Stopwatch(LONGEST_GAP_SECONDS), HUNG_SECONDS
-        return self._child.poll() is None and self._silence.seconds() < self._patience
+        """Whether it is alive and has sent a heartbeat lately. Ask every second or so."""
+        if self._heartbeats.read(1 << 16):
+            self._silence, self._limit = Stopwatch(LONGEST_GAP_SECONDS), HUNG_SECONDS
+        return self._child.poll() is None and self._silence.seconds() < self._limit
 
     def stop(self) -> None:
+        """Stop the process, and wait until it is gone."""
         stop_child(self._child)
-        self._pulse.close()
+        self._heartbeats.close()
 
 
 class Supervisor:
-    """Call `keep_running` every second or so. It may replace `client`."""
+    """Runs a home's server and workers, or uses those of the process that already does.
+
+    Call `keep_running` every second or so. It may replace `client`. `server` is the server's id.
+    """
 
     client: Client
     where: ServerAddress
@@ -103,6 +112,7 @@ class Supervisor:
 
     @property
     def owner(self) -> bool:
+        """Whether this process is the one that runs them."""
         return self._lock.is_locked
 
     async def __aenter__(self) -> Self:
@@ -215,7 +225,10 @@ async def _stop(models: ModelProcess | None) -> None:
 
 
 async def retry_lost_work(client: Client, home: Home) -> None:
-    """Only saves time: otherwise each activity waits out its heartbeat timeout."""
+    """Have Temporal retry at once the activities of this home's dead workers.
+
+    It only saves time: otherwise each activity waits out its heartbeat timeout.
+    """
     with suppress(RPCError):
         running = client.list_workflows("ExecutionStatus = 'Running'", rpc_timeout=_CALL_TIMEOUT)
         async for each in running:
@@ -237,7 +250,10 @@ async def _fail_its_orphans(client: Client, workflow: WorkflowExecution, place: 
 
 
 async def report_lost_pods(client: Client, names: list[str]) -> None:
-    """Only saves time: otherwise each pod's next user finds it gone, after a heartbeat timeout."""
+    """Tell the pools which local pods died with an earlier worker.
+
+    It only saves time: otherwise each pod's next user finds it gone, after a heartbeat timeout.
+    """
     if names:
         with suppress(RPCError):
             async for pool in client.list_workflows(_OPEN_POOLS, rpc_timeout=_CALL_TIMEOUT):
@@ -247,6 +263,8 @@ async def report_lost_pods(client: Client, names: list[str]) -> None:
 
 @asynccontextmanager
 async def watch_for_endings(client: Client, access: Access) -> AsyncIterator[None]:
+    """In the background, record the end of runs whose workflows ended without saying so."""
+
     async def watch() -> None:
         while True:
             await asyncio.sleep(

@@ -28,7 +28,10 @@ _TIMEOUT_SECONDS = 120
 
 
 class Gate(ThreadingTCPServer):
-    """Passes on to `behind` what comes from the UI's own pages, or from no page at all."""
+    """A proxy to `behind`.
+
+    It passes on only what comes from the UI's own pages, or from no page.
+    """
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
@@ -38,10 +41,11 @@ class Gate(ThreadingTCPServer):
         self.behind = behind
 
     def open(self) -> None:
-        """In a thread, so that it needs no event loop and waits for none."""
+        """Start serving, in a thread, so that it needs no event loop and waits for none."""
         threading.Thread(target=self.serve_forever, args=(0.2,), name="web-ui", daemon=True).start()
 
     def close(self) -> None:
+        """Stop serving, and free the port."""
         self.shutdown()
         self.server_close()
 
@@ -56,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def log_message(self, *_: object, **__: object) -> None:
-        """It would break up the progress line."""
+        """Log nothing, since it would break up the progress line."""
 
     def _answer(self) -> None:
         host, length = self.headers.get("Host", ""), self.headers.get("Content-Length", "0")
@@ -91,7 +95,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def hidden_address() -> Address:
-    """A page can try every port of one address, but not of the 16 million that loopback has."""
+    """A random free address on loopback, for the UI itself.
+
+    A page can try every port of one address, but not of the 16 million that loopback has.
+    """
     try:
         trial = socket.create_server((f"127.{_octet()}.{_octet()}.{_octet()}", 0))
     except OSError:

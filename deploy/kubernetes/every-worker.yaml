@@ -27,7 +27,7 @@ spec:
               valueFrom: {secretKeyRef: {name: trainsmith, key: TEMPORAL_API_KEY, optional: true}}
           ports: [{name: health, containerPort: 8080}, {name: metrics, containerPort: 9090}]
           startupProbe: {httpGet: {path: /live, port: health}, periodSeconds: 5, failureThreshold: 120}
-          # Not /health: a restart mends no outage of Temporal, and would lose the running work.
+          # Not /health: a restart ends no outage of Temporal, and would lose the running work.
           livenessProbe: {httpGet: {path: /live, port: health}, timeoutSeconds: 10, failureThreshold: 12}
           readinessProbe: {httpGet: {path: /health, port: health}, timeoutSeconds: 10}
           volumeMounts: [{name: tmp, mountPath: /tmp}]

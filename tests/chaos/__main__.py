@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from tests.chaos.faults import hand
+from tests.chaos.faults import draw_faults
 from tests.chaos.harness import Harness, Strike
 from tests.chaos.verdict import adapter_gap, violations
 from tests.support.command import started
@@ -29,7 +29,7 @@ def main() -> int:
     parser.add_argument(
         "--keep", type=Path, help="a folder for the runs; finished seeds are reused"
     )
-    parser.add_argument("--overlap", action="store_true", help="play with agent.overlap")
+    parser.add_argument("--overlap", action="store_true", help="run with agent.overlap")
     arguments = parser.parse_args()
     with nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
         parent = Path(folder, "overlap" if arguments.overlap else "")
@@ -66,7 +66,7 @@ def _measure(folder: Path, seed: int, size: int, overlap: bool) -> dict[str, Any
     def report(strike: Strike) -> None:
         print(f"  {strike.fault}: work again after {strike.recovery:.1f} s", flush=True)
 
-    harness.run(faults := hand(seed, size), seed, report)
+    harness.run(faults := draw_faults(seed, size), seed, report)
     for fault in set(faults) - {strike.fault for strike in harness.strikes}:
         print(f"  {fault}: not struck, as the run ended first")
     return {

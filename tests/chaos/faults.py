@@ -1,4 +1,4 @@
-"""The faults that the harness can inject, and each seed's hand of them."""
+"""The faults that the harness can inject, and the set of them that each seed draws."""
 
 import math
 import random
@@ -10,7 +10,7 @@ Target = Literal[
     "command",
     "models",
     "runners",
-    "nursery",
+    "fork server",
     "server",
     "sandbox parents",
     "job",
@@ -55,8 +55,8 @@ _OTHER_POINTS = (
     Point("stored, not applied (agent)", "models", "after", r"-sampled\.json$"),
     Point("probed, not stored (probe)", "command", "before", r"-verdict\.json$"),
     Point("pod made, not reported (pool)", "command", "after", r"^store/pods/"),
-    Point("trained, not shelved", "runners", "before", r"^jobs/"),
-    Point("shelved, not reported", "runners", "after", r"^jobs/"),
+    Point("trained, outputs not kept", "runners", "before", r"^jobs/"),
+    Point("outputs kept, not reported", "runners", "after", r"^jobs/"),
     Point("stored, not scored (train)", "command", "after", r"^store/.*/training\.json$"),
     Point("scored, not stored (eval)", "models", "before", r"/score\.json$"),
     Point("score stored (eval)", "models", "after", r"/score\.json$"),
@@ -70,23 +70,26 @@ def at(point: Point, action: Action = "kill", seconds: float = 0) -> Fault:
     return Fault(action, point.target, point, seconds)
 
 
-def hand(seed: int, size: int) -> list[Fault]:
-    """Each has the five points that matter most, both faults of the store, and one lasting hang."""
+def draw_faults(seed: int, size: int) -> list[Fault]:
+    """A seed's faults: the five points that matter most, both of the store, a hang, and more."""
     rng = random.Random(seed)
 
-    def spell() -> float:
+    def duration() -> float:
         # Mostly past the 15 s after which Temporal takes a worker for dead.
         return round(rng.triangular(3, 24, 20), 1)
 
     def either(point: Point) -> Fault:
-        return at(point) if rng.random() < 0.7 else at(point, "freeze", spell())
+        return at(point) if rng.random() < 0.7 else at(point, "freeze", duration())
 
     always = [*map(either, (SAMPLED, TRAINED, HALF_SAVED, UNCOMMITTED, COMMITTED))]
-    always += [Fault("full", "store", seconds=spell()), Fault("failing", "store", seconds=spell())]
+    always += [
+        Fault("full", "store", seconds=duration()),
+        Fault("failing", "store", seconds=duration()),
+    ]
     always.append(Fault("freeze", _HUNG[seed % len(_HUNG)], seconds=math.inf))
     others = [*map(either, _OTHER_POINTS), *(Fault("kill", target) for target in _PROCESSES)]
-    others += [Fault("freeze", target, seconds=spell()) for target in _PROCESSES]
-    others += [Fault("kill", "sandbox parents"), Fault("kill", "job"), Fault("kill", "nursery")]
+    others += [Fault("freeze", target, seconds=duration()) for target in _PROCESSES]
+    others += [Fault("kill", "sandbox parents"), Fault("kill", "job"), Fault("kill", "fork server")]
     others += [Fault("interrupt", "command"), Fault("wipe", "everything")]
     chosen = always + rng.sample(others, min(len(others), max(0, size - len(always))))
     return rng.sample(chosen, len(chosen))

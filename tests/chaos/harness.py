@@ -1,4 +1,4 @@
-"""Sees one run through while it strikes it, one fault at a time."""
+"""Runs one training run to its end while injecting faults into it, one at a time."""
 
 import json
 import math
@@ -23,7 +23,7 @@ from tests.support.loopback import planted_keys
 _FINISHED_WORK = re.compile(r"^jobs/|^store/baselines/|[-/](sampled|verdict|score|result|update)\.")
 _ON_A_POD = re.compile(r"^jobs/|^store/baselines/|/score\.")
 _IN_A_SANDBOX = re.compile(r"^jobs/|-verdict\.")
-_WORDS = saboteur.MODULES | {"server": "start-dev", "nursery": "trainsmith.utils.fork_server"}
+_WORDS = saboteur.MODULES | {"server": "start-dev", "fork server": "trainsmith.utils.fork_server"}
 _SIGNALS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 _LONGEST_SILENCE_SECONDS = 300
 
@@ -144,7 +144,7 @@ class Harness:
                 return bool(_IN_A_SANDBOX.search(entry.path))
             if fault.target == "runners":
                 return entry.role != "command" and bool(_ON_A_POD.search(entry.path))
-            return fault.target not in {"models", "nursery"} or entry.role == "models"
+            return fault.target not in {"models", "fork server"} or entry.role == "models"
 
         self._wait(
             lambda: any(resumed(e) and _FINISHED_WORK.search(e.path) for e in self.journal())

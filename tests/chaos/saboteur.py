@@ -28,7 +28,7 @@ class Saboteur:
 
     @property
     def _role(self) -> str:
-        """Not known at the start, since the nursery's children take theirs after the fork."""
+        """Not known at the start, since the fork server's children take theirs after the fork."""
         return next((r for r, module in MODULES.items() if module in sys.orig_argv), "command")
 
     def install(self) -> None:

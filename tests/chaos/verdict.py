@@ -46,7 +46,7 @@ def violations(harness: Harness, undisturbed: Run) -> Iterator[str]:
             yield f"update {step} did not start from the one before"
     yield from _repeats(harness)
     yield from (f"{process} outlived its owner" for process in harness.orphans)
-    yield from (f"{job.name} was left on the shelf" for job in harness.home.glob("jobs/*"))
+    yield from (f"the outputs of {job.name} were left" for job in harness.home.glob("jobs/*"))
     report = ("report", f"--out={harness.home / 'report.html'}")
     for command in (("status",), ("episodes",), ("show", "s000-g00-e00"), report):
         shown = trainsmith(harness.home, command[0], run.name, *command[1:])

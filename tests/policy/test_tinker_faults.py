@@ -29,7 +29,7 @@ PASSING = {402: "out of credit", 409: "conflict", 429: "limiting our rate", 503:
 
 
 @pytest.fixture
-def impatient(tinker_fake, home):
+def brief_retries(tinker_fake, home):
     return policy_maker(home.store, {"agent.policy": "tinker", "retry.patience_seconds": 3})()
 
 
@@ -115,21 +115,21 @@ def test_passing_trouble_is_shown_and_waited_out(begun, tinker_fake, home, statu
 
 
 @pytest.mark.parametrize(("status", "words"), PASSING.items())
-def test_trouble_that_outlasts_our_patience_stops_the_run(
-    begun, impatient, tinker_fake, status, words
+def test_trouble_that_outlasts_the_retries_stops_the_run(
+    begun, brief_retries, tinker_fake, status, words
 ):
     # The SDK gives this one up at once, so the waiting is our own.
     tinker_fake.faults["create_sampling_session"] = Fault(status)
-    fails(ProviderDown, f"no result in 3 s.*{words}", lambda: sample(impatient, begun[1]))
+    fails(ProviderDown, f"no result in 3 s.*{words}", lambda: sample(brief_retries, begun[1]))
 
 
-def test_a_stall_is_waited_out_with_one_request(begun, impatient, tinker_fake, home):
+def test_a_stall_is_waited_out_with_one_request(begun, brief_retries, tinker_fake, home):
     tinker_fake.stalled.add("asample")
     reason, reply = shown_while(home, lambda: sample(*begun), tinker_fake.stalled.clear)
     assert ("short on capacity" in reason, tinker_fake.calls["asample"]) == (True, 1)
     assert reply == sample(*begun)
     tinker_fake.stalled.add("asample")
-    fails(ProviderDown, r"retry\.patience_seconds", lambda: sample(impatient, begun[1]))
+    fails(ProviderDown, r"retry\.patience_seconds", lambda: sample(brief_retries, begun[1]))
 
 
 def test_a_cancel_ends_a_stall(begun, tinker_fake):
@@ -189,11 +189,11 @@ def test_a_session_whose_shared_polling_fails_is_closed_and_replaced(
     assert sum(route.endswith("/finish") for route in tinker_fake.calls) == 1
 
 
-def test_the_sdk_does_not_give_up_a_stalled_sample(begun, impatient, tinker_fake, monkeypatch):
+def test_the_sdk_does_not_give_up_a_stalled_sample(begun, brief_retries, tinker_fake, monkeypatch):
     # Its two hours, made short.
     monkeypatch.setattr(RetryHandler, "__init__", hasty(RetryHandler.__init__))
     tinker_fake.stalled.add("asample")
-    fails(ProviderDown, "short on capacity", lambda: sample(impatient, begun[1]))
+    fails(ProviderDown, "short on capacity", lambda: sample(brief_retries, begun[1]))
     assert tinker_fake.calls["asample"] == 1
 
 

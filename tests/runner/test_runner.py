@@ -1,4 +1,4 @@
-"""The compute seam's contract and the runner's routes, against real runner processes."""
+"""The contract of `Compute` and the runner's routes, against real runner processes."""
 
 import itertools
 import uuid
@@ -20,7 +20,7 @@ from trainsmith.store.home import Home
 
 CONFIG = ComputeConfig()
 # Longer than a call may take, so that only a cancel can end a sleeping job in time.
-PATIENT = SandboxConfig(stall_seconds=900)
+LONG_STALL = SandboxConfig(stall_seconds=900)
 SLEEPS = {"value = random.randint(1, 99)": "value = __import__('time').sleep(999)"}
 numbers = itertools.count(1)
 
@@ -46,7 +46,7 @@ def job():
 
 
 def train(runner, job, changes=None, interrupt=never_interrupt):
-    request = TrainRequest(files=quick_job(changes), seed=1, limits=JobLimits(), sandbox=PATIENT)
+    request = TrainRequest(files=quick_job(changes), seed=1, limits=JobLimits(), sandbox=LONG_STALL)
     return runner.train(job, request, lambda _: None, interrupt)
 
 

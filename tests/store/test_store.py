@@ -84,7 +84,7 @@ def test_a_folder_that_cannot_be_listed_does_not_pass_for_empty(tmp_path):
             listing("a")
 
 
-def test_a_patient_store_outlasts_a_failure_and_knows_that_its_write_won(tmp_path, monkeypatch):
+def test_a_retrying_store_outlasts_a_failure_and_knows_that_its_write_won(tmp_path, monkeypatch):
     store, syncs = RetryingStore(FolderStore(tmp_path), retry_seconds=1), itertools.count()
 
     def full(when):

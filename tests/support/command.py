@@ -145,5 +145,5 @@ def logged(home: Path, event: str) -> list[dict[str, Any]]:
 
 
 def command_words(process: psutil.Process) -> list[str]:
-    """A child of the nursery has its whole command in one string."""
+    """A child of the fork server has its whole command in one string."""
     return " ".join(process.cmdline()).split()

@@ -104,7 +104,7 @@ async def test_a_run_that_no_worker_serves_is_not_taken_up_after_a_cancel(home, 
     run = create_or_resume(home.store, {}, "a")
     async with reach_server(home) as server:
         await server.client.start_workflow("OuterLoop", id="a", task_queue=WORKFLOW_QUEUE)
-        assert server.alone
+        assert server.temporary
     assert await asyncio.to_thread(main, ["cancel", "a"]) == 0
     async with reach_server(home) as server:
         described = await server.client.get_workflow_handle("a").describe()

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.command import command_words, survivors
-from trainsmith.utils import fork_server as nurseries
+from trainsmith.utils import fork_server
 from trainsmith.utils.fork_server import ForkServer
 from trainsmith.utils.processes import is_alive, stop_child
 
@@ -35,11 +35,11 @@ raise SystemExit("it broke")
 """
 OWNER = """
 import pathlib, socket, sys
-from trainsmith.utils import fork_server as nursery
-nursery.can_fork = lambda: True
+from trainsmith.utils import fork_server
+fork_server.can_fork = lambda: True
 ours, theirs = socket.socketpair()
 log = pathlib.Path(sys.argv[1])
-with nursery.ForkServer(["heavy"], log) as parent:
+with fork_server.ForkServer(["heavy"], log) as parent:
     print(parent.start("child", [], theirs.fileno(), log, {}).pid, flush=True)
     sys.stdin.read()
 """
@@ -51,16 +51,16 @@ def start(tmp_path, monkeypatch):
     (tmp_path / "child.py").write_text(CHILD)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("TINKER_API_KEY", "tml-planted")
-    monkeypatch.setattr(nurseries, "_GPU_DEVICES", [str(tmp_path / "gpu")])
+    monkeypatch.setattr(fork_server, "_GPU_DEVICES", [str(tmp_path / "gpu")])
     with ExitStack() as stack:
-        nursery = ForkServer(["heavy"], tmp_path / "nursery.log")
-        stack.push(nursery)
+        server = ForkServer(["heavy"], tmp_path / "server.log")
+        stack.push(server)
 
         def start(*arguments, **variables):
             ours, theirs = socket.socketpair()
             variables["PYTHONPATH"] = os.environ["PYTHONPATH"]
             with theirs:
-                child = nursery.start(
+                child = server.start(
                     "child", arguments, theirs.fileno(), tmp_path / "child.log", variables
                 )
             stack.callback(stop_child, child)
@@ -107,12 +107,12 @@ def test_a_child_that_is_stopped_before_it_is_forked_never_runs(start, tmp_path)
     assert facts(start()[1])
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_nursery_that_dies_or_hangs_is_replaced(start, monkeypatch, blow):
-    monkeypatch.setattr(nurseries, "_ANSWER_SECONDS", 1)
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_fork_server_that_dies_or_hangs_is_replaced(start, monkeypatch, number):
+    monkeypatch.setattr(fork_server, "_ANSWER_SECONDS", 1)
     child, line = start()
-    os.kill(old := facts(line)["by"], blow)
-    if blow == signal.SIGSTOP:
+    os.kill(old := facts(line)["by"], number)
+    if number == signal.SIGSTOP:
         assert start()[0].wait(30) == -signal.SIGKILL
     assert child.wait(30) == -signal.SIGKILL
     assert facts(start()[1])["by"] != old
@@ -121,7 +121,7 @@ def test_a_nursery_that_dies_or_hangs_is_replaced(start, monkeypatch, blow):
 def test_a_failed_import_is_in_the_log(start, tmp_path):
     (tmp_path / "heavy.py").write_text("raise ImportError('torch is broken')")
     start()[0].wait(30)
-    assert "torch is broken" in (tmp_path / "nursery.log").read_text()
+    assert "torch is broken" in (tmp_path / "server.log").read_text()
 
 
 def test_nothing_outlives_a_killed_owner(start, tmp_path):

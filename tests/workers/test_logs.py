@@ -21,14 +21,14 @@ for room in (120, usual, 0, usual, 0):
 """
 
 
-def play(*path, stderr=subprocess.PIPE):
+def run(*path, stderr=subprocess.PIPE):
     done = subprocess.run([sys.executable, "-c", PROGRAM, *path], stderr=stderr, text=True)
     assert done.returncode == 0
     return done.stderr
 
 
 def test_a_full_disk_is_one_plain_line():
-    [line] = play("/dev/full").splitlines()
+    [line] = run("/dev/full").splitlines()
     assert "/dev/full cannot be written" in line and "No space left on device" in line
 
 
@@ -37,9 +37,9 @@ def test_the_log_goes_on_when_there_is_room_and_says_what_it_lost(tmp_path, chil
     log = tmp_path / "log"
     if child:
         with log.open("ab") as file:
-            play(stderr=file)
+            run(stderr=file)
     else:
-        assert len(play(log).splitlines()) == 1
+        assert len(run(log).splitlines()) == 1
     first, torn, *later = log.read_text().splitlines()
     assert len(f"{first}\n{torn}") == 120
     events = [(each["event"], each.get("lines")) for each in map(json.loads, later)]
@@ -47,4 +47,4 @@ def test_the_log_goes_on_when_there_is_room_and_says_what_it_lost(tmp_path, chil
 
 
 def test_a_log_that_cannot_be_made_stops_nothing(tmp_path):
-    assert len(play(tmp_path / "missing" / "log").splitlines()) == 1
+    assert len(run(tmp_path / "missing" / "log").splitlines()) == 1

@@ -1,4 +1,4 @@
-"""`trainsmith worker` as a process. `make acceptance` plays whole runs on such workers."""
+"""`trainsmith worker` as a process. `make acceptance` trains whole runs on such workers."""
 
 import asyncio
 import json

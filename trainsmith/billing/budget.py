@@ -1,4 +1,4 @@
-"""A run's cap: each request to a provider reserves its worst case first, and settles afterwards."""
+"""Keeps a run under its cap: each request reserves its worst case first, and settles afterwards."""
 
 import os
 import socket
@@ -20,16 +20,17 @@ from trainsmith.utils.processes import is_alive
 
 @dataclass
 class Bill:
-    """The tokens that a request is charged when it ends: its worst case, until it says better."""
+    """The tokens that a request is charged: its worst case, until the real ones are set."""
 
     tokens: Tokens
 
     def waive(self) -> None:
-        """The provider turned the request away."""
+        """Charge nothing, as when the provider turned the request away."""
         self.tokens = Tokens()
 
 
 def check_budget(config: RunConfig) -> None:
+    """Raise UsageError if the run needs a cap and has none, or has one and lacks prices."""
     provider = agent_provider(config)
     if config.budget.usd is None:
         if config.preset == "cloud" or config.compute.provider == "runpod" or provider == "tinker":
@@ -43,7 +44,11 @@ def check_budget(config: RunConfig) -> None:
 
 @contextmanager
 def reserve(run: Run, worst: Tokens, purpose: str) -> Iterator[Bill]:
-    """Around each try at a request to the agent's provider, whether or not the run has a cap."""
+    """Reserve the `worst` case of one request to the agent's provider, and settle it on leaving.
+
+    Raises OverBudget if that does not fit under the cap. Use it around each try, whether or not the
+    run has a cap.
+    """
     # Read again, since a resume may have changed the cap or the prices.
     run = open_ref(run.store, run.ref)
     config, name, bill = run.config, uuid.uuid4().hex[:16], Bill(worst)
@@ -54,7 +59,7 @@ def reserve(run: Run, worst: Tokens, purpose: str) -> Iterator[Bill]:
         account=run.account,
         provider=provider,
         usd=cost(config, worst) or 0.0,
-        request=own_request(worst, config.retry.patience_seconds),
+        request=_own_request(worst, config.retry.patience_seconds),
     )
 
     def take(balances: Balances) -> None:
@@ -69,6 +74,7 @@ def reserve(run: Run, worst: Tokens, purpose: str) -> Iterator[Bill]:
 
 
 def settle(run: Run, name: str, tokens: Tokens) -> None:
+    """Replace the reservation `name` by the price of `tokens`."""
     usd = cost(run.config, tokens)
     ledger_of(run.store).change(lambda balances: balances.settle_request(name, tokens, usd))
 
@@ -79,10 +85,13 @@ def allowance(store: Store) -> float:
 
 
 def set_allowance(store: Store, usd: float) -> None:
+    """Set the dollars that workflows' input may give out as caps."""
     ledger_of(store).change(lambda balances: setattr(balances, "allowance", usd))
 
 
 def draw_on_allowance(store: Store, usd: float) -> None:
+    """Take a new cap out of the allowance, or raise UsageError if too little is left."""
+
     def draw(balances: Balances) -> None:
         if not 0 < usd <= balances.allowance + 1e-9:
             raise UsageError(
@@ -94,14 +103,17 @@ def draw_on_allowance(store: Store, usd: float) -> None:
     ledger_of(store).change(draw)
 
 
-def own_request(tokens: Tokens, seconds: float) -> Request:
-    """One that this process makes now, and waits for no longer than `seconds`."""
+def _own_request(tokens: Tokens, seconds: float) -> Request:
+    """A request that this process makes now, and waits for no longer than `seconds`."""
     host = socket.gethostname()
     return Request(tokens=tokens, host=host, pid=os.getpid(), until=time.time() + seconds)
 
 
 def bring_up_to_date(balances: Balances, run: Run) -> None:
-    """Charges lost requests their worst case, and prices the tokens that had no price."""
+    """Charge the run's lost requests their worst case, and price the tokens that had no price.
+
+    It is called before anything is checked against the cap.
+    """
     account, provider = run.account, agent_provider(run.config)
     if provider is None:
         return

@@ -34,7 +34,7 @@ class Request(Frozen):
 
 
 class Reservation(Frozen):
-    """Money set aside for work under way: `usd` is its worst case."""
+    """Money set aside for a pod (`meter`) or a request under way. `usd` is its worst case."""
 
     run: str
     account: str
@@ -46,9 +46,10 @@ class Reservation(Frozen):
 
 @dataclass
 class Balances:
-    """By account. `unpriced` tokens were used while no price was known, and are not in `spent`.
+    """What each account has spent and reserved. Every run has an account.
 
-    `allowance` is what workflows' input may still give out as caps.
+    `unpriced` tokens were used while no price was known, and are not in `spent`. `allowance` is
+    what workflows' input may still give out as caps.
     """
 
     spent: dict[str, Spent] = field(default_factory=dict)
@@ -57,17 +58,15 @@ class Balances:
     allowance: float = 0.0
 
     def settled(self, account: str) -> float:
+        """The dollars that an account has been charged."""
         return sum(self.spent.get(account, {}).values())
 
     def reserved(self, account: str) -> float:
-        return sum(
-            reservation.usd
-            for reservation in self.reservations.values()
-            if reservation.account == account
-        )
+        """The dollars that an account has set aside."""
+        return sum(each.usd for each in self.reservations.values() if each.account == account)
 
     def reserve(self, name: str, reservation: Reservation, cap: float | None, purpose: str) -> None:
-        """Set or replace a reservation. Only what it adds is held to the cap."""
+        """Set or replace a reservation. Raises OverBudget if what it adds does not fit the cap."""
         old = self.reservations.get(name)
         more = reservation.usd - (old.usd if old and old.account == reservation.account else 0)
         spent, reserved = self.settled(reservation.account), self.reserved(reservation.account)
@@ -79,29 +78,32 @@ class Balances:
         self.reservations[name] = reservation
 
     def settle(self, name: str, usd: float | None = None) -> None:
-        """Replace a reservation by what was spent; by its worst case if that is not known."""
+        """Replace a reservation by what was spent, or by its worst case if that is not known."""
         if reservation := self.reservations.pop(name, None):
             self.charge(
                 reservation.account, reservation.provider, reservation.usd if usd is None else usd
             )
 
     def settle_request(self, name: str, tokens: Tokens, usd: float | None) -> None:
+        """Settle a request's reservation. With no price, its tokens are kept as `unpriced`."""
         if usd is None and (reservation := self.reservations.get(name)):
             self.unpriced[reservation.account] += tokens
         self.settle(name, usd or 0.0)
 
     def charge(self, account: str, provider: Provider, usd: float) -> None:
+        """Add to what an account has spent with a provider."""
         before = self.spent.get(account, {})
         self.spent[account] = before | {provider: before.get(provider, 0.0) + usd}
 
     def copy(self) -> "Balances":
+        """A copy that can be edited without changing this one."""
         return Balances(
             dict(self.spent), dict(self.reservations), dict(self.unpriced), self.allowance
         )
 
 
 class _Entry(Record):
-    """What changed. A reservation that is null was settled."""
+    """What changed. `holds` are the reservations, and one that is null was settled."""
 
     spent: dict[str, Spent]
     holds: dict[str, Reservation | None]
@@ -110,6 +112,8 @@ class _Entry(Record):
 
 
 class Ledger:
+    """Reads and edits a store's balances. Any number of threads may share it."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
@@ -117,18 +121,22 @@ class Ledger:
         self._length: int | None = None
 
     def read(self) -> Balances:
+        """The balances as they are now."""
         with self._lock:
             self._catch_up()
             return self._balances.copy()
 
     def best_known(self) -> Balances:
-        """As last read, if the store is out of reach."""
+        """The balances as they are now, or as last read if the store is out of reach."""
         with suppress(OSError, StoreError):
             return self.read()
         return self._balances.copy()
 
     def change(self, edit: Callable[[Balances], T]) -> T:
-        """All of `edit` takes effect or none. It is called again if another writer came first."""
+        """Apply `edit` to the balances as one entry, and return its result.
+
+        All of it takes effect or none. It is called again if another writer came first.
+        """
         with self._lock:
             while True:
                 number = self._catch_up()
@@ -146,13 +154,10 @@ class Ledger:
             self._length = self._last_summary()
         while entry := self._slot(self._length).find():
             balances = self._balances if self._length % _ENTRIES_PER_SUMMARY else Balances()
-            holds = {
-                name: reservation
-                for name, reservation in (balances.reservations | entry.holds).items()
-                if reservation
-            }
+            merged = balances.reservations | entry.holds
+            kept = {name: each for name, each in merged.items() if each}
             spent, unpriced = balances.spent | entry.spent, balances.unpriced | entry.unpriced
-            self._balances = Balances(spent, holds, unpriced, entry.allowance)
+            self._balances = Balances(spent, kept, unpriced, entry.allowance)
             self._length += 1
         return self._length
 
@@ -178,21 +183,21 @@ _ledgers: dict[Store, Ledger] = {}
 
 
 def ledger_of(store: Store) -> Ledger:
-    """One for each process, so that its threads take turns and do not race in the store."""
+    """The store's ledger.
+
+    There is one for each process, so that its threads take turns and do not race in the store.
+    """
     while isinstance(store, FencedStore):
         store = store.store
     return _ledgers.setdefault(store, Ledger(store))
 
 
 def _difference(before: Balances, after: Balances) -> _Entry:
-    names = sorted(before.reservations.keys() | after.reservations.keys())
+    old, new = before.reservations, after.reservations
+    names = sorted(old.keys() | new.keys())
     return _Entry(
         spent={key: usd for key, usd in after.spent.items() if usd != before.spent.get(key)},
-        holds={
-            n: after.reservations.get(n)
-            for n in names
-            if after.reservations.get(n) != before.reservations.get(n)
-        },
+        holds={name: new.get(name) for name in names if new.get(name) != old.get(name)},
         unpriced={key: n for key, n in after.unpriced.items() if n != before.unpriced.get(key)},
         allowance=after.allowance,
     )

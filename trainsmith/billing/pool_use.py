@@ -17,7 +17,10 @@ Moment = Literal["opened", "closed"]
 
 @dataclass(frozen=True)
 class PoolUse:
-    """`busy` is the share of `compute.pods` that was training or scoring, over the whole step."""
+    """A step's duration, its use of the pods, and their cost.
+
+    `busy` is the share of `compute.pods` that was training or scoring, over the whole step.
+    """
 
     seconds: float
     busy: float
@@ -25,6 +28,7 @@ class PoolUse:
 
 
 def take_reading(run: Run, step: int, moment: Moment) -> None:
+    """Record the time and the pods' cost so far, as a step opens or closes."""
     compute = run.config.compute
     paid = spend(run).runpod if compute.provider == "runpod" else 0.0
     _reading(run, step, moment).claim(Reading(time=time.time(), pods=compute.pods, runpod_usd=paid))
@@ -32,7 +36,7 @@ def take_reading(run: Run, step: int, moment: Moment) -> None:
 
 @contextmanager
 def record_busy_time(run: Run, step: int, pod: str) -> Iterator[None]:
-    """Work that is lost counts as idle time."""
+    """Record the block's duration as time that `pod` worked. Work that is lost counts as idle."""
     began = time.time()
     yield
     slot = Slot(run.store, f"{_folder(run, step)}/spells/{uuid.uuid4().hex}.json", BusyTime)
@@ -40,6 +44,7 @@ def record_busy_time(run: Run, step: int, pod: str) -> Iterator[None]:
 
 
 def pool_use(run: Run, step: int) -> PoolUse | None:
+    """How a step used its pods, or None until it has closed."""
     opened, closed = _reading(run, step, "opened").find(), _reading(run, step, "closed").find()
     if not (opened and closed):
         return None

@@ -1,4 +1,4 @@
-"""What a run pays for, and what its work costs at the worst: in tokens, or in a pod's time."""
+"""Prices work: the agent's tokens, and a pod's time."""
 
 from typing import Literal
 
@@ -23,7 +23,7 @@ def agent_provider(config: RunConfig) -> Provider | None:
 
 
 def cost(config: RunConfig, tokens: Tokens) -> float | None:
-    """In US dollars. None if a price is unknown."""
+    """The price of the agent's tokens in US dollars, or None if a price is unknown."""
     if (provider := agent_provider(config)) is None:
         return 0.0
     prices = config.tinker if provider == "tinker" else config.endpoint
@@ -40,7 +40,7 @@ def cost(config: RunConfig, tokens: Tokens) -> float | None:
 
 
 def margin(terms: RunpodConfig) -> float:
-    """Time for a watchdog to act, and for a new pod to show in Runpod's list."""
+    """The seconds allowed for a watchdog to act, and for a new pod to show in Runpod's list."""
     return 3 * terms.poll_seconds
 
 
@@ -80,6 +80,7 @@ class Meter(Frozen):
     trial: bool = False
 
     def cost(self, end: float) -> float:
+        """What the pod costs from `since` to `end`, in US dollars."""
         return max(0.0, end - self.since) * self.usd_per_hour / 3600
 
     def cost_if_gone(self, now: float) -> float:

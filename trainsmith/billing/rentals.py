@@ -1,4 +1,4 @@
-"""Our rented pods as the ledger has them: who pays for each, and how far ahead it is reserved.
+"""Reserves and settles the cost of rented pods, and records who pays for each.
 
 The rule: a pod's deadline is never later than what is reserved for it, less a margin.
 """
@@ -31,7 +31,7 @@ class Rental:
     meter: Meter
 
     def payer(self, store: Store) -> Run | None:
-        """None if that run was removed, or cannot be read and so cannot go on."""
+        """The run that pays. None if it was removed, or cannot be read and so cannot go on."""
         with suppress(UsageError, RecordDamaged):
             run = Run(store, self.run)
             if run.account == self.account and run.state:
@@ -41,22 +41,24 @@ class Rental:
 
 @dataclass(frozen=True)
 class Rentals:
-    """Each change is one entry of the ledger."""
+    """The ledger's operations on pods. Each change is one entry of the ledger."""
 
     store: Store
 
     def read(self) -> dict[str, Rental]:
+        """Every pod that is not yet settled, by name."""
         return _rentals(ledger_of(self.store).read())
 
     def best_known(self) -> dict[str, Rental]:
-        """As last read, if the store is out of reach."""
+        """As `read`, but as last read if the store is out of reach."""
         return _rentals(ledger_of(self.store).best_known())
 
     def meter(self, name: str) -> Meter | None:
+        """A pod's meter, or None if it is settled."""
         return _meter(ledger_of(self.store).read(), name)
 
     def open(self, name: str, run: Run, meter: Meter, most_pods: int) -> None:
-        """The pod's record and its reservation are one entry, which comes before the pod."""
+        """Record a pod and reserve for its boot and first job, before it is asked for."""
 
         def open_(balances: Balances) -> None:
             others = _rentals(balances)
@@ -78,15 +80,18 @@ class Rentals:
         ledger_of(self.store).change(open_)
 
     def amend(self, name: str, **fields: Any) -> Meter | None:
-        """Change what reserves no more money. None if the pod is settled."""
+        """Change fields of a pod's meter that reserve no more money. None if the pod is settled."""
         return ledger_of(self.store).change(lambda balances: _amend(balances, name, fields))
 
     def amend_all(self, changes: Mapping[str, dict[str, Any]]) -> None:
+        """Amend several pods' meters at once."""
         ledger_of(self.store).change(
             lambda balances: [_amend(balances, *c) for c in changes.items()]
         )
 
     def reserve_at_its_rate(self, name: str, run: Run) -> None:
+        """Reserve again at the price that Runpod gave the pod, which may not be the catalog's."""
+
         def reserve(balances: Balances) -> None:
             if meter := _meter(balances, name):
                 _reserve(balances, name, run, meter, f"{name}, dearer than in the catalog,")
@@ -143,14 +148,15 @@ class Rentals:
         )
 
     def settle(self, name: str, usd: float) -> None:
+        """Replace a pod's reservation by its real cost."""
         ledger_of(self.store).change(lambda balances: balances.settle(name, usd))
 
 
 def _rentals(balances: Balances) -> dict[str, Rental]:
     return {
-        name: Rental(h.run, h.account, h.meter)
-        for name, h in balances.reservations.items()
-        if h.meter
+        name: Rental(each.run, each.account, each.meter)
+        for name, each in balances.reservations.items()
+        if each.meter
     }
 
 

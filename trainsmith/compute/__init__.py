@@ -1,4 +1,27 @@
-"""The compute seam: pods, each of which runs one runner."""
+"""Gets pods and connects to them. A pod is a machine or a process that runs one runner.
+
+`local.py` starts pods as processes, `self_hosted.py` borrows runners that the user started, and
+`runpod/` rents them. Any machine that can run `trainsmith runner` is usable with no new code.
+
+To add a GPU provider:
+
+1. Implement `Compute` in a new module here. `local.py` is the short example, and
+   `runpod/provider.py` the one that pays. `runpod/order.py` shows how a runner gets onto a pod.
+2. In `trainsmith/config.py`, add its name to `ComputeConfig.provider`, and a table of settings.
+3. In `activities/pool.py`, choose it in `boot_pod` and `delete_pod`.
+4. Test it with `tests/support/compute_contract.py`.
+
+If it costs money, also:
+
+5. Count it in `RunConfig.is_paid`, and in `billing/`: `prices.Provider`, `budget.check_budget`,
+   `rentals.py`, `spend.py`, `pool_use.py` and `forecast.py`.
+6. See that no pod is left billing. `activities/rentals.py` renews and reaps Runpod's pods,
+   `workers/client.py` and `workers/stopping.py` delete them as a command exits or a run stops, and
+   the watchdog in `runner/supervisor.py` does so if we go silent.
+7. Have the workflows treat its pods as rented: they go by `RunPlan.runpod`, set in `loop/plans.py`.
+8. Visit the other tests of `provider == "runpod"`, most of which mean "is rented": in `config.py`,
+   `engine/base.py`, `loop/setup.py`, `activities/pool.py` and `trainsmith_cli/`.
+"""
 
 import time
 from contextlib import suppress
@@ -13,7 +36,7 @@ from trainsmith.types import Pod
 
 
 class Compute(Protocol):
-    """The caller names each pod, so that every call is safe to repeat."""
+    """A provider of pods. The caller names each pod, so that every call is safe to repeat."""
 
     def create(self, name: str, config: ComputeConfig) -> Pod:
         """The pod of that name, made if there is none. Its runner may not be ready yet."""
@@ -25,9 +48,10 @@ class Compute(Protocol):
         """Our pods that exist now."""
 
     def delete(self, name: str) -> None:
-        """Returns once the pod is gone."""
+        """Delete the pod, and return once it is gone."""
 
-    def log_tail(self, name: str) -> str: ...
+    def log_tail(self, name: str) -> str:
+        """The last lines of the pod's log, for an error message."""
 
 
 def boot_pod(
@@ -52,11 +76,14 @@ def boot_pod(
 
 
 def delete_pod(compute: Compute, store: Store, name: str) -> None:
+    """Delete the pod and its stored address."""
     compute.delete(name)
     address(store, name).delete()
 
 
 def connect(store: Store, lease: Lease, interrupt: Interrupt = never_interrupt) -> RunnerClient:
+    """A client of the leased pod's runner. It raises PodLost once the pod has been deleted."""
+
     def find() -> Pod:
         pod = address(store, lease.pod).find()
         if pod is None:
@@ -73,4 +100,5 @@ def connect(store: Store, lease: Lease, interrupt: Interrupt = never_interrupt) 
 
 
 def address(store: Store, name: str) -> Slot[Pod]:
+    """Where the store keeps a pod's URL and token."""
     return Slot(store, f"pods/{name}.json", Pod)

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from typing_extensions import override
 
-from trainsmith.compute import delete_pod
+from trainsmith.compute import Compute, delete_pod
 from trainsmith.config import ComputeConfig
 from trainsmith.errors import PodDidNotStart
 from trainsmith.runner.supervisor import TOKEN_VARIABLE
@@ -30,19 +31,22 @@ from trainsmith.utils.processes import (
 
 
 class _Process(Record):
-    """With its start time, since the system reuses process ids."""
+    """A runner's process. It has its start time, since the system reuses process ids."""
 
     pod: Pod
     pid: int
     started: float
 
 
-class LocalCompute:
+class LocalCompute(Compute):
+    """Starts each pod as a runner process, with its record in the home's `pods` folder."""
+
     def __init__(self, home: Home, start: StartModule = start_module) -> None:
         self._home, self._start = home, start
         self._lock = threading.Lock()
         self._children: dict[str, Process] = {}
 
+    @override
     def create(self, name: str, config: ComputeConfig) -> Pod:
         with self._lock:
             if self._alive(name):
@@ -69,24 +73,27 @@ class LocalCompute:
             self._record(name).write(_Process(pod=pod, pid=child.pid, started=started))
             return pod
 
+    @override
     def code(self) -> bytes:
         raise PodDidNotStart("a local runner has its code already")
 
+    @override
     def names(self) -> list[str]:
         folders = sorted(self._home.folder("pods").iterdir())
         return [folder.name for folder in folders if self._alive(folder.name)]
 
     def was_signalled(self, name: str) -> bool:
-        """Whether it was killed or frozen from outside, so that another might do better."""
+        """Whether the pod was killed or frozen from outside, so that another might do better."""
         child, process = self._children.get(name), self._alive(name)
         killed = child is not None and child.poll() in {-signal.SIGKILL, -signal.SIGTERM}
         return killed or (process is not None and process.status() == psutil.STATUS_STOPPED)
 
     def delete_own(self, store: Store) -> None:
-        """The pods that this process started."""
+        """Delete the pods that this process started."""
         for name in list(self._children):
             delete_pod(self, store, name)
 
+    @override
     def delete(self, name: str) -> None:
         if child := self._children.pop(name, None):
             stop_child(child, grace_seconds=2)
@@ -103,6 +110,7 @@ class LocalCompute:
             shutil.rmtree(self._folder(name), ignore_errors=True)
         return dead
 
+    @override
     def log_tail(self, name: str) -> str:
         return log_tail(self._home.log(name))
 

@@ -1,6 +1,6 @@
-"""Pods from runners that the user has started, at the addresses in `$TRAINSMITH_RUNNERS`.
+"""Pods from self-hosted runners: those that the user started, listed in `$TRAINSMITH_RUNNERS`.
 
-The addresses are no setting, since settings can come from anyone who reaches Temporal, and the
+The addresses are not a setting, since settings can come from anyone who reaches Temporal, and the
 runners' token is sent to them.
 """
 
@@ -30,11 +30,14 @@ _TIMEOUT = httpx.Timeout(60, connect=5)
 
 @dataclass(frozen=True)
 class SelfHostedRunners:
+    """The addresses of the user's own runners, and the token that they share."""
+
     urls: tuple[str, ...]
     token: str
 
     @classmethod
     def from_environment(cls) -> Self | None:
+        """The runners that the environment lists, or None if it lists none."""
         urls = os.environ.get(RUNNERS_VARIABLE, "").replace(",", " ").split()
         for url in urls:
             if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", url):
@@ -44,7 +47,10 @@ class SelfHostedRunners:
     def boot(
         self, store: Store, name: str, config: ComputeConfig, owner: str, interrupt: Interrupt
     ) -> None:
-        """Waits for one that is away or in another pool. A free one goes before a silent one."""
+        """Take a runner as the pod `name`, waiting if all are unreachable or in other pools.
+
+        A free one is preferred to one whose pool has gone silent.
+        """
         slot, give_up = address(store, name), time.monotonic() + config.boot_seconds
         while True:
             answers: dict[str, tuple[int, str]] = {}
@@ -63,7 +69,10 @@ class SelfHostedRunners:
             time.sleep(2)
 
     def delete(self, store: Store, name: str) -> None:
-        """One that cannot be told is taken over later, as it hears no more of this pod."""
+        """Give back the runner that is the pod `name`.
+
+        One that cannot be told is taken over later, as it hears no more of this pod.
+        """
         pod = address(store, name).find()
         for url in self.urls:
             if pod is None or pod.url == url:

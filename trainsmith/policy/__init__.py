@@ -1,4 +1,8 @@
-"""The policy seam: the agent's model, sampled from and updated by checkpoint."""
+"""The policy: the agent's model, sampled from and updated by checkpoint.
+
+`local.py` and `tinker/` implement `Policy`, and `factory.py` chooses between them. `endpoint.py`
+can only sample.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,9 +20,10 @@ ADAM_BETAS, ADAM_EPSILON = (0.9, 0.95), 1e-8
 
 @dataclass(frozen=True)
 class Update:
-    """`max_logprob_gap` is the largest difference between sampler and trainer on any token.
+    """The result of one optimizer step.
 
-    `kl` is the mean of that difference. `resumed` says that a provider had to load the optimizer.
+    `max_logprob_gap` is the largest difference between sampler and trainer on any token, and `kl`
+    is the mean difference. `resumed` says that a provider had to load the optimizer.
     """
 
     checkpoint: Checkpoint
@@ -28,19 +33,23 @@ class Update:
 
 
 class Policy(Protocol):
-    """No call changes a checkpoint, so any of them can be repeated."""
+    """A model that can be sampled from and trained.
+
+    No call changes a checkpoint, so any of them can be repeated.
+    """
 
     @property
-    def chat(self) -> Chat: ...
+    def chat(self) -> Chat:
+        """The format that turns a conversation into this model's tokens."""
 
-    def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint: ...
+    def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint:
+        """Make the first checkpoint: a new adapter that changes nothing yet."""
 
     def copy(self, source: Checkpoint, optimizer: bool, interrupt: Interrupt) -> Checkpoint:
-        """Another run's checkpoint as one of this run's, which outlives its source."""
+        """Copy another run's checkpoint into this run, where it outlives its source."""
 
-    def sample(
-        self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt
-    ) -> Completion: ...
+    def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
+        """Sample one reply, with its logprobs."""
 
     def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
         """The trainer's logprobs of each trajectory's sampled tokens."""
@@ -54,9 +63,10 @@ class Policy(Protocol):
         """
 
     def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
-        """Until this call a checkpoint may expire, as those of attempts that lost do."""
+        """Make a checkpoint permanent. Until then it may expire, as those of failed attempts do."""
 
-    def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None: ...
+    def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        """Delete a checkpoint."""
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         """Write the adapter into an empty folder, as PEFT reads it."""

@@ -32,7 +32,10 @@ class ContextFull(RequestRefused):
 
 @dataclass(frozen=True)
 class Answer:
-    """`message` is as the endpoint gave it, so that it can be sent back with all of its fields."""
+    """An endpoint's reply.
+
+    `message` is as the endpoint gave it, so that it can be sent back with all of its fields.
+    """
 
     message: dict[str, Any]
     cut_off: bool
@@ -40,6 +43,8 @@ class Answer:
 
 
 class EndpointPolicy:
+    """The agent of a run whose `agent.policy` is `openai`. It cannot be trained."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._config = config = run.config
@@ -59,6 +64,7 @@ class EndpointPolicy:
         seed: int,
         interrupt: Interrupt,
     ) -> Answer:
+        """Ask for the next message, retrying while the endpoint is busy. Each try is charged."""
         request = {
             "model": self._config.agent.model,
             "messages": list(messages),

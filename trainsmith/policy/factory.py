@@ -7,6 +7,7 @@ from trainsmith.runs.run import Run
 
 
 def open_policy(run: Run) -> Policy:
+    """The run's trainable policy: on Tinker, or local."""
     run.refuse_if_agent_is_unclear()
     config = run.config
     if config.agent.policy == "openai":

@@ -12,11 +12,12 @@ _LOADING = threading.Lock()
 
 
 def hub_name(config: AgentConfig) -> str:
-    """Tinker marks a model's variants with a suffix, as in `:peft:262144`."""
+    """The agent's model as the Hub names it, without a Tinker suffix such as `:peft:262144`."""
     return config.model.partition(":")[0] if config.policy == "tinker" else config.model
 
 
 def format_name(config: AgentConfig) -> str:
+    """The name of the agent's chat format, with `auto` worked out from its tokenizer."""
     if config.chat_format != "auto":
         return config.chat_format
     template = str(load_tokenizer(_tokenizer(config)).chat_template)
@@ -31,6 +32,7 @@ def format_name(config: AgentConfig) -> str:
 
 
 def agent_chat(config: AgentConfig) -> Chat:
+    """Load the agent's chat format."""
     with _LOADING:
         name = format_name(config)
         if name == "template":

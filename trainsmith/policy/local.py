@@ -1,4 +1,4 @@
-"""The embedded policy: any Hugging Face causal model, with a LoRA adapter kept in the store."""
+"""The local policy: any Hugging Face causal model, with a LoRA adapter kept in the store."""
 
 import copy
 import hashlib
@@ -13,6 +13,7 @@ import safetensors.torch
 import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from transformers.pytorch_utils import Conv1D
+from typing_extensions import override
 
 from trainsmith.config import AgentConfig
 from trainsmith.errors import Interrupt, StoreError, UsageError, never_interrupt
@@ -28,7 +29,7 @@ from trainsmith.models.loading import (
 )
 from trainsmith.models.logprobs import Scored, score
 from trainsmith.models.sequences import Completion, Prompt, Trajectory
-from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
+from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Policy, Update
 from trainsmith.policy.agreement import Agreement
 from trainsmith.policy.formats import agent_chat
 from trainsmith.runs.records import Checkpoint
@@ -39,8 +40,11 @@ from trainsmith.utils.seeds import derive_seed
 OPTIMIZER = "optimizer.safetensors"
 
 
-class LocalPolicy:
-    """A checkpoint is a PEFT folder, named by its content, with the optimizer's state in it."""
+class LocalPolicy(Policy):
+    """The policy of a run whose agent is loaded in this process.
+
+    A checkpoint is a PEFT folder, named by its content, with the optimizer's state in it.
+    """
 
     def __init__(self, store: Store, folder: str, config: AgentConfig, seed: int) -> None:
         self._store, self._folder, self._config, self._seed = store, folder, config, seed
@@ -49,9 +53,11 @@ class LocalPolicy:
         self._merged: tuple[Checkpoint, Any] | None = None
 
     @property
+    @override
     def chat(self) -> Chat:
         return agent_chat(self._config)
 
+    @override
     def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint:
         generator = torch.Generator().manual_seed(derive_seed(self._seed, "adapter"))
         with self._lock, torch.no_grad():
@@ -62,11 +68,13 @@ class LocalPolicy:
                 weight.copy_(start)
             return self._save({})
 
+    @override
     def copy(self, source: Checkpoint, optimizer: bool, interrupt: Interrupt) -> Checkpoint:
         with self._lock:
             moments = self._load(source)
             return self._save(moments if optimizer else {})
 
+    @override
     def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
         with self._lock:
             if self._merged is None or self._merged[0] != checkpoint:
@@ -79,6 +87,7 @@ class LocalPolicy:
         decoder = Decoder(model, self.chat.stop_tokens, self._config.temperature, interrupt)
         return decoder.generate([prompt])[0]
 
+    @override
     def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
         with self._lock, torch.no_grad():
             self._load(checkpoint)
@@ -88,6 +97,7 @@ class LocalPolicy:
                 for row in part.logprobs.split([len(t.sampled) for t in part.trajectories])
             ]
 
+    @override
     def update(
         self, parent: Checkpoint, batch: Sequence[Trajectory], interrupt: Interrupt
     ) -> Update:
@@ -108,13 +118,16 @@ class LocalPolicy:
             }
             return agreement.of(self._save(moments))
 
+    @override
     def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
         """Nothing in the store expires."""
 
+    @override
     def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
         for key in self._store.keys(checkpoint.state):
             self._store.delete(key)
 
+    @override
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         (folder / ADAPTER).write_bytes(self._checked(checkpoint)[0])
         (folder / ADAPTER_CONFIG).write_bytes(self._read(f"{checkpoint.sampler}/{ADAPTER_CONFIG}"))

@@ -18,18 +18,23 @@ _TOLERANCE = 0.25
 
 @dataclass(frozen=True)
 class ResumeCheck:
-    """Each is a mean difference in logprob from the policy that was never interrupted."""
+    """How far a resumed policy ends from one that was never interrupted.
+
+    Each field is a mean difference in logprob. `weights_only` resumed without its optimizer's
+    state.
+    """
 
     resumed: float
     weights_only: float
 
     @property
     def passed(self) -> bool:
+        """Whether the optimizer's state was evidently restored."""
         return self.resumed < _TOLERANCE * self.weights_only
 
 
 def check_resume(new_policy: Callable[[], Policy]) -> ResumeCheck:
-    """Four tiny updates. Every checkpoint that it makes is discarded."""
+    """Run the check, with four tiny updates. Every checkpoint that it makes is discarded."""
     policy, made = new_policy(), list[Checkpoint]()
 
     def noted(checkpoint: Checkpoint) -> Checkpoint:
@@ -57,7 +62,7 @@ def check_resume(new_policy: Callable[[], Policy]) -> ResumeCheck:
 
 
 def sample_batch(policy: Policy, checkpoint: Checkpoint, first_seed: int = 0) -> list[Trajectory]:
-    """Short replies, of which every second one is favoured."""
+    """A batch of short replies, of which every second one has a positive advantage."""
     prompt, batch = policy.chat.prompt([{"role": "user", "content": "Tell a story."}], []), []
     for seed in range(first_seed, first_seed + _EPISODES):
         reply = policy.sample(checkpoint, Prompt(0, prompt, _TOKENS, seed), never_interrupt)

@@ -1,4 +1,4 @@
-"""Waits for a hosted provider: for hours if need be, in plain view, and never past a cancel."""
+"""Retries calls to a hosted provider, for hours if need be, and shows the wait in `status`."""
 
 import threading
 import time
@@ -27,14 +27,21 @@ class Busy(Exception):
 
 
 def never_served(status: int | None, error: BaseException) -> bool:
-    """A request that broke off or timed out may have been billed."""
+    """Whether a failed request is known to have cost nothing.
+
+    A request that broke off or timed out may have been billed.
+    """
     if status is None:
         return type(error.__cause__).__name__ in {"ConnectError", "ConnectTimeout"}
     return status not in {504, 524}
 
 
 class Retrier:
-    """One piece of work's wait. `overheard` gives the trouble that an SDK has met since a time."""
+    """Waits and retries for one piece of work, until it is interrupted or `seconds` have passed.
+
+    It then raises ProviderDown. `sdk_trouble` gives the trouble that an SDK has logged since a
+    time.
+    """
 
     def __init__(
         self,
@@ -42,10 +49,10 @@ class Retrier:
         seconds: float,
         waits: Waits,
         interrupt: Interrupt,
-        overheard: Callable[[float], str | None] = lambda _: None,
+        sdk_trouble: Callable[[float], str | None] = lambda _: None,
     ) -> None:
         self._provider, self._seconds, self._slot = provider, seconds, waits.new_slot()
-        self._interrupt, self._overheard = interrupt, overheard
+        self._interrupt, self._sdk_trouble = interrupt, sdk_trouble
         self._since = time.time()
         # Not the wall clock, which runs on while a laptop sleeps.
         self._deadline = time.monotonic() + seconds
@@ -60,6 +67,7 @@ class Retrier:
             self._slot.delete()
 
     def result(self, future: Future[T]) -> T:
+        """Wait for a future's result. The future is cancelled if the wait ends first."""
         try:
             while not wait([future], _POLL_SECONDS).done and not future.cancelled():
                 self._tick()
@@ -68,7 +76,7 @@ class Retrier:
             future.cancel()
 
     def call(self, blocking: Callable[[], T]) -> T:
-        """In a thread that can be left behind, for a call that cannot be cancelled."""
+        """Make a call that cannot be cancelled, in a thread that can be left behind."""
         self._interrupt()
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
@@ -103,7 +111,7 @@ class Retrier:
     def _tick(self) -> None:
         self._interrupt()
         now, shown = time.time(), self._shown
-        reason = redact(self._overheard(self._since) or self._reason or "") or None
+        reason = redact(self._sdk_trouble(self._since) or self._reason or "") or None
         if time.monotonic() > self._deadline:
             raise ProviderDown(
                 f"{self._provider} gave no result in {self._seconds:,.0f} s "

@@ -1,4 +1,8 @@
-"""The runner: the HTTP service on a pod that trains jobs and samples from their models."""
+"""The runner: the HTTP service on a pod that trains jobs and samples from their models.
+
+`server.py` has the routes, `jobs.py` the work behind them, and `client.py` the caller's side. This
+module holds what the two sides share.
+"""
 
 import hmac
 import os
@@ -16,7 +20,10 @@ MAX_WAIT_SECONDS = 30
 
 
 class JobStatus(Frozen):
-    """A job's own fault is `done`, with the fault in `training`. `broken` is the host's fault."""
+    """How far a job has come on a runner.
+
+    A job's own fault is `done`, with the fault in `training`. `broken` is the host's fault.
+    """
 
     state: Literal["running", "done", "broken"]
     training: Training = Training()
@@ -24,7 +31,7 @@ class JobStatus(Frozen):
 
 
 class PodOrder(Frozen):
-    """Asks a standing runner to be a pod. `owner` tells one pool from another."""
+    """A request that a self-hosted runner serve as a pod. `owner` tells one pool from another."""
 
     compute: ComputeConfig
     owner: str
@@ -32,6 +39,7 @@ class PodOrder(Frozen):
 
 
 def shared_token() -> str:
+    """The secret that self-hosted runners share with the worker of the `pool` queue."""
     if len(token := os.environ.get(TOKEN_VARIABLE, "").strip()) < 16 or not token.isascii():
         raise UsageError(
             f"set {TOKEN_VARIABLE} to one secret of 16 or more ASCII characters, for each runner "
@@ -41,5 +49,8 @@ def shared_token() -> str:
 
 
 def pod_token(shared: str, name: str) -> str:
-    """This one goes into the store, and is good only while the runner is that pod."""
+    """The token of one pod on a self-hosted runner.
+
+    Unlike the shared one it goes into the store, and is good only while the runner is that pod.
+    """
     return hmac.new(shared.encode(), name.encode(), "sha256").hexdigest()

@@ -23,6 +23,7 @@ from trainsmith.utils.processes import starting_up
 
 
 def main() -> None:
+    """Set up the sandbox and the engine, and serve the runner's routes until stopped."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--socket", type=int, required=True)
     parser.add_argument("--home", type=Path, required=True)

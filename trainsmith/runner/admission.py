@@ -1,4 +1,4 @@
-"""What a rented pod must prove before it is given a job."""
+"""The checks that a rented pod must pass before it is given a job."""
 
 from importlib.util import find_spec
 
@@ -10,13 +10,17 @@ from trainsmith.types import Frozen
 
 
 class Admission(Frozen):
-    """`models` are the only ones that the pod will load."""
+    """What a rented pod is checked against. `models` are the only ones that it will load."""
 
     sandbox: SandboxConfig
     models: tuple[str, ...]
 
 
 def admit(admission: Admission, compute: ComputeConfig) -> None:
+    """Check this pod's sandbox and GPUs, and download its models.
+
+    Raises an error if it is unfit.
+    """
     self_test(admission.sandbox)
     if pick_device(compute.device) != "cpu":
         check_gpus(compute.gpus)
@@ -29,7 +33,7 @@ def admit(admission: Admission, compute: ComputeConfig) -> None:
 
 
 def check_gpus(wanted: int) -> list[str]:
-    """Their names. Each must multiply matrices rightly, in the number format that jobs train in."""
+    """Check that `wanted` GPUs multiply correctly in bfloat16, and return their names."""
     import torch
 
     if (found := torch.cuda.device_count()) < wanted:

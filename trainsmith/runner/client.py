@@ -41,10 +41,11 @@ _COMPLETIONS = TypeAdapter(list[Completion])
 
 
 class RunnerClient:
-    """Raises PodLost if the pod is gone, has lost the job, or serves a later lease.
+    """Calls the runner on one pod, under one lease.
 
-    A rented pod that does not answer may be working on, behind a broken network. So it is tried
-    for as long as it would wait for us, unless `check` raises first.
+    Raises PodLost if the pod is gone, has lost the job, or serves a later lease. A rented pod that
+    does not answer may be working on, behind a broken network. So it is tried for as long as it
+    would wait for us, unless `check` raises first.
     """
 
     def __init__(self, pod: Pod, lease: int = 0, check: Interrupt = never_interrupt) -> None:
@@ -70,7 +71,7 @@ class RunnerClient:
         self._http.close()
 
     def is_ready(self, code: Callable[[], bytes]) -> bool:
-        """A pod that asks for the runner's `code` is given it."""
+        """Whether the runner is up. A pod that asks for the runner's `code` is given it."""
         reply = self._try("GET", "/health", timeout=max(1, self._poll_seconds))
         if reply is not None and reply.status_code == 428:
             reply = self._try("PUT", "/bundle", content=code())
@@ -81,7 +82,7 @@ class RunnerClient:
         return reply is not None and reply.is_success
 
     def set_deadline(self, seconds: float) -> bool:
-        """Whether the pod heard that it is to delete itself in `seconds`. It is asked once."""
+        """Tell the pod, in one try, to delete itself in `seconds`. Returns whether it heard."""
         timeout = max(2, 2 * self._poll_seconds)
         reply = self._try("PUT", "/deadline", params={"seconds": seconds}, timeout=timeout)
         return reply is not None and reply.is_success
@@ -104,6 +105,7 @@ class RunnerClient:
         return status.training
 
     def generate(self, request: GenerateRequest) -> list[Completion]:
+        """Sample replies from a base model or from a job's trained model."""
         wait = MAX_WAIT_SECONDS if self._pod.rented_for else _LOCAL_WAIT_SECONDS
         options = {"content": request.model_dump_json(), "params": {"wait": wait}}
         while (reply := self._call("POST", "/generate", **options)).status_code == 202:
@@ -111,10 +113,14 @@ class RunnerClient:
         return _COMPLETIONS.validate_json(reply.content)
 
     def weights(self, job: str) -> bytes:
+        """A finished job's weights file, whole."""
         return self._call("GET", f"/jobs/{job}/weights").content
 
     def weight_parts(self, job: str) -> Iterator[bytes]:
-        """In pieces, since gigabytes would fit neither in memory nor in one request's time."""
+        """A finished job's weights file, in pieces.
+
+        Gigabytes would fit neither in memory nor in one request's time.
+        """
         start, size = 0, 1
         while start < size:
             wanted = {"Range": f"bytes={start}-{start + _PART_BYTES - 1}"}
@@ -125,6 +131,7 @@ class RunnerClient:
 
     @property
     def is_local(self) -> bool:
+        """Whether the runner is a process of this machine, neither rented nor self-hosted."""
         return not self._pod.remote and self._pod.rented_for is None
 
     def discard(self, job: str) -> None:
@@ -171,5 +178,5 @@ class RunnerClient:
 
 @cache
 def certificates() -> ssl.SSLContext:
-    """Shared, because loading them takes longer than most calls."""
+    """The TLS context of all our clients, since loading one takes longer than most calls."""
     return httpx.create_ssl_context()

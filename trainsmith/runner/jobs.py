@@ -36,9 +36,10 @@ class _Job:
 
 
 class Jobs:
-    """Finished jobs lie in `finished`. Runners that share it find each other's work there.
+    """Runs training jobs and sampling on an engine, one at a time.
 
-    A rented pod shares nothing. It loads only its `models`, and keeps one job at a time.
+    Finished jobs lie in `finished`. Runners that share it find each other's work there. A rented
+    pod shares nothing. It loads only its `models`, and keeps one job at a time.
     """
 
     def __init__(
@@ -54,7 +55,10 @@ class Jobs:
         self._current: _Job | None = None
 
     def admit(self, lease: int) -> None:
-        """A new lease ends the last holder's work and wipes its prompts."""
+        """Accept a request under `lease`, or raise PodLost if a later lease has begun.
+
+        A new lease ends the last holder's work and wipes its prompts.
+        """
         if lease < self._lease:
             raise PodLost(f"lease {lease} is over; this pod now serves lease {self._lease}")
         if lease > self._lease:
@@ -62,13 +66,14 @@ class Jobs:
             self.stop()
             self._thread.submit(self._engine.forget)
 
-    def begin_anew(self, engine: Engine) -> None:
-        """As another pod, whose leases count from 1 again."""
+    def reset(self, engine: Engine) -> None:
+        """Start over as another pod, whose leases count from 1 again."""
         self.stop()
         self._thread.submit(self._engine.forget)
         self._engine, self._lease = engine, 0
 
     def stop(self) -> None:
+        """Cancel the running job and any sampling."""
         self._sampling.set()
         self._sampling, self._samples = _Stop(), None
         if self._current:
@@ -76,7 +81,7 @@ class Jobs:
             self._current = None
 
     def submit(self, job_id: str, request: TrainRequest) -> JobStatus:
-        """Starts the job, unless it is running or done."""
+        """Start the job, unless it is running or done."""
         known = self._status(job_id)
         if known and known.state != "broken":
             return known
@@ -88,6 +93,10 @@ class Jobs:
         return job.status
 
     async def status(self, job_id: str, wait_seconds: float) -> JobStatus | None:
+        """The job's status, after waiting up to `wait_seconds` for its end.
+
+        None if it is unknown.
+        """
         if self._current and self._current.id == job_id:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._current.ended.wait(), wait_seconds)
@@ -103,12 +112,16 @@ class Jobs:
         self._outputs.remove(job_id)
 
     def weights(self, job_id: str) -> Path:
+        """The path of a finished job's weights."""
         return self._outputs.weights(job_id)
 
     async def generate(
         self, request: GenerateRequest, wait_seconds: float | None
     ) -> list[Completion] | None:
-        """None if it takes longer. It goes on then, and the same request attaches to it."""
+        """Sample replies, or return None after `wait_seconds`.
+
+        The sampling goes on then, and the same request attaches to it.
+        """
         self._check_models([request.base_model])
         if self._samples is None or self._samples[0] != request:
             # On the engine's one thread, so never while a job's process is alive.
@@ -135,7 +148,7 @@ class Jobs:
         job = self._current
         if job is None or job.id != job_id:
             return None
-        # One that ended well and is not on the shelf was dropped from it.
+        # One that ended well and has no outputs has had them deleted.
         return None if job.ended.is_set() and job.status.state == "running" else job.status
 
     def _train(self, job: _Job, request: TrainRequest) -> None:

@@ -21,14 +21,17 @@ _DIGEST_FILE = "weights.sha256"
 
 
 class JobOutputs:
-    """Runners that share `folder` find each other's work. A damaged job is dropped and logged."""
+    """The weights and training records of finished jobs.
+
+    Runners that share `folder` find each other's work. A damaged job is dropped and logged.
+    """
 
     def __init__(self, folder: Path, drafts: Path, retry_seconds: float = 0) -> None:
-        self._folder, self._drafts, self._patience = folder, drafts, retry_seconds
+        self._folder, self._drafts, self._retry_seconds = folder, drafts, retry_seconds
         self._checked: str | None = None
 
     def add(self, job: str, train: Callable[[Path], Training]) -> None:
-        """`train` is told where to write the weights."""
+        """Run `train`, which is told where to write the weights, and keep what it made."""
         with TemporaryDirectory(dir=self._drafts) as parent:
             (draft := Path(parent, job)).mkdir()
             training = train(weights := draft / WEIGHTS_FILE)
@@ -45,6 +48,7 @@ class JobOutputs:
                     raise
 
     def training(self, job: str) -> Training | None:
+        """The job's training record, or None if it has not finished."""
         try:
             return _outcome(self._folder / job).find()
         except StoreError as error:
@@ -52,6 +56,7 @@ class JobOutputs:
             return None
 
     def weights(self, job: str) -> Path:
+        """The path of the job's weights. Raises FileNotFoundError if there are none."""
         path = self._folder / job / WEIGHTS_FILE
         if not path.is_file():
             # Its record alone would pass for a finished job for ever.
@@ -60,7 +65,10 @@ class JobOutputs:
         return path
 
     def checked_weights(self, job: str) -> Path:
-        """Slow, the first time, for another runner's job: a power cut may have left a part."""
+        """As `weights`, but checked against their SHA-256, since a power cut may have left a part.
+
+        That is slow, the first time, for another runner's job.
+        """
         path = self.weights(job)
         if job != self._checked:
             if FolderStore(path.parent).get(_DIGEST_FILE) not in {None, _digest(path)}:
@@ -70,14 +78,16 @@ class JobOutputs:
         return path
 
     def remove(self, job: str) -> None:
+        """Delete one job's outputs."""
         shutil.rmtree(self._folder / job, ignore_errors=True)
 
     def clear(self) -> None:
+        """Delete every job's outputs."""
         for left_over in self._folder.iterdir():
             shutil.rmtree(left_over)
 
     def _write(self, write: Callable[[], None]) -> None:
-        with_retries(write, self._patience)
+        with_retries(write, self._retry_seconds)
 
     def _drop_damaged(self, job: str, why: str) -> None:
         log.warning("job_damaged", job=job, cause=why)

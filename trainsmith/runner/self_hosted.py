@@ -1,4 +1,4 @@
-"""A runner that its user starts. It outlives pools, and is one pod after another for them."""
+"""A self-hosted runner: one that its user starts, and that pools borrow as a pod in turn."""
 
 import secrets
 import time
@@ -29,6 +29,8 @@ class _Tenant:
 
 
 class SelfHostedRunner:
+    """Adds to a runner the routes by which a pool takes it and gives it back."""
+
     def __init__(
         self, jobs: Jobs, token: str, engine_for: Callable[[ComputeConfig], Engine]
     ) -> None:
@@ -36,6 +38,8 @@ class SelfHostedRunner:
         self._tenant: _Tenant | None = None
 
     def app(self) -> web.Application:
+        """The runner's web app, with `/live` and `/pods/NAME` added."""
+
         @web.middleware
         async def live(request: web.Request, handler: Handler) -> web.StreamResponse:
             return web.Response(text="ok") if request.path == "/live" else await handler(request)
@@ -65,7 +69,7 @@ class SelfHostedRunner:
             raise web.HTTPConflict(text="it is in this pool already")
         if tenant and not (order.take_over and time.monotonic() - tenant.heard > SILENT_SECONDS):
             return web.Response(status=423, text="another pool is using it")
-        self._jobs.begin_anew(self._engine_for(order.compute))
+        self._jobs.reset(self._engine_for(order.compute))
         self._tenant = _Tenant(name, order.owner)
         log.info("pod_taken", pod=name)
         return web.Response(status=204)

@@ -1,4 +1,4 @@
-"""The runner's routes. docs/architecture.md lists them."""
+"""The runner's HTTP routes, which are listed at the end of `make_app`."""
 
 import hmac
 import math
@@ -23,7 +23,10 @@ log = structlog.get_logger()
 def make_app(
     jobs: Jobs, token: str | Callable[[web.Request], str], deadline_file: Path | None = None
 ) -> web.Application:
-    """`token` may depend on the request. A rented pod's watchdog reads `deadline_file`."""
+    """The web app that serves `jobs` to callers who have the token.
+
+    `token` may depend on the request. A rented pod's watchdog reads `deadline_file`.
+    """
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:

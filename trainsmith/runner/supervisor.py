@@ -36,7 +36,10 @@ MAX_BODY_BYTES = 64 * 2**20
 
 
 class Watchdog:
-    """Nothing at Runpod ends a pod on a timer. The runner moves the deadline, through `file`."""
+    """Deletes its own pod at a deadline, since nothing at Runpod ends a pod on a timer.
+
+    The runner moves the deadline by writing it to `file`.
+    """
 
     def __init__(self, variables: Mapping[str, str], file: Path) -> None:
         orders = json.loads(variables[ORDERS_VARIABLE])
@@ -45,6 +48,7 @@ class Watchdog:
         self.stopped = threading.Event()
 
     def run(self) -> None:
+        """Wait for the deadline, and then try each way of ending the pod until one works."""
         while not self.stopped.wait(min(1, self._pause)):
             # Reports differ on which of these the pod's own key may call.
             for method, path, body in self._ways_to_end():
@@ -83,7 +87,7 @@ class Watchdog:
             return str(error)
 
 
-class _Door(HTTPServer):
+class _StandbyServer(HTTPServer):
     """Answers on the runner's port before the runner starts, and after it has ended."""
 
     request_queue_size = 128
@@ -94,7 +98,7 @@ class _Door(HTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Door
+    server: _StandbyServer
     timeout = 20
 
     def do_GET(self) -> None:
@@ -106,20 +110,20 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _answer(self) -> tuple[int, str]:
-        door, offered = self.server, self.headers.get("Authorization", "")
-        if not hmac.compare_digest(offered.encode(), f"Bearer {door.token}".encode()):
+        server, offered = self.server, self.headers.get("Authorization", "")
+        if not hmac.compare_digest(offered.encode(), f"Bearer {server.token}".encode()):
             return 401, "this is not the pod's token"
         length = self.headers.get("Content-Length", "0")
         if not length.isdecimal() or int(length) > MAX_BODY_BYTES:
             return 413, f"a body may have up to {MAX_BODY_BYTES:,} bytes"
         body = self.rfile.read(int(length))
-        if door.ended:
-            return 410, door.ended
+        if server.ended:
+            return 410, server.ended
         if (self.command, self.path) != ("PUT", "/bundle"):
             return 428, "PUT the runner's code to /bundle first"
-        if hashlib.sha256(body).hexdigest() != door.digest:
+        if hashlib.sha256(body).hexdigest() != server.digest:
             return 400, "this is not the code that the pod was ordered with"
-        door.bundle = body
+        server.bundle = body
         return 200, "starting"
 
     def _reply(self, status: int, text: str) -> None:
@@ -131,21 +135,22 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def main() -> None:
+    """Start the watchdog, wait for the runner's code, run it, and then report how it ended."""
     _become_root()
     home = Path(tempfile.mkdtemp(prefix="trainsmith-"))
     # No daemon, so that it outlasts whatever goes wrong below.
     threading.Thread(target=Watchdog(dict(os.environ), home / "deadline").run).start()
     orders = json.loads(os.environ[ORDERS_VARIABLE])
     host, port = os.environ[LISTEN_VARIABLE].split(":")
-    door = _Door((host, int(port)), _Handler)
-    door.token, door.digest = os.environ[TOKEN_VARIABLE], orders["bundle"]
+    server = _StandbyServer((host, int(port)), _Handler)
+    server.token, server.digest = os.environ[TOKEN_VARIABLE], orders["bundle"]
     print("waiting for the runner's code", flush=True)
-    while door.bundle is None:
-        door.handle_request()
-    zipfile.ZipFile(io.BytesIO(door.bundle)).extractall(home / "code")
-    door.ended = f"the runner ended with status {_run_runner(door.socket, home, orders)}"
-    print(door.ended, flush=True)
-    door.serve_forever()
+    while server.bundle is None:
+        server.handle_request()
+    zipfile.ZipFile(io.BytesIO(server.bundle)).extractall(home / "code")
+    server.ended = f"the runner ended with status {_run_runner(server.socket, home, orders)}"
+    print(server.ended, flush=True)
+    server.serve_forever()
 
 
 def _become_root() -> None:

@@ -1,4 +1,4 @@
-"""The store seam: bytes under keys, and versioned records on top of them."""
+"""The store: bytes under keys, in a folder or a bucket, and versioned records on top of them."""
 
 import json
 import uuid
@@ -15,16 +15,19 @@ _CHECKSUM = b', "checksum": "'
 
 
 class Store(Protocol):
-    """Keys are `/`-separated. A reader sees a whole value or none."""
+    """Bytes under `/`-separated keys. A reader sees a whole value or none."""
 
-    def get(self, key: str) -> bytes | None: ...
+    def get(self, key: str) -> bytes | None:
+        """The value of `key`, or None if it has none."""
 
-    def put(self, key: str, value: bytes) -> None: ...
+    def put(self, key: str, value: bytes) -> None:
+        """Write a value, replacing any that is there."""
 
     def put_if_absent(self, key: str, value: bytes) -> bool:
-        """Whether this call's value was the one kept."""
+        """Write a value unless the key has one. Returns whether this call's value was kept."""
 
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Remove the value of `key`, if it has one."""
 
     def keys(self, folder: str) -> list[str]:
         """Every key below `folder`, sorted."""
@@ -33,20 +36,24 @@ class Store(Protocol):
         """The names directly in `folder`, of keys and of folders, sorted."""
 
     def size(self, folder: str) -> int:
-        """The bytes of every value below `folder`."""
+        """The total bytes of the values below `folder`."""
 
     def url(self, key: str) -> str:
-        """Where a person finds it."""
+        """The path or URL at which a person finds `key`."""
 
 
 def check_key(key: str) -> str:
+    """Return `key`, or raise ValueError if a part of it is empty or begins with a dot."""
     if any(not part or part.startswith(".") for part in key.split("/")):
         raise ValueError(f"not a store key: {key!r}")
     return key
 
 
 def check_store(store: Store) -> None:
-    """Some S3 servers ignore the condition on a write, and then two attempts would both count."""
+    """Raise StoreError unless put-if-absent works in this store.
+
+    Some S3 servers ignore the condition on a write, and then two attempts would both count.
+    """
     key = f"checks/{uuid.uuid4().hex}"
     wins = [store.put_if_absent(key, value) for value in (b"first", b"second")]
     kept = store.get(key)
@@ -57,13 +64,14 @@ def check_store(store: Store) -> None:
 
 @dataclass(frozen=True)
 class Slot(Generic[R]):
-    """The place of one record."""
+    """The place of one record in a store: its key and its type."""
 
     store: Store
     key: str
     kind: type[R]
 
     def find(self) -> R | None:
+        """The record, or None. Raises StoreError if it is damaged or from a newer release."""
         data = self.store.get(self.key)
         if data is None:
             return None
@@ -71,7 +79,7 @@ class Slot(Generic[R]):
             document = json.loads(data)
             if document["format_version"] > FORMAT_VERSION:
                 raise StoreError(f"{self._url} was written by a newer trainsmith; upgrade")
-            # Not every writer adds one, and a person who mends a record takes it out.
+            # Not every writer adds one, and a person who repairs a record takes it out.
             if "checksum" in document and data != _sealed(data.rpartition(_CHECKSUM)[0]):
                 raise ValueError("it does not match its checksum")
             return self.kind.model_validate(document)
@@ -79,12 +87,14 @@ class Slot(Generic[R]):
             raise RecordDamaged(f"{self._url} is damaged: {error}") from error
 
     def read(self) -> R:
+        """The record. Raises StoreError if there is none."""
         record = self.find()
         if record is None:
             raise StoreError(f"{self._url} is missing")
         return record
 
     def write(self, record: R) -> None:
+        """Store `record`, replacing any that is there."""
         self.store.put(self.key, _encode(record))
 
     def commit(self, record: R) -> R:
@@ -92,10 +102,11 @@ class Slot(Generic[R]):
         return record if self.claim(record) else self.read()
 
     def claim(self, record: R) -> bool:
-        """Whether the slot was empty, and now holds `record`."""
+        """Store `record` if the slot is empty. Returns whether it was."""
         return self.store.put_if_absent(self.key, _encode(record))
 
     def delete(self) -> None:
+        """Remove the record, if there is one."""
         self.store.delete(self.key)
 
     @property

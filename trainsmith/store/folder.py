@@ -6,23 +6,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trainsmith.store import check_key
+from typing_extensions import override
+
+from trainsmith.store import Store, check_key
 
 
-class FolderStore:
+class FolderStore(Store):
+    """A store with one file for each key. A write is on disk before it returns."""
+
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
 
+    @override
     def get(self, key: str) -> bytes | None:
         with _named(path := self._path(key)), suppress(FileNotFoundError):
             return path.read_bytes()
         return None
 
+    @override
     def put(self, key: str, value: bytes) -> None:
         path = self._path(key)
         with _named(path), _staged(path.parent, value) as draft:
             draft.replace(path)
 
+    @override
     def put_if_absent(self, key: str, value: bytes) -> bool:
         path = self._path(key)
         with _named(path), _staged(path.parent, value) as draft:
@@ -33,9 +40,11 @@ class FolderStore:
                 return False
         return True
 
+    @override
     def delete(self, key: str) -> None:
         self._path(key).unlink(missing_ok=True)
 
+    @override
     def keys(self, folder: str) -> list[str]:
         skip = len(str(self._root)) + 1
         return sorted(
@@ -45,10 +54,12 @@ class FolderStore:
             if not name.startswith(".")
         )
 
+    @override
     def children(self, folder: str) -> list[str]:
         _, folders, names = next(self._walk(folder), ("", [], []))
         return sorted(name for name in (*folders, *names) if not name.startswith("."))
 
+    @override
     def size(self, folder: str) -> int:
         total = 0
         for key in self.keys(folder):
@@ -56,6 +67,7 @@ class FolderStore:
                 total += self._path(key).stat().st_size
         return total
 
+    @override
     def url(self, key: str) -> str:
         return str(self._path(key))
 
@@ -73,7 +85,7 @@ class FolderStore:
 
 @contextmanager
 def _named(path: Path) -> Iterator[None]:
-    """A full or failing disk does not say which file it was."""
+    """Add `path` to an OSError, since a full or failing disk does not say which file it was."""
     try:
         yield
     except OSError as error:

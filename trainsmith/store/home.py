@@ -16,10 +16,13 @@ STORE_VARIABLE = "TRAINSMITH_STORE"
 
 @dataclass(frozen=True)
 class Home:
+    """The folder of one installation's state."""
+
     path: Path
 
     @classmethod
     def from_environment(cls) -> "Home":
+        """The home that `$TRAINSMITH_HOME` names, or else `.trainsmith` in the working folder."""
         return cls(Path(os.environ.get("TRAINSMITH_HOME") or ".trainsmith").expanduser().resolve())
 
     @property
@@ -29,11 +32,12 @@ class Home:
 
     @property
     def shares_its_store(self) -> bool:
+        """Whether its store is a bucket, which other homes may use too."""
         return not isinstance(self.store, FolderStore)
 
     @property
     def mark(self) -> str:
-        """Tells it from every other home, on this machine and on others."""
+        """A short id that tells it from every other home, on this machine and on others."""
         return digest(socket.gethostname(), str(self.path))[:8]
 
     def folder(self, name: str) -> Path:
@@ -46,6 +50,7 @@ class Home:
         return self.path / name
 
     def log(self, process: str) -> Path:
+        """The path of a process's log file."""
         return self.folder("logs") / f"{process}.log"
 
 

@@ -1,4 +1,4 @@
-"""A store that waits out a full disk or an outage, so that work in hand is not thrown away."""
+"""Retries through a full disk or an outage of the store, so that work in hand is not lost."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -7,6 +7,7 @@ from typing import NoReturn, TypeVar
 
 import structlog
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
+from typing_extensions import override
 
 from trainsmith.errors import Interrupt, ProviderDown, never_interrupt
 from trainsmith.store import Store
@@ -15,25 +16,31 @@ T = TypeVar("T")
 
 log = structlog.get_logger()
 
-# That of the work on this thread, which ends the wait if the work is no longer wanted.
+# The interrupt of the work on this thread. It ends the wait if the work is no longer wanted.
 current_interrupt: ContextVar[Interrupt] = ContextVar("interrupt", default=never_interrupt)
 
 RETRY_SECONDS, _LONGEST_PAUSE_SECONDS = 1800, 5
 
 
 @dataclass(frozen=True)
-class RetryingStore:
-    """Failing the activity instead would sample a paid turn again, and use up its attempts."""
+class RetryingStore(Store):
+    """A store that retries each call to `store` for up to `retry_seconds`.
+
+    Failing the activity instead would sample a paid turn again, and use up its attempts.
+    """
 
     store: Store
     retry_seconds: float = RETRY_SECONDS
 
+    @override
     def get(self, key: str) -> bytes | None:
         return self._until_it_works(lambda: self.store.get(key))
 
+    @override
     def put(self, key: str, value: bytes) -> None:
         self._until_it_works(lambda: self.store.put(key, value))
 
+    @override
     def put_if_absent(self, key: str, value: bytes) -> bool:
         try:
             return self.store.put_if_absent(key, value)
@@ -43,18 +50,23 @@ class RetryingStore:
                 lambda: self.store.put_if_absent(key, value) or self.store.get(key) == value
             )
 
+    @override
     def delete(self, key: str) -> None:
         self._until_it_works(lambda: self.store.delete(key))
 
+    @override
     def keys(self, folder: str) -> list[str]:
         return self._until_it_works(lambda: self.store.keys(folder))
 
+    @override
     def children(self, folder: str) -> list[str]:
         return self._until_it_works(lambda: self.store.children(folder))
 
+    @override
     def size(self, folder: str) -> int:
         return self._until_it_works(lambda: self.store.size(folder))
 
+    @override
     def url(self, key: str) -> str:
         return self.store.url(key)
 

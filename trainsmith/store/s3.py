@@ -11,17 +11,21 @@ from typing import Any
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from typing_extensions import override
 
 from trainsmith.errors import RecordDamaged, StoreError, UsageError
-from trainsmith.store import check_key
+from trainsmith.store import Store, check_key
 from trainsmith.utils.keys import quote
 
 _URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/[\w-][\w.-]*)*)/?", re.ASCII)
 _TRIES_IN_A_RACE = 8
 
 
-class S3Store:
-    """boto3 finds the keys, the region and the endpoint in its usual variables and files."""
+class S3Store(Store):
+    """The store at a URL such as `s3://bucket/folder`.
+
+    boto3 finds the keys, the region and the endpoint in its usual variables and files.
+    """
 
     def __init__(self, url: str) -> None:
         if not (match := _URL.fullmatch(url)):
@@ -42,6 +46,7 @@ class S3Store:
         except (BotoCoreError, ValueError) as error:
             raise UsageError(f"cannot use {url}: {quote(error)}") from None
 
+    @override
     def get(self, key: str) -> bytes | None:
         with self._explained(key):
             try:
@@ -54,10 +59,12 @@ class S3Store:
             raise RecordDamaged(f"{self.url(key)} is damaged: it does not match its SHA-256")
         return value
 
+    @override
     def put(self, key: str, value: bytes) -> None:
         with self._explained(key):
             self._client.put_object(**self._upload(key, value))
 
+    @override
     def put_if_absent(self, key: str, value: bytes) -> bool:
         upload = self._upload(key, value)
         with self._explained(key):
@@ -76,20 +83,25 @@ class S3Store:
                 return bool(_metadata(kept).get("writer") == upload["Metadata"]["writer"])
         raise OSError(f"{self.url(key)}: other writers keep getting in the way")
 
+    @override
     def delete(self, key: str) -> None:
         with self._explained(key):
             self._client.delete_object(Bucket=self._bucket, Key=self._name(key))
 
+    @override
     def keys(self, folder: str) -> list[str]:
         return sorted(name.removeprefix(self._prefix) for name, _ in self._list(folder))
 
+    @override
     def children(self, folder: str) -> list[str]:
         names = self._list(folder, Delimiter="/")
         return sorted({name.rstrip("/").rpartition("/")[2] for name, _ in names})
 
+    @override
     def size(self, folder: str) -> int:
         return sum(size for _, size in self._list(folder))
 
+    @override
     def url(self, key: str) -> str:
         return f"s3://{self._bucket}/{self._name(key)}"
 
@@ -120,7 +132,7 @@ class S3Store:
 
     @contextmanager
     def _explained(self, key: str) -> Iterator[None]:
-        """What may pass is an OSError, which an activity tries again."""
+        """Translate boto3's errors. One that may pass becomes an OSError, which is retried."""
         try:
             yield
         except (ClientError, BotoCoreError) as error:

@@ -18,6 +18,7 @@ _MAX_QUOTE_LENGTH = 500
 
 
 def redact(text: str) -> str:
+    """Replace with `[key]` each key from the environment, and whatever is shaped like one."""
     for name, value in os.environ.items():
         # A pod needs the Hub's token for a gated model, so that one is hidden but not withheld.
         secret = _KEY_VARIABLE.search(name) or name == "HF_TOKEN"
@@ -27,9 +28,13 @@ def redact(text: str) -> str:
 
 
 def quote(words: object) -> str:
-    """A server's words for an error message. Cut afterwards, or half of a key could be left."""
+    """A server's words for an error message, redacted and then shortened.
+
+    In that order, or half of a key could be left.
+    """
     return redact(str(words))[:_MAX_QUOTE_LENGTH]
 
 
 def without_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    """A copy of an environment without the variables that hold keys."""
     return {name: value for name, value in environment.items() if not _KEY_VARIABLE.search(name)}

@@ -67,7 +67,10 @@ class _Lines(logging.Handler):
 
 
 def configure_logs(path: Path | None = None) -> None:
-    """Without a path they go to standard error, which a child's owner sends to a file."""
+    """Send this process's logs to `path`, with keys redacted.
+
+    Without a path they go to standard error, which a child's owner sends to a file.
+    """
     context: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,

@@ -28,25 +28,33 @@ Child = subprocess.Popen[bytes]
 
 
 class Process(Protocol):
-    """A `Child`, or a child of the nursery."""
+    """The part of `Popen` that we use, which a child of the fork server has too."""
 
     @property
-    def pid(self) -> int: ...
+    def pid(self) -> int:
+        """Its process id."""
 
-    def poll(self) -> int | None: ...
+    def poll(self) -> int | None:
+        """Its exit status, or None while it runs."""
 
-    def wait(self, timeout: float | None = None) -> int: ...
+    def wait(self, timeout: float | None = None) -> int:
+        """Wait for its exit status. Raises `subprocess.TimeoutExpired` after `timeout` seconds."""
 
-    def terminate(self) -> None: ...
+    def terminate(self) -> None:
+        """Send it SIGTERM."""
 
-    def kill(self) -> None: ...
+    def kill(self) -> None:
+        """Send it SIGKILL."""
 
 
 StartModule = Callable[[str, Sequence[str], int, Path, Mapping[str, str]], Process]
 
 
 def start_child(command: Sequence[str], log: Path | None = None, **options: Any) -> Child:
-    """In a session of its own, so that Ctrl-C reaches the owner alone, which stops it in order."""
+    """Start a command that dies with this process, with its output appended to `log`.
+
+    It has a session of its own, so that Ctrl-C reaches the owner alone, which stops it in order.
+    """
     tied = [sys.executable, "-I", "-S", "-c", _TIE_TO_PARENT, str(os.getpid()), *command]
     options = {"stdin": subprocess.DEVNULL, "start_new_session": True} | options
     with log.open("ab") if log else nullcontext() as file:
@@ -61,19 +69,23 @@ def start_module(
     log: Path,
     environment: Mapping[str, str],
 ) -> Process:
-    """The child is handed `descriptor`, whose number there is its last argument."""
+    """Start `python -m module` as a child.
+
+    The child is handed `descriptor`, whose number there is its last argument.
+    """
     command = python_module(module, *arguments, str(descriptor))
     return start_child(command, log, env=environment, pass_fds=[descriptor])
 
 
 def die_with(parent: int) -> None:
-    """For a process that was forked, on Linux."""
+    """Have Linux kill this forked process when `parent` ends."""
     ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG
     if os.getppid() != parent:
         os._exit(1)
 
 
 def is_alive(pid: int) -> bool:
+    """Whether a process of this machine exists and has not ended."""
     # Not at the top, as a sandbox's parent imports this module.
     import psutil
 
@@ -86,6 +98,7 @@ def is_alive(pid: int) -> bool:
 
 
 def stop_child(child: Process, grace_seconds: float = 5) -> None:
+    """Terminate a child, kill it if it outlasts `grace_seconds`, and wait until it is gone."""
     child.terminate()
     try:
         child.wait(grace_seconds)
@@ -95,11 +108,15 @@ def stop_child(child: Process, grace_seconds: float = 5) -> None:
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
-    """-P keeps a user's own `workers/` or `families/` folder from shadowing ours."""
+    """The command that runs a module with this Python.
+
+    -P keeps a user's own `workers/` or `families/` folder from shadowing ours.
+    """
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
 def repeatable_environment() -> Mapping[str, str]:
+    """This process's variables, with those added that make a child's results repeatable."""
     return {
         **os.environ,
         "PYTHONHASHSEED": "0",
@@ -110,7 +127,7 @@ def repeatable_environment() -> Mapping[str, str]:
 
 @contextmanager
 def starting_up() -> Iterator[None]:
-    """Around a process's large imports, a quarter of whose time would go to the collector.
+    """Turn the garbage collector off for large imports, a quarter of whose time it would take.
 
     It leaves their objects alone afterwards too, so a forked child does not copy their pages.
     """
@@ -123,17 +140,22 @@ def starting_up() -> Iterator[None]:
 
 
 def log_tail(log: Path, lines: int = 8) -> str:
+    """The last lines of a log file."""
     return "\n".join(log.read_text(errors="replace").splitlines()[-lines:])
 
 
 class Stopwatch:
-    """Read it at least every `longest_gap` seconds. What a gap has beyond that is `asleep`."""
+    """Measures elapsed time, leaving out time in which this process was frozen or asleep.
+
+    Read it at least every `longest_gap` seconds. What a gap has beyond that is added to `asleep`.
+    """
 
     def __init__(self, longest_gap: float) -> None:
         self._longest_gap, self._read_at = longest_gap, time.monotonic()
         self._awake = self.asleep = 0.0
 
     def seconds(self) -> float:
+        """The time spent awake since it was made."""
         gap = (now := time.monotonic()) - self._read_at
         self._read_at = now
         self._awake += min(gap, self._longest_gap)

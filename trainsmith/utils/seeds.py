@@ -19,9 +19,10 @@ def derive_seed(seed: int, *purpose: object) -> int:
 
 
 def provider_seed(seed: int) -> int:
-    """Small enough for a server that keeps seeds as signed 32-bit integers."""
+    """A seed made small enough for a server that keeps seeds as signed 32-bit integers."""
     return seed % 2**31
 
 
 def random_seed() -> int:
+    """A new seed that nobody can guess."""
     return secrets.randbits(SEED_BITS)

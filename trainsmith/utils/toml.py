@@ -1,4 +1,4 @@
-"""Reading TOML as people save it, and naming its keys with dots."""
+"""Parses and writes TOML, with its keys named by dots."""
 
 import difflib
 import json
@@ -21,7 +21,7 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """An empty table stays, as a value."""
+    """Nested tables as one table with dotted keys. An empty table stays, as a value."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, Mapping) and value:
@@ -44,7 +44,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def dotted_table(name: str, flat: Mapping[str, Any]) -> str:
-    """One table with a line for each key, so that any of them can be edited by itself."""
+    """One table as TOML, with a line for each key, so that any of them can be edited by itself."""
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in flat.items())
     return f"[{name}]\n{''.join(lines)}"
 

@@ -1,4 +1,7 @@
-"""The two things that Runpod's SDK does soundly. It takes seconds to import, so only on demand."""
+"""The user's Runpod key and balance.
+
+These are our only uses of Runpod's SDK, which takes seconds to import and so is loaded on demand.
+"""
 
 import os
 from dataclasses import dataclass
@@ -11,12 +14,15 @@ KEY_ADVICE = "Set RUNPOD_API_KEY, or run `runpod config`, and start trainsmith a
 
 @dataclass(frozen=True)
 class Balance:
+    """An account's credit, its current spending rate, and Runpod's limit on that rate."""
+
     usd: float
     usd_per_hour: float
     limit_per_hour: float | None
 
 
 def api_key() -> str:
+    """The user's key, from the environment or from Runpod's config file."""
     key = os.environ.get("RUNPOD_API_KEY", "").strip() or _saved_key()
     if not key:
         raise ProviderDown(f"there is no Runpod key. {KEY_ADVICE}")
@@ -35,7 +41,7 @@ def _saved_key() -> str:
 
 
 def balance() -> Balance:
-    """REST v2 has no call for it."""
+    """Ask Runpod for the account's balance, through GraphQL, since REST v2 has no call for it."""
     key = api_key()
     from runpod.api.graphql import run_graphql_query
 

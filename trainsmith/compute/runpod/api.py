@@ -36,7 +36,7 @@ _CLOCK_NOISE_SECONDS = 10
 
 
 class RateLimited(OSError):
-    """The call was not carried out."""
+    """Runpod is limiting our rate, and did not carry out the call."""
 
 
 class Unreachable(OSError):
@@ -48,6 +48,8 @@ class NotPlaced(Exception):
 
 
 class Gpu(Frozen):
+    """The type and number of a pod's GPUs."""
+
     id: str
     count: int = 1
 
@@ -64,10 +66,13 @@ class Listed(Frozen):
 
     @property
     def stopped(self) -> bool:
+        """Whether the pod's container has ended."""
         return self.status in {"EXITED", "TERMINATED"}
 
 
 class GpuType(Frozen):
+    """An entry of Runpod's catalog, with one GPU's hourly price in each cloud."""
+
     id: str
     price: dict[str, float | None] = {}
     availability: str | None = None
@@ -82,7 +87,10 @@ class _Catalog(Frozen):
 
 
 class Api:
-    """Trouble that may pass is an OSError. After one, a create may have made its pod."""
+    """A client of Runpod's API, for one key.
+
+    Trouble that may pass is an OSError. After one, a create may have made its pod.
+    """
 
     def __init__(self, url: str, key: str) -> None:
         self._key = key
@@ -101,31 +109,35 @@ class Api:
         self._recent: dict[object, tuple[float, Any]] = {}
 
     def pods(self, since: float) -> list[Listed]:
-        """As they were at `since` or later. One list serves all threads, to spare the quota."""
+        """The account's pods, as they were at `since` or later.
+
+        One list serves all threads, to spare the quota.
+        """
         return self._get(_Pods, since, "/v2/pods").pods
 
     def gpu_types(self, since: float, count: int, cloud: str, min_cuda: str) -> list[GpuType]:
+        """The catalog, as it was at `since` or later, with the stock for pods of `count` GPUs."""
         query = {"include": "AVAILABILITY", "product": "POD", "minCudaVersion": min_cuda}
         return self._get(
             _Catalog, since, "/v2/catalog/gpus", **query, count=count, cloud=cloud
         ).gpus
 
     def create(self, body: dict[str, Any]) -> Listed:
-        """Asks once, since the call has no idempotency key."""
+        """Create a pod. It asks only once, since the call has no idempotency key."""
         reply = self._send("POST", "/v2/pods", json=body)
         if reply.status_code in {400, 403, 404}:
             raise NotPlaced(self._complaint(reply))
         return self._parsed(Listed, reply)
 
     def delete(self, pod_id: str) -> bool:
-        """False if Runpod knows no such pod."""
+        """Delete a pod. False if Runpod knows no such pod."""
         reply = self._send_with_retries("DELETE", f"/v2/pods/{pod_id}")
         if reply.status_code != 404:
             self._check(reply)
         return reply.status_code != 404
 
     def log_tail(self, pod_id: str) -> str:
-        """The stream never ends, so it is read for a moment."""
+        """The last lines of a pod's log. The stream never ends, so it is read for a moment."""
         lines, until = [], time.monotonic() + _LOG_SECONDS
         path, query = f"/v2/pods/{pod_id}/logs", {"tail": _LOG_LINES}
         with (
@@ -140,7 +152,7 @@ class Api:
         return redact("\n".join(lines[-_LOG_LINES:]))[-1500:] or "(Runpod gave none)"
 
     def await_turn(self, interrupt: Interrupt = never_interrupt) -> None:
-        """After a 429, every thread waits for as long as Runpod asked."""
+        """Wait for as long as Runpod asked in its last 429. Every thread does."""
         while (left := self._not_before - time.monotonic()) > 0:
             if left > _LONGEST_WAIT_SECONDS:
                 raise RateLimited(f"Runpod is limiting our rate for another {left:.0f} s")
@@ -210,6 +222,7 @@ class Api:
 
 
 def runpod_api() -> Api:
+    """This process's client for the user's key."""
     return _api(os.environ.get("RUNPOD_API_BASE_URL") or API_URL, api_key())
 
 

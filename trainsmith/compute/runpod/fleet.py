@@ -22,24 +22,31 @@ NAME_PREFIX = "trainsmith-"
 
 
 class Owner(Record):
-    """A store's mark on its pods' names, and the secret that their tokens come from."""
+    """What tells a store's pods from all others on an account.
+
+    `mark` is part of their names, and their tokens come from `secret`.
+    """
 
     mark: str
     secret: str
 
     @property
     def prefix(self) -> str:
+        """What the name of each of the store's pods begins with."""
         return f"{NAME_PREFIX}{self.mark}-"
 
     def token(self, pod: str) -> str:
+        """The token that a pod's runner accepts."""
         return hmac.new(self.secret.encode(), pod.encode(), "sha256").hexdigest()
 
 
 def owner_slot(store: Store) -> Slot[Owner]:
+    """Where a store keeps its `Owner`."""
     return Slot(store, "runpod-owner.json", Owner)
 
 
 def owner_of(store: Store) -> Owner:
+    """The store's `Owner`, made on first use."""
     slot = owner_slot(store)
     return slot.find() or slot.commit(
         Owner(mark=secrets.token_hex(5), secret=secrets.token_hex(32))
@@ -52,10 +59,12 @@ class Unsettled(OSError):
 
 @dataclass(frozen=True)
 class Fleet:
+    """All the pods that a store has rented, whichever run or pool they belong to."""
+
     store: Store
 
     def listed(self, since: float) -> dict[str, list[Listed]]:
-        """By our own names. Runpod lets pods share a name."""
+        """Our pods as Runpod lists them, by our own names. Runpod lets pods share a name."""
         prefix = owner_of(self.store).prefix
         found: dict[str, list[Listed]] = {}
         for pod in runpod_api().pods(since):
@@ -66,7 +75,10 @@ class Fleet:
     def look_for(
         self, name: str, meter: Meter, interrupt: Interrupt = never_interrupt
     ) -> list[Listed]:
-        """After a create call whose outcome is unknown. A new pod may take a while to be listed."""
+        """The pods that a create call made, if its outcome is unknown.
+
+        A new pod may take a while to be listed, and this waits for that.
+        """
         pause = (meter.listed_by - (meter.asked or 0)) / 6
         while True:
             now = time.time()
@@ -77,7 +89,7 @@ class Fleet:
             time.sleep(pause)
 
     def delete(self, name: str) -> None:
-        """Returns once the pod is gone and its cost is settled."""
+        """Delete a pod, and return once it is gone and its cost is settled."""
         rentals = Rentals(self.store)
         try:
             # From here on no create call is begun for it, and its deadline is not moved.
@@ -97,7 +109,7 @@ class Fleet:
             log.info("pod_deleted", pod=name, usd=usd)
 
     def delete_all(self, names: list[str]) -> dict[str, str]:
-        """Side by side. Returns those that may still be billing, each with the cause."""
+        """Delete pods in parallel. Returns those that may still be billing, each with the cause."""
 
         def delete(name: str) -> str | None:
             try:
@@ -112,6 +124,7 @@ class Fleet:
         return {name: cause for name, cause in causes.items() if cause}
 
     def delete_or_raise(self, names: list[str], retry_seconds: float = 0) -> None:
+        """Delete pods, trying for `retry_seconds`. Raises an error that names those left."""
         give_up = time.monotonic() + retry_seconds
         while (left := self.delete_all(names)) and time.monotonic() < give_up:
             names = list(left)
@@ -123,7 +136,7 @@ class Fleet:
             )
 
     def paid_by(self, run: str, outside: str | None = "") -> list[str]:
-        """But for those of the pool `outside`."""
+        """The pods that a run pays for, except those of the pool `outside`."""
         pods = Rentals(self.store).best_known().items()
         return [name for name, each in pods if each.run == run and each.meter.pool != outside]
 

@@ -13,7 +13,7 @@ _HOURS_A_MONTH = 720
 
 @dataclass(frozen=True)
 class Offer:
-    """For the whole pod, with its disk. `stock` is only a hint."""
+    """A GPU type and the price of a whole pod of it, with its disk. `stock` is only a hint."""
 
     gpu: str
     usd_per_hour: float
@@ -21,15 +21,20 @@ class Offer:
 
 
 def disk_rate(config: RunConfig) -> float:
+    """The price of a pod's disk, in US dollars an hour."""
     return config.runpod.disk_gb * config.runpod.disk_price / _HOURS_A_MONTH
 
 
 def pod_rate(config: RunConfig, gpu_price: float) -> float:
+    """The price of a pod with its disk, in US dollars an hour, given that of one GPU."""
     return gpu_price * config.compute.gpus + disk_rate(config)
 
 
 def offers(config: RunConfig) -> list[Offer]:
-    """In the user's order, with those in stock first. A type with no price is never bought."""
+    """The wanted GPU types that may be bought, in the user's order but with those in stock first.
+
+    A type with no price is never bought.
+    """
     terms, since = config.runpod, time.time() - config.runpod.poll_seconds
     types = runpod_api().gpu_types(since, config.compute.gpus, terms.cloud, terms.min_cuda)
     catalog = {kind.id: kind for kind in types}

@@ -31,11 +31,13 @@ _START = (
 
 
 def pod_url(pod_id: str) -> str:
+    """The URL of a pod's runner, behind Runpod's proxy."""
     template = os.environ.get(PROXY_VARIABLE) or _PROXY
     return template.replace("{pod}", pod_id).replace("{port}", str(PORT))
 
 
 def check_models(config: RunConfig) -> None:
+    """Raise UsageError if a base model is a folder on this machine, which a pod cannot read."""
     for name in config.job.base_models:
         if not is_bundled(name) and (Path(locate(name)).exists() or name.startswith(("/", "."))):
             raise UsageError(
@@ -47,6 +49,7 @@ def check_models(config: RunConfig) -> None:
 def create_body(
     config: RunConfig, name: str, gpu: str, token: str, deadline: float
 ) -> dict[str, Any]:
+    """The body of the call that creates a pod, whose watchdog first waits until `deadline`."""
     terms, compute = config.runpod, config.compute
     admission = Admission(sandbox=config.sandbox, models=config.job.base_models)
     orders = {

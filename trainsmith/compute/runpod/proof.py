@@ -27,19 +27,23 @@ class Proof(Record):
 
 
 def proof_slot(run: Run) -> Slot[Proof]:
-    """One for each key, cloud and image. The key is hashed with the store's secret."""
+    """Where the proof for this run's key, cloud and image is kept.
+
+    The key is hashed with the store's secret.
+    """
     terms = run.config.runpod
     name = owner_of(run.store).token(f"{api_key()} {terms.cloud} {terms.image}")[:32]
     return Slot(run.store, f"runpod-proofs/{name}.json", Proof)
 
 
 def is_proven(run: Run) -> bool:
+    """Whether a pod with this run's key, cloud and image ended itself in the last 30 days."""
     proof = proof_slot(run).find()
     return bool(proof and time.time() - proof.time < _VALID_SECONDS)
 
 
 def prove(run: Run, name: str, interrupt: Interrupt) -> bool:
-    """Has a booted pod end itself. True if it was deleted, and False if it only stopped."""
+    """Have a booted pod end itself. True if it was deleted, and False if it only stopped."""
     terms, meter = run.config.runpod, Rentals(run.store).meter(name)
     if meter is None or meter.pod_id is None:
         raise PodLost(f"{name} is no longer wanted")

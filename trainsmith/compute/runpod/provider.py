@@ -1,4 +1,4 @@
-"""Runpod behind the compute seam, buying for one run."""
+"""Buys pods from Runpod for one run, reserving each one's cost before it is asked for."""
 
 import re
 import time
@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import structlog
+from typing_extensions import override
 
 from trainsmith.billing.prices import Meter, lease_span, margin
 from trainsmith.billing.rentals import Rentals, TrialUnderWay
-from trainsmith.compute import boot_pod
+from trainsmith.compute import Compute, boot_pod
 from trainsmith.compute.runpod.api import Listed, NotPlaced, RateLimited, runpod_api
 from trainsmith.compute.runpod.fleet import Fleet, owner_of
 from trainsmith.compute.runpod.offers import Offer, disk_rate, offers
@@ -37,8 +38,12 @@ _NO_STOCK = re.compile(r"instances|capacity|availab|resources", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class RunpodCompute:
-    """`pool` is the workflow that will look after the pods, if one does. They are for `user`."""
+class RunpodCompute(Compute):
+    """Rents pods that `run` pays for.
+
+    `pool` is the workflow that will look after them, if one does, and `user` the workflow that they
+    are for. A `trial` pod only proves that it can end itself.
+    """
 
     run: Run
     pool: str | None = None
@@ -47,7 +52,7 @@ class RunpodCompute:
     trial: bool = False
 
     def boot(self, name: str) -> None:
-        """`boot_pod`, with what went wrong kept where `status` shows it."""
+        """Rent the pod and wait for its runner. What goes wrong is kept where `status` shows it."""
         run, wait = self.run, self.run.waits.slot("runpod")
         try:
             if self.pool:
@@ -63,6 +68,7 @@ class RunpodCompute:
             run.boot_failure.write(BootFailure(cause=str(error), time=time.time()))
             raise
 
+    @override
     def create(self, name: str, config: ComputeConfig) -> Pod:
         meter = self._rentals.meter(name)
         if meter and meter.asked and time.time() > meter.deadline:
@@ -74,11 +80,13 @@ class RunpodCompute:
         token, terms = owner_of(self.run.store).token(name), self.run.config.runpod
         return Pod(name=name, url=pod_url(pod_id), token=token, rented_for=terms.watchdog_seconds)
 
+    @override
     def code(self) -> bytes:
         return bundle(self.run.config.job.base_models)
 
+    @override
     def names(self) -> list[str]:
-        """With those that are too new to be listed. If Runpod is silent, as the ledger has them."""
+        """Our running pods, with those too new to be listed. If Runpod is silent, the ledger's."""
         since, alive = time.time() - self.run.config.runpod.poll_seconds, None
         with suppress(OSError):
             listed = Fleet(self.run.store).listed(since).values()
@@ -90,9 +98,11 @@ class RunpodCompute:
             if meter.pod_id and (alive is None or meter.pod_id in alive or since < meter.listed_by)
         )
 
+    @override
     def delete(self, name: str) -> None:
         Fleet(self.run.store).delete(name)
 
+    @override
     def log_tail(self, name: str) -> str:
         meter = self._rentals.meter(name)
         return runpod_api().log_tail(meter.pod_id) if meter and meter.pod_id else ""
@@ -141,7 +151,7 @@ class RunpodCompute:
             except NotPlaced as refusal:
                 refusals[offer.gpu] = refusal
             except OverBudget as error:
-                # If all that is in stock is too dear, it is the cap that the user must hear of.
+                # If all that is in stock costs too much, it is the cap that the user must hear of.
                 if offer.stock != "NONE" or not refusals:
                     over_budget = over_budget or error
         if over_budget:

@@ -29,7 +29,10 @@ PodTest = Callable[[Run, Meter], bool]
 def reconcile(
     store: Store, pool: str | None, names: list[str], attended: PodTest
 ) -> Reconciliation:
-    """Move the deadline of each of `names` that is `attended`, as far as its payer can afford."""
+    """Check a pool's pods, `names`, against the ledger and Runpod, and report those that are gone.
+
+    The deadline of each pod that is `attended` is moved as far as its payer can afford.
+    """
     rentals = Rentals(store)
     known, useful, payers = rentals.read(), set[str](), dict[str, Run]()
     for name in known.keys() & names:
@@ -81,7 +84,7 @@ def reconcile(
 
 
 def abandoned(store: Store, is_gone: PodTest, spared: PodTest = lambda *_: False) -> list[str]:
-    """Pods that nobody will come back for. One that cannot be judged holds up no other."""
+    """The pods that nobody will come back for. One that cannot be judged holds up no other."""
 
     def is_abandoned(name: str, rental: Rental) -> bool:
         meter = rental.meter
@@ -98,13 +101,16 @@ def abandoned(store: Store, is_gone: PodTest, spared: PodTest = lambda *_: False
 
 
 def reap(store: Store, names: list[str]) -> tuple[list[str], dict[str, str]]:
-    """Delete `names` and every stray. Returns what went, and what is left with the cause."""
+    """Delete `names`, and our pods that the ledger does not know.
+
+    Returns what went, and what is left with the cause.
+    """
     fleet = Fleet(store)
     left = fleet.delete_all(names)
     deleted = [name for name in names if name not in left]
-    for stray in fleet.unrecorded():
+    for pod in fleet.unrecorded():
         try:
-            deleted += [stray.name] if runpod_api().delete(stray.id) else []
+            deleted += [pod.name] if runpod_api().delete(pod.id) else []
         except (OSError, TrainsmithError) as error:
-            left[stray.name] = str(error)
+            left[pod.name] = str(error)
     return deleted, left

@@ -1,1 +1,1 @@
-"""The agent's model on Tinker."""
+"""The agent's model on Tinker. Start at `policy.py`."""

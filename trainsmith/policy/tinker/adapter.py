@@ -1,4 +1,4 @@
-"""Rewrites an adapter that Tinker exported, so that PEFT loads it on `AutoModelForCausalLM`."""
+"""Downloads an adapter from Tinker, and rewrites it so that PEFT loads it on the base model."""
 
 import json
 import math
@@ -24,15 +24,15 @@ from trainsmith.policy.tinker.layers import PREFIX, Layer, Pair, find_layers, ke
 _TENSOR_NAME = re.compile(rf"{re.escape(PREFIX)}(.+)\.lora_[AB]\.weight")
 # With any of these, a weight's change is no longer lora_alpha / r * B @ A.
 _OTHER_SCALINGS = ("use_rslora", "use_dora", "rank_pattern", "alpha_pattern")
-_TIMEOUT_SECONDS = 120
+_DOWNLOAD_SECONDS = 120
 
 
 def convert_to_peft(source: Path, target: Path, base_model: str) -> None:
-    """Writes both files into the existing folder `target`, or neither.
+    """Convert the adapter in `source`, writing both files into the existing `target`, or neither.
 
-    Only the base model's config is read. The unembedding's adapter goes on the output layer
-    alone, even where that is tied to the input embeddings. PEFT cannot share a matrix among
-    experts, so a mixture's adapter comes out several times larger.
+    Only the base model's config is read. The unembedding's adapter goes on the output layer alone,
+    even where that is tied to the input embeddings. PEFT cannot share a matrix among experts, so a
+    mixture's adapter comes out several times larger.
     """
     rank, alpha = _read_scaling(source / ADAPTER_CONFIG)
     pairs = _read_pairs(source / ADAPTER)
@@ -160,7 +160,10 @@ def _write(target: Path, tensors: dict[str, torch.Tensor], settings: dict[str, A
 
 
 def download(links: Mapping[str, str], folder: Path) -> None:
-    """Only the two files that we know, so that no name from a server becomes a path."""
+    """Fetch an exported adapter from its signed links.
+
+    It takes only the two files that we know, so that no name from a server becomes a path.
+    """
     by_name = {PurePosixPath(name).name: link for name, link in links.items()}
     for name in (ADAPTER_CONFIG, ADAPTER):
         if name not in by_name:
@@ -168,7 +171,7 @@ def download(links: Mapping[str, str], folder: Path) -> None:
         try:
             with (
                 httpx.stream(
-                    "GET", by_name[name], follow_redirects=True, timeout=_TIMEOUT_SECONDS
+                    "GET", by_name[name], follow_redirects=True, timeout=_DOWNLOAD_SECONDS
                 ) as response,
                 (folder / name).open("wb") as file,
             ):

@@ -20,25 +20,32 @@ _PART_TOKENS = 400_000
 
 @dataclass(frozen=True)
 class Example:
-    """`targets` are the positions in the datum whose next token was sampled."""
+    """One trajectory as Tinker trains on it.
+
+    `targets` are the positions in the datum whose next token was sampled.
+    """
 
     datum: tinker.Datum
     targets: NDArray[np.int64]
 
     @property
     def sampler_logprobs(self) -> NDArray[np.float32]:
+        """The logprobs that the sampled tokens had when they were sampled."""
         return self.datum.loss_fn_inputs["logprobs"].to_numpy()[self.targets]
 
 
 def loss_of(agent: AgentConfig) -> Loss:
-    """Its name and settings. Tinker's thresholds are bounds on the ratio, not distances from 1."""
+    """The name and settings of the agent's loss.
+
+    Tinker's thresholds are bounds on the ratio, not distances from 1.
+    """
     if not agent.overlap:
         return LOSS, None
     return "ppo", {"clip_low_threshold": 1 - agent.clip, "clip_high_threshold": 1 + agent.clip}
 
 
 def example(trajectory: Trajectory) -> Example:
-    """Shifted by one: position i is trained to give token i + 1."""
+    """Convert a trajectory. It is shifted by one: position i is trained to give token i + 1."""
     tokens = trajectory.tokens
     targets = np.array(trajectory.sampled, np.int64) - 1
     logprobs, advantages = np.zeros((2, len(tokens) - 1), np.float32)
@@ -53,7 +60,10 @@ def example(trajectory: Trajectory) -> Example:
 
 
 def parts(batch: Iterable[Trajectory]) -> Iterator[list[Example]]:
-    """The loss is a sum and gradients accumulate, so parts add up to one pass over the batch."""
+    """Split a batch into parts of bounded size.
+
+    The loss is a sum and gradients accumulate, so parts add up to one pass over the batch.
+    """
     part: list[Example] = []
     for trajectory in batch:
         part.append(example(trajectory))
@@ -65,12 +75,14 @@ def parts(batch: Iterable[Trajectory]) -> Iterator[list[Example]]:
 
 
 def token_count(part: Iterable[Example]) -> int:
+    """The tokens that Tinker bills for one pass over `part`."""
     return sum(each.datum.model_input.length for each in part)
 
 
 def trainer_logprobs(
     part: list[Example], output: tinker.ForwardBackwardOutput
 ) -> list[NDArray[np.float32]]:
+    """The logprobs of each example's sampled tokens in Tinker's answer."""
     return [
         scored["logprobs"].to_numpy()[each.targets]
         for each, scored in zip(part, output.loss_fn_outputs, strict=True)

@@ -13,8 +13,8 @@ from trainsmith.policy.retry import Busy, never_served
 from trainsmith.utils.keys import quote
 
 KEY_ADVICE = "Set TINKER_API_KEY, or run `tinker auth login`, and start trainsmith again"
-# The SDK repeats a complaint at least once a minute while it holds.
-_COMPLAINT_SECONDS = 90
+# The SDK logs its trouble at least once a minute while it lasts.
+_RECENT_SECONDS = 90
 
 
 class NotOnTinker(RequestRefused):
@@ -22,13 +22,14 @@ class NotOnTinker(RequestRefused):
 
 
 def translate(error: Exception) -> Exception:
+    """Our own error for one of the SDK's, without the key. It is `Busy` if a retry may work."""
     detail = quote(error)
     status = _status(error)
     if status in {401, 403}:
         return ProviderDown(f"Tinker refused the key ({detail}). {KEY_ADVICE}")
     if type(error) is tinker.TinkerError and re.search("api_key|CREDENTIAL_CMD", detail):
         return ProviderDown(f"there is no usable Tinker key ({detail}). {KEY_ADVICE}")
-    if status and (reason := _passing_trouble(status)):
+    if status and (reason := _transient_cause(status)):
         return Busy(reason)
     if status == 408 or isinstance(error, tinker.APIConnectionError | httpx.TransportError):
         return Busy(f"it cannot be reached ({detail})")
@@ -58,7 +59,7 @@ def _status(error: Exception) -> int | None:
     return int(quoted[1]) if quoted else None
 
 
-def _passing_trouble(status: int) -> str | None:
+def _transient_cause(status: int) -> str | None:
     if status >= 500:
         return f"it has a fault of its own ({status})"
     return {
@@ -68,8 +69,8 @@ def _passing_trouble(status: int) -> str | None:
     }.get(status)
 
 
-class _Complaints:
-    """The SDK retries for up to hours and tells its caller nothing, so its logs are overheard."""
+class _SdkTrouble:
+    """Reads the SDK's logs, since it retries for up to hours and tells its caller nothing."""
 
     def __init__(self) -> None:
         self._last: tuple[float, str] | None = None
@@ -77,27 +78,27 @@ class _Complaints:
     def listen(self) -> None:
         requests = logging.getLogger("httpx")
         requests.setLevel(logging.INFO)
-        requests.addFilter(self._hear_response)
+        requests.addFilter(self._note_response)
         for name in ("public_interfaces.sampling_client", "queue_state_logger"):
-            logging.getLogger(f"tinker.lib.{name}").addFilter(self._hear_pause)
+            logging.getLogger(f"tinker.lib.{name}").addFilter(self._note_pause)
 
     def since(self, moment: float) -> str | None:
         last = self._last
-        recent = last and last[0] >= max(moment, time.time() - _COMPLAINT_SECONDS)
+        recent = last and last[0] >= max(moment, time.time() - _RECENT_SECONDS)
         return last[1] if last and recent else None
 
-    def _hear_response(self, record: logging.LogRecord) -> bool:
+    def _note_response(self, record: logging.LogRecord) -> bool:
         match record.args:
             case (_, httpx.URL(path=path), _, int(status), _) if "/api/v1/" in path:
-                if reason := _passing_trouble(status):
+                if reason := _transient_cause(status):
                     self._last = time.time(), reason
         # The level was lowered for this filter alone.
         return record.levelno >= logging.WARNING
 
-    def _hear_pause(self, record: logging.LogRecord) -> bool:
+    def _note_pause(self, record: logging.LogRecord) -> bool:
         if reason := record.getMessage().partition("Reason: ")[2]:
             self._last = time.time(), f"its queue is paused ({quote(reason)})"
         return True
 
 
-complaints = _Complaints()
+sdk_trouble = _SdkTrouble()

@@ -10,7 +10,10 @@ PREFIX = "base_model.model."
 
 
 class Pair(NamedTuple):
-    """Adds `b @ a` to a weight. A leading third dimension runs over experts."""
+    """Two LoRA matrices, which add `b @ a` to a weight.
+
+    A leading third dimension runs over experts.
+    """
 
     a: torch.Tensor
     b: torch.Tensor

@@ -17,13 +17,14 @@ from typing import TypeVar
 import structlog
 import tinker
 from tinker.lib.retry_handler import RetryConfig
+from typing_extensions import override
 
 from trainsmith.billing.budget import Bill, reserve
 from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, UsageError, never_interrupt
 from trainsmith.models.chat import Chat
 from trainsmith.models.loading import TINKER_FOLDER
 from trainsmith.models.sequences import Completion, Prompt, Trajectory
-from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Update
+from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Policy, Update
 from trainsmith.policy.agreement import Agreement
 from trainsmith.policy.formats import agent_chat, hub_name
 from trainsmith.policy.retry import Busy, Retrier
@@ -35,7 +36,7 @@ from trainsmith.policy.tinker.data import (
     token_count,
     trainer_logprobs,
 )
-from trainsmith.policy.tinker.faults import NotOnTinker, complaints
+from trainsmith.policy.tinker.faults import NotOnTinker, sdk_trouble
 from trainsmith.policy.tinker.session import Session, Sessions, answer, ask, rest_client
 from trainsmith.runs.records import Checkpoint, Tokens
 from trainsmith.runs.run import Run
@@ -50,13 +51,16 @@ Output = tinker.APIFuture[tinker.ForwardBackwardOutput]
 _UNKEPT_SECONDS = 30 * 86_400
 _EXPORT_SECONDS = 86_400
 # After two hours the SDK would give a sample up, and with it its place in the queue.
-_STAY = RetryConfig(enable_stuck_detection=False)
+_NEVER_GIVE_UP = RetryConfig(enable_stuck_detection=False)
 # Retention is tried again after the next step, so it need not hold that step up.
 _RETENTION_SECONDS = 120
 
 
-class TinkerPolicy:
-    """A checkpoint is two `tinker://` paths: the state with its optimizer, and sampler weights."""
+class TinkerPolicy(Policy):
+    """The policy of a run whose agent is on Tinker.
+
+    A checkpoint is two `tinker://` paths: the state with its optimizer, and sampler weights.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run, self._config = run, run.config
@@ -65,11 +69,12 @@ class TinkerPolicy:
         self._sampling, self._training = Sessions(run.folder), Sessions(run.folder)
 
     @property
+    @override
     def chat(self) -> Chat:
         return agent_chat(self._agent)
 
     def check_model(self, interrupt: Interrupt = never_interrupt) -> None:
-        """Free of charge. It tries the key too."""
+        """Check that the key works and that Tinker can train the model. It costs nothing."""
         offer = self._rest(interrupt, lambda rest: rest.get_server_capabilities())
         models = {model.model_name or "": model for model in offer.supported_models}
         name, context = self._agent.model, self._agent.max_context_tokens
@@ -81,6 +86,7 @@ class TinkerPolicy:
         if context > (most := models[name].max_context_length or context):
             raise UsageError(f"agent.max_context_tokens: {name} holds only {most} tokens")
 
+    @override
     def initialise(self, interrupt: Interrupt = never_interrupt) -> Checkpoint:
         agent, seed = self._agent, provider_seed(derive_seed(self._config.chosen_seed, "adapter"))
         return self._begin(
@@ -88,9 +94,11 @@ class TinkerPolicy:
             lambda service: service.create_lora_training_client(agent.model, agent.lora_rank, seed),
         )
 
+    @override
     def copy(self, source: Checkpoint, optimizer: bool, interrupt: Interrupt) -> Checkpoint:
         return self._begin(interrupt, lambda service: _load(service, source, optimizer))
 
+    @override
     def sample(self, checkpoint: Checkpoint, prompt: Prompt, interrupt: Interrupt) -> Completion:
         tokens = tinker.ModelInput.from_ints(prompt.tokens)
         settings = tinker.SamplingParams(
@@ -119,6 +127,7 @@ class TinkerPolicy:
         except NotOnTinker as error:
             raise ProviderDown(f"cannot sample {checkpoint.sampler}: {error}") from None
 
+    @override
     def logprobs(self, checkpoint: Checkpoint, batch: Sequence[Trajectory]) -> list[list[float]]:
         def score(retrier: Retrier, session: Session) -> list[list[float]]:
             client = ask(retrier, lambda: _load(session.service, checkpoint, optimizer=False))
@@ -131,6 +140,7 @@ class TinkerPolicy:
 
         return self._do(self._training, never_interrupt, score)
 
+    @override
     def update(
         self, parent: Checkpoint, batch: Sequence[Trajectory], interrupt: Interrupt
     ) -> Update:
@@ -164,15 +174,18 @@ class TinkerPolicy:
 
         return self._do(self._training, interrupt, update)
 
+    @override
     def keep(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
         for path in (checkpoint.state, checkpoint.sampler):
             self._rest(interrupt, partial(_never_expire, path), _RETENTION_SECONDS)
 
+    @override
     def discard(self, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
         for path in (checkpoint.sampler, checkpoint.state):
             with suppress(NotOnTinker):
                 self._rest(interrupt, partial(_delete, path), _RETENTION_SECONDS)
 
+    @override
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         from trainsmith.policy.tinker.adapter import convert_to_peft, download
 
@@ -189,7 +202,7 @@ class TinkerPolicy:
 
     @contextmanager
     def _reserve_passes(self, batch: Sequence[Trajectory], purpose: str) -> Iterator[Bill]:
-        """For all of the batch. Only the parts that are sent are charged."""
+        """Reserve for all of the batch. Only the parts that are sent are charged."""
         worst = Tokens(trained=sum(len(trajectory.tokens) - 1 for trajectory in batch))
         with reserve(self._run, worst, purpose) as bill:
             bill.waive()
@@ -225,7 +238,7 @@ class TinkerPolicy:
 
     def _retrier(self, interrupt: Interrupt, at_most: float = inf) -> Retrier:
         seconds = min(at_most, self._config.retry.patience_seconds)
-        return Retrier("Tinker", seconds, self._run.waits, interrupt, complaints.since)
+        return Retrier("Tinker", seconds, self._run.waits, interrupt, sdk_trouble.since)
 
 
 def _load(
@@ -247,7 +260,7 @@ def _save(retrier: Retrier, session: Session, client: tinker.TrainingClient) -> 
 
 
 def _sampler(retrier: Retrier, session: Session, path: str) -> tinker.SamplingClient:
-    create = partial(session.service.create_sampling_client, path, retry_config=_STAY)
+    create = partial(session.service.create_sampling_client, path, retry_config=_NEVER_GIVE_UP)
     return session.samplers.get(path, lambda: ask(retrier, create))
 
 

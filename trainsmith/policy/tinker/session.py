@@ -1,4 +1,4 @@
-"""A lasting session with Tinker, and calls through it that wait patiently and fail by name."""
+"""A lasting session with Tinker, and calls that wait for it and raise our own errors."""
 
 import os
 import threading
@@ -11,7 +11,7 @@ import tinker
 
 from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused, TrainsmithError
 from trainsmith.policy.retry import Retrier
-from trainsmith.policy.tinker.faults import complaints, translate, was_turned_away
+from trainsmith.policy.tinker.faults import sdk_trouble, translate, was_turned_away
 from trainsmith.utils.recent import Recent
 
 T = TypeVar("T")
@@ -24,14 +24,20 @@ def ask(
     submit: Callable[[], tinker.APIFuture[T]],
     unbilled: Callable[[], None] = lambda: None,
 ) -> T:
-    """Submitting can block too: a client's first use is a handshake."""
+    """Submit a request and wait for its result.
+
+    Submitting can block too: a client's first use is a handshake.
+    """
     return answer(retrier, lambda: retrier.call(submit), unbilled)
 
 
 def answer(
     retrier: Retrier, submitted: Callable[[], tinker.APIFuture[T]], unbilled: Callable[[], None]
 ) -> T:
-    """`unbilled` is called if the request fails in a way that costs nothing."""
+    """Wait for a submitted request's result.
+
+    `unbilled` is called if the request fails in a way that costs nothing.
+    """
     try:
         return retrier.result(submitted().future())
     except TrainsmithError:
@@ -45,6 +51,7 @@ def answer(
 
 
 def rest_client() -> tinker.RestClient:
+    """A client for the calls that need no session."""
     # The SDK caches a connection by these arguments, and would miss a change of the variables.
     url, key = os.environ.get("TINKER_BASE_URL"), os.environ.get("TINKER_API_KEY")
     return tinker.RestClient(base_url=url, api_key=key)
@@ -52,7 +59,10 @@ def rest_client() -> tinker.RestClient:
 
 @dataclass
 class Session:
-    """`trainers` holds clients that stand exactly at a saved state, by that state's path."""
+    """One session with Tinker, and its clients.
+
+    `trainers` holds clients that stand exactly at a saved state, by that state's path.
+    """
 
     service: tinker.ServiceClient
     trainers: dict[str, tinker.TrainingClient] = field(default_factory=dict)
@@ -67,13 +77,16 @@ class Sessions:
     def __init__(self, label: str) -> None:
         # Its telemetry would send stack traces.
         os.environ.setdefault("TINKER_TELEMETRY", "0")
-        complaints.listen()
+        sdk_trouble.listen()
         self._label = label
         self._lock = threading.Lock()
         self._current: Session | None = None
 
     def use(self, work: Callable[[Session], T]) -> T:
-        """A refusal in an old session may be about the session, so a new one is tried once."""
+        """Run `work` in the current session.
+
+        A refusal in an old session may be about the session, so a new one is tried once.
+        """
         is_old = False
         try:
             with self._session() as session:

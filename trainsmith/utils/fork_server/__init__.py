@@ -1,7 +1,10 @@
 """A process that imports torch once, and forks the model worker and local runners from itself.
 
-Each would otherwise spend seconds on the same imports, at its start and after every crash. The
-nursery holds no key: a child gets its environment after the fork. Its children die with it.
+Each would otherwise spend seconds on the same imports, at its start and after every crash. This
+module is the owner's side, and `__main__.py` is the server.
+
+Unlike `multiprocessing`'s fork server, it holds no key, since a child gets its environment after
+the fork. It dies with its owner, its children die with it, and it is replaced if it hangs.
 """
 
 import json
@@ -16,6 +19,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
+
+from typing_extensions import override
 
 from trainsmith.utils.keys import without_keys
 from trainsmith.utils.processes import (
@@ -32,15 +37,19 @@ _START_SECONDS, _ANSWER_SECONDS = 600, 30
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 # glibc would give a hosted agent's threads a heap each, and none reuses another's memory.
 FEW_HEAPS = {"MALLOC_ARENA_MAX": "2"}
-_VANISH_SECONDS = 2
+_EXIT_SECONDS = 2
 
 
 def can_fork() -> bool:
+    """Whether children may be forked here: on Linux, with no GPU."""
     return sys.platform == "linux" and not any(Path(device).exists() for device in _GPU_DEVICES)
 
 
 class ForkServer:
-    """Any number of threads may share it. It starts again when it is needed and has died."""
+    """A handle on the fork server, which has imported `modules`.
+
+    Any number of threads may share it. It starts again when it is needed and has died.
+    """
 
     def __init__(self, modules: Sequence[str], log: Path) -> None:
         self._modules, self._log = modules, log
@@ -50,7 +59,7 @@ class ForkServer:
 
     def __enter__(self) -> Self:
         if can_fork():
-            self._warm()
+            self._ensure_running()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -70,23 +79,23 @@ class ForkServer:
         log: Path,
         environment: Mapping[str, str],
     ) -> Process:
-        """As `start_module`, which it calls where it cannot fork. It does not wait."""
+        """Start `module` as `start_module` does, but by forking where that can be done."""
         if not can_fork():
             return start_module(module, arguments, descriptor, log, environment)
         request = json.dumps([module, list(arguments), dict(environment)]).encode() + b"\n"
-        lifeline, far_end = socket.socketpair()
+        channel, far_end = socket.socketpair()
         with self._lock, far_end, log.open("ab") as output:
-            process, control = self._warm()
+            process, control = self._ensure_running()
             # If it has just died, the child is seen to have ended.
             with suppress(OSError):
                 socket.send_fds(control, [b"."], [far_end.fileno(), output.fileno(), descriptor])
-            self._children.append(child := Forked(lifeline, request, self._patience, process.kill))
+            self._children.append(child := Forked(channel, request, self._timeout, process.kill))
             return child
 
-    def _patience(self) -> float:
-        return _ANSWER_SECONDS if any(child.born for child in self._children) else _START_SECONDS
+    def _timeout(self) -> float:
+        return _ANSWER_SECONDS if any(child.started for child in self._children) else _START_SECONDS
 
-    def _warm(self) -> tuple[Process, socket.socket]:
+    def _ensure_running(self) -> tuple[Process, socket.socket]:
         if self._running is None or self._running[0].poll() is not None:
             self.__exit__()
             control, remote = socket.socketpair()
@@ -101,49 +110,57 @@ class ForkServer:
         )
 
 
-class Forked:
-    """The child writes its id on `lifeline`, reads `request`, and holds it open until it is gone.
+class Forked(Process):
+    """A handle on a child of the fork server.
 
-    One that leaves by itself has the status 0, and any other that of SIGKILL.
+    The child writes its id on `channel`, reads `request`, and holds `channel` open until it is
+    gone. One that exits by itself has the status 0, and any other that of SIGKILL. If no id comes
+    within `timeout()` seconds, `on_timeout` is called.
     """
 
     def __init__(
         self,
-        lifeline: socket.socket,
+        channel: socket.socket,
         request: bytes,
-        patience: Callable[[], float],
-        on_silence: Callable[[], None],
+        timeout: Callable[[], float],
+        on_timeout: Callable[[], None],
     ) -> None:
-        self._lifeline, self._lock = lifeline, threading.Lock()
+        self._channel, self._lock = channel, threading.Lock()
         self._pid: int | None = None
         self._status, self._unwanted = -int(signal.SIGKILL), False
-        self._settled, self._ended = threading.Event(), threading.Event()
-        arguments = (request, patience, on_silence)
+        self._pid_known, self._ended = threading.Event(), threading.Event()
+        arguments = (request, timeout, on_timeout)
         threading.Thread(target=self._follow, args=arguments, name="forked", daemon=True).start()
 
     @property
-    def born(self) -> bool:
+    def started(self) -> bool:
+        """Whether it has been forked."""
         return self._pid is not None
 
     @property
+    @override
     def pid(self) -> int:
-        """Waits until the nursery has done its imports."""
-        self._settled.wait()
+        """Its process id. This waits until the fork server has done its imports."""
+        self._pid_known.wait()
         if self._pid is None:
-            raise ChildProcessError("the nursery ended, or hung, before it had forked this process")
+            raise ChildProcessError("the fork server ended, or hung, before it forked this process")
         return self._pid
 
+    @override
     def poll(self) -> int | None:
         return self._status if self._ended.is_set() else None
 
+    @override
     def wait(self, timeout: float | None = None) -> int:
         if not self._ended.wait(timeout):
             raise subprocess.TimeoutExpired(str(self._pid), timeout or 0)
         return self._status
 
+    @override
     def terminate(self) -> None:
         self._send(signal.SIGTERM)
 
+    @override
     def kill(self) -> None:
         self._send(signal.SIGKILL)
 
@@ -151,39 +168,39 @@ class Forked:
         with self._lock, suppress(OSError):
             self._unwanted = True
             if self._pid is None:
-                self._lifeline.shutdown(socket.SHUT_RDWR)
+                self._channel.shutdown(socket.SHUT_RDWR)
             elif not self._ended.is_set():
                 os.kill(self._pid, number)
 
     def _follow(
-        self, request: bytes, patience: Callable[[], float], on_silence: Callable[[], None]
+        self, request: bytes, timeout: Callable[[], float], on_timeout: Callable[[], None]
     ) -> None:
         try:
             with suppress(OSError):
-                greeting = self._greeting(patience, on_silence)
+                pid = self._read_pid(timeout, on_timeout)
                 with self._lock:
-                    self._pid = int(greeting) if greeting and not self._unwanted else None
-                self._settled.set()
+                    self._pid = int(pid) if pid and not self._unwanted else None
+                self._pid_known.set()
                 if self._pid:
-                    self._lifeline.settimeout(None)
-                    self._lifeline.sendall(request)
-                    while self._lifeline.recv(64):
+                    self._channel.settimeout(None)
+                    self._channel.sendall(request)
+                    while self._channel.recv(64):
                         self._status = 0
             # Its descriptors close a moment before it is gone.
-            give_up = time.monotonic() + _VANISH_SECONDS
+            give_up = time.monotonic() + _EXIT_SECONDS
             while self._pid and is_alive(self._pid) and time.monotonic() < give_up:
                 time.sleep(0.01)
         finally:
             with self._lock:
-                self._lifeline.close()
+                self._channel.close()
                 self._ended.set()
-            self._settled.set()
+            self._pid_known.set()
 
-    def _greeting(self, patience: Callable[[], float], on_silence: Callable[[], None]) -> bytes:
+    def _read_pid(self, timeout: Callable[[], float], on_timeout: Callable[[], None]) -> bytes:
         waiting = Stopwatch(longest_gap=2)
-        self._lifeline.settimeout(1)
-        while waiting.seconds() < patience():
+        self._channel.settimeout(1)
+        while waiting.seconds() < timeout():
             with suppress(TimeoutError):
-                return self._lifeline.recv(64)
-        on_silence()
+                return self._channel.recv(64)
+        on_timeout()
         return b""
