@@ -8,7 +8,7 @@ import pytest
 
 PROGRAM = """
 import logging, pathlib, resource, sys, structlog
-from trainsmith.logs import configure_logs
+from trainsmith.utils.logs import configure_logs
 
 configure_logs(*map(pathlib.Path, sys.argv[1:]))
 log, (usual, most) = structlog.get_logger(), resource.getrlimit(resource.RLIMIT_FSIZE)
