@@ -43,7 +43,7 @@ class PoolActivities:
         """Ask the pool for a pod. A workflow cannot itself start the pool with a signal."""
 
         def admit(run: Run, _: Work) -> None:
-            if call.rerun and run.config.compute.provider == "runpod":
+            if call.rerun and run.config.compute.is_rented:
                 ask_for_pods(run)
 
         await self.access.work_on(call.plan.ref, admit, rerun=call.rerun)

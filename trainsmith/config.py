@@ -335,6 +335,11 @@ class ComputeConfig(Section):
     boot_seconds: Positive = Field(300, description="How long a pod may take to start")
 
     @property
+    def is_rented(self) -> bool:
+        """Whether the pods are paid for by the hour."""
+        return self.provider != "local"
+
+    @property
     def trains_sft(self) -> bool:
         """Whether the engine can train a job's `[sft]` table."""
         return self.engine == "builtin"
@@ -346,7 +351,7 @@ class ComputeConfig(Section):
 
     @model_validator(mode="after")
     def _threads_are_known(self) -> Self:
-        if self.provider == "runpod" and not self.threads:
+        if self.is_rented and not self.threads:
             raise ValueError("threads cannot be 0 on Runpod, where a pod sees all its host's cores")
         return self
 
@@ -491,7 +496,7 @@ class RunConfig(Section):
     def _time_has_a_limit(self) -> Self:
         if self.job.max_seconds is None and self.reward.speed_in == "seconds":
             raise ValueError("job.max_seconds: the speed term needs it, to count seconds")
-        if self.job.max_seconds is None and self.compute.provider == "runpod":
+        if self.job.max_seconds is None and self.compute.is_rented:
             raise ValueError("job.max_seconds: Runpod needs it, or a job's cost has no bound")
         return self
 
@@ -530,7 +535,7 @@ class RunConfig(Section):
     @property
     def is_paid(self) -> bool:
         """Whether the run rents pods, or uses a hosted agent and so a key."""
-        return self.compute.provider == "runpod" or self.agent.policy != "local"
+        return self.compute.is_rented or self.agent.policy != "local"
 
     @property
     def chosen_seed(self) -> int:

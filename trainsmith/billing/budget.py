@@ -33,7 +33,7 @@ def check_budget(config: RunConfig) -> None:
     """Raise UsageError if the run needs a cap and has none, or has one and lacks prices."""
     provider = agent_provider(config)
     if config.budget.usd is None:
-        if config.preset == "cloud" or config.compute.provider == "runpod" or provider == "tinker":
+        if config.preset == "cloud" or config.compute.is_rented or provider == "tinker":
             raise UsageError(
                 "this run spends money and will not start without a cap. Give one in US dollars "
                 "with --cap or budget.usd; `trainsmith plan` forecasts the cost"

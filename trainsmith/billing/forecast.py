@@ -114,7 +114,7 @@ def _step_sizes(config: RunConfig) -> Counter[int]:
 
 def _boots_for_each_step(config: RunConfig) -> bool:
     compute, overlaps = config.compute, config.agent.overlap and config.steps > 1
-    rented = compute.provider == "runpod" and compute.schedule == "planned"
+    rented = compute.is_rented and compute.schedule == "planned"
     # A baseline study has no episodes, and boots its pods once.
     return rented and not overlaps and bool(_step_sizes(config))
 

@@ -30,7 +30,7 @@ class PoolUse:
 def take_reading(run: Run, step: int, moment: Moment) -> None:
     """Record the time and the pods' cost so far, as a step opens or closes."""
     compute = run.config.compute
-    paid = spend(run).runpod if compute.provider == "runpod" else 0.0
+    paid = spend(run).runpod if compute.is_rented else 0.0
     _reading(run, step, moment).claim(Reading(time=time.time(), pods=compute.pods, runpod_usd=paid))
 
 

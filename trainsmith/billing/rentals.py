@@ -123,7 +123,7 @@ class Rentals:
                 raise PodLost(f"{lease.pod} is given up: {error}") if own else error from None
 
         # Such a run may have no cap, or one that nobody allowed.
-        if run.config.compute.provider != "runpod":
+        if not run.config.compute.is_rented:
             raise UsageError(f"{run.name} rents no pods")
         ledger_of(self.store).change(fund)
 

@@ -11,16 +11,15 @@ To add a GPU provider:
 3. In `activities/pool.py`, choose it in `boot_pod` and `delete_pod`.
 4. Test it with `tests/support/compute_contract.py`.
 
-If it costs money, also:
+Any provider but `local` counts as rented (`ComputeConfig.is_rented`), so its runs need a cap. Also:
 
-5. Count it in `RunConfig.is_paid`, and in `billing/`: `prices.Provider`, `budget.check_budget`,
-   `rentals.py`, `spend.py`, `pool_use.py` and `forecast.py`.
+5. Charge its pods through `billing/rentals.py`, and add it to `Provider` in `billing/prices.py` and
+   to `billing/spend.py`.
 6. See that no pod is left billing. `activities/rentals.py` renews and reaps Runpod's pods,
    `workers/client.py` and `workers/stopping.py` delete them as a command exits or a run stops, and
    the watchdog in `runner/supervisor.py` does so if we go silent.
-7. Have the workflows treat its pods as rented: they go by `RunPlan.runpod`, set in `loop/plans.py`.
-8. Visit the other tests of `provider == "runpod"`, most of which mean "is rented": in `config.py`,
-   `engine/base.py`, `loop/setup.py`, `activities/pool.py` and `trainsmith_cli/`.
+7. Give the pool its polling times, which `loop/plans.py` takes from the `runpod` table, and teach
+   `doctor`, `plan` and `pods` about it in `trainsmith_cli/cloud/`.
 """
 
 import time

@@ -16,7 +16,7 @@ def plan_of(run: Run, indexed: bool = False, home: Home | None = None) -> RunPla
     `home` is given if a command's own workers serve the run, and not standing ones.
     """
     config = run.config
-    rented = config.compute.provider == "runpod"
+    rented = config.compute.is_rented
     # A rented pod is admitted for these too.
     terms = [config.runpod.model_dump(), config.job.base_models, config.sandbox.without]
     # The ledger stores this id with each rented pod, and the default schedule is no part of it.

@@ -127,7 +127,7 @@ def _check(config: RunConfig) -> None:
     check_budget(config)
     check_agent(config)
     _check_data_tasks(config)
-    if config.compute.provider == "runpod":
+    if config.compute.is_rented:
         check_models(config)
     self_test(config.sandbox)
 

@@ -123,7 +123,7 @@ def _introduce(run: Run) -> None:
         f"preset {config.preset}, seed {config.seed}",
         flush=True,
     )
-    if config.compute.provider == "runpod":
+    if config.compute.is_rented:
         pods, cap = count(config.compute.pods, "pod"), usd(config.budget.usd)
         print(
             f"It rents up to {pods} with {gpus_of(config.compute)}. Its cap is {cap}.", flush=True

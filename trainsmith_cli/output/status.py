@@ -77,7 +77,7 @@ def detail_lines(run: Run, fields: dict[str, Any]) -> Iterator[str]:
     if config.agent.policy == "openai":
         why = ", as its prices are not set" if budget["endpoint_usd"] is None else ""
         yield f"Spent on the endpoint: {usd(budget['endpoint_usd'])}{why}"
-    if config.compute.provider == "runpod":
+    if config.compute.is_rented:
         yield f"Spent on Runpod: {usd(budget['runpod_usd'])}"
     if config.budget.usd:
         spent, reserved = usd(fields["spent_usd"]), usd(budget["reserved_usd"])

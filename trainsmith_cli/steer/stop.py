@@ -86,7 +86,7 @@ def _steer(name: str, goal: Goal, wait: bool) -> int:
     if run and run.state not in {"running", "paused", goal}:
         raise UsageError(f"{name} is {run.state}, so it cannot be {goal}")
     # Nobody who cancels should have to ask whether the pods are really gone.
-    rented = run is not None and run.config.compute.provider == "runpod"
+    rented = run is not None and run.config.compute.is_rented
     if not _stop_run(home, name, run, goal, wait or (rented and goal == "cancelled")):
         print(f"{name} {_UNDER_WAY[goal]}.")
     elif run:
