@@ -10,6 +10,7 @@ A finished run, each time that FORMAT_VERSION is raised. Never edit one:
     python -m tests.stored.record run
 """
 
+import asyncio
 import base64
 import gzip
 import json
@@ -20,13 +21,14 @@ import tempfile
 from pathlib import Path
 
 from temporalio.client import WorkflowHistory
+from temporalio.worker import UnsandboxedWorkflowRunner
 
 from tests.stored.homes import HERE
 from tests.support.command import trainsmith
 from trainsmith.runs.messages import WORKFLOW_VERSION
 from trainsmith.types import FORMAT_VERSION
 from workers.upgrade import version_of
-from workers.workflow_setup import WORKFLOWS
+from workers.workflow_setup import WORKFLOWS, replayer
 
 HISTORIES = HERE / "histories.jsonl.gz"
 SETTINGS = ("tasks.per_step=1", "tasks.group_size=4", "eval.items=30", "agent.lora_rank=2")
@@ -65,12 +67,17 @@ def features(entry):
     return found
 
 
-def is_genuine(entry):
-    """Tests also bring their own workflows, leave one unworked, and cut a pool's runs short."""
+def is_ours(entry):
+    """Tests also bring their own workflows, leave some unworked, and act as other releases."""
     events = {(kind, event.removeprefix("EVENT_TYPE_")) for kind, event, *_ in features(entry)}
     worked = any((each.__name__, "WORKFLOW_TASK_COMPLETED") in events for each in WORKFLOWS)
-    cut_short = ("PodPool", "WORKFLOW_EXECUTION_CONTINUED_AS_NEW") in events
-    return worked and not cut_short and version_of(history_of(entry)) == WORKFLOW_VERSION
+    return worked and version_of(history_of(entry)) == WORKFLOW_VERSION
+
+
+async def replay_failure(entry):
+    unsandboxed = replayer(workflow_runner=UnsandboxedWorkflowRunner())
+    result = await unsandboxed.replay_workflow(history_of(entry), raise_on_replay_failure=False)
+    return result.replay_failure
 
 
 def history_of(entry):
@@ -89,16 +96,19 @@ def anonymous(value, key=""):
     return re.sub(r"(?<![\w/:.])(/[\w.-]+){2,}", "PATH", value) if isinstance(value, str) else value
 
 
-def record_histories(source):
+async def record_histories(source):
     """The shortest that between them have every feature."""
     entries = [json.loads(path.read_text()) for path in source.glob("*.json")]
     chosen, seen = [], set()
-    for entry in sorted(
-        filter(is_genuine, entries), key=lambda each: len(each["history"]["events"])
-    ):
-        if not (own := features(entry)) <= seen:
-            chosen.append(json.dumps(anonymous(entry)))
-            seen |= own
+    for entry in sorted(filter(is_ours, entries), key=lambda each: len(each["history"]["events"])):
+        if (own := features(entry)) <= seen:
+            continue
+        # Some tests change a workflow's limits, such as when it continues as new.
+        if failure := await replay_failure(entry := anonymous(entry)):
+            print(f"Left out {entry['id']}, which does not replay: {failure!s:.200}")
+            continue
+        chosen.append(json.dumps(entry))
+        seen |= own
     HISTORIES.write_bytes(gzip.compress("\n".join(chosen).encode(), mtime=0))
     print(f"Kept {len(chosen)} of {len(entries)} histories in {HISTORIES}")
 
@@ -113,7 +123,7 @@ def record_format():
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["histories", source]:
-            record_histories(Path(source))
+            asyncio.run(record_histories(Path(source)))
         case ["run"]:
             record_format()
         case _:

@@ -4,13 +4,12 @@ import gzip
 import json
 
 import pytest
-from temporalio.worker import UnsandboxedWorkflowRunner
 from temporalio.workflow import NondeterminismError
 
-from tests.stored.record import HISTORIES, features, history_of
+from tests.stored.record import HISTORIES, features, history_of, replay_failure
 from trainsmith.runs.messages import WORKFLOW_VERSION
 from workers.upgrade import RELEASES, WORKFLOW_TYPES, version_of
-from workers.workflow_setup import WORKFLOWS, replayer
+from workers.workflow_setup import WORKFLOWS
 
 RECORD = "Record the histories again, as tests/stored/record.py says."
 RAISE = (
@@ -26,16 +25,6 @@ def entries():
     return list(map(json.loads, gzip.decompress(HISTORIES.read_bytes()).splitlines()))
 
 
-async def failures(entries):
-    async def histories():
-        for entry in entries:
-            yield history_of(entry)
-
-    unsandboxed = replayer(workflow_runner=UnsandboxedWorkflowRunner())
-    results = await unsandboxed.replay_workflows(histories(), raise_on_replay_failure=False)
-    return list(results.replay_failures.values())
-
-
 def test_every_earlier_version_has_a_release_and_every_workflow_is_known():
     assert list(RELEASES) == list(range(1, WORKFLOW_VERSION))
     assert {workflow.__name__ for workflow in WORKFLOWS} <= set(WORKFLOW_TYPES)
@@ -43,12 +32,13 @@ def test_every_earlier_version_has_a_release_and_every_workflow_is_known():
 
 async def test_the_histories_of_this_version_replay(entries):
     assert {version_of(history_of(entry)) for entry in entries} == {WORKFLOW_VERSION}, RECORD
-    assert await failures(entries) == [], RAISE
+    for entry in entries:
+        assert await replay_failure(entry) is None, RAISE
     recorded = {each[0] for entry in entries for each in features(entry)}
     assert recorded == {workflow.__name__ for workflow in WORKFLOWS}, RECORD
 
 
 async def test_a_history_that_took_another_path_does_not(entries):
     text = next(text for text in map(json.dumps, entries) if '"open_run"' in text)
-    (failure,) = await failures([json.loads(text.replace('"open_run"', '"other"'))])
+    failure = await replay_failure(json.loads(text.replace('"open_run"', '"other"')))
     assert isinstance(failure, NondeterminismError)
