@@ -42,6 +42,7 @@ JOB = SftConfig.model_validate(
     {
         "model.name": BASE,
         "max_steps": STEPS,
+        "data.seq_len": 8192,
         "optim.lr": 3e-3,
         "scheduler.type": "cosine",
         "scheduler.warmup_steps": 5,
