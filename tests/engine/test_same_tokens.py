@@ -17,7 +17,7 @@ from trainsmith import Item, ToolSpec, check_job
 from trainsmith.config import ComputeConfig
 from trainsmith.engine import TrainRequest
 from trainsmith.engine.factory import make_engine
-from trainsmith.episode import eval_sets as exams
+from trainsmith.episode import eval_sets
 from trainsmith.episode.fixed_jobs import _SOUND_ON_DATA, _environment
 from trainsmith.errors import never_interrupt
 from trainsmith.jobs.sft_data import ChatRow, as_trajectory
@@ -204,10 +204,8 @@ def test_a_data_row_with_a_history_has_one_prompt_everywhere(
     chats = [[*history(json.dumps), {"role": "user", "content": f"Is it {n}?"}] for n in range(30)]
     lines = (json.dumps({"messages": [*chat, answer], "tools": tools}) for chat in chats)
     (tmp_path / "rows.jsonl").write_text("\n".join(lines))
-    (listing := tmp_path / "trips.toml").write_text(
-        'description = "Say."\nquestions = "rows.jsonl"'
-    )
-    task, scene = make_task(pin(str(listing)), 0, "small"), replace(scene, replies=[f"Yes.{END}"])
+    (family := tmp_path / "trips.toml").write_text('description = "Say."\nquestions = "rows.jsonl"')
+    task, scene = make_task(pin(str(family)), 0, "small"), replace(scene, replies=[f"Yes.{END}"])
     (expected,) = scene.in_the_eval(item := task.splits.train[0])
 
     sent = [*history(), {"role": "user", "content": item.question}]
@@ -229,12 +227,12 @@ def test_a_tool_that_holds_itself_still_loads(scene, sandbox):
 
 def test_a_baseline_is_measured_again_when_prompts_change(scene, home, monkeypatch):
     def key(order=list):
-        exam = exams.EvalSet(scene.config, "calc_chain", 0)
-        exam.items = [Item(QUESTION, "62")]
+        eval_set = eval_sets.EvalSet(scene.config, "calc_chain", 0)
+        eval_set.items = [Item(QUESTION, "62")]
         tool = ToolSpec("f", "", dict.fromkeys(order("ab"), int | None))
-        exam.task = SimpleNamespace(tools=[tool])
-        return exam.baseline(home.store, scene.model).key
+        eval_set.task = SimpleNamespace(tools=[tool])
+        return eval_set.baseline(home.store, scene.model).key
 
     keys = {key(), key(), key(reversed)}
-    monkeypatch.setattr(exams, "CHAT_VERSION", 0)
+    monkeypatch.setattr(eval_sets, "CHAT_VERSION", 0)
     assert len(keys | {key()}) == 3

@@ -19,7 +19,7 @@ def model(request, tmp_path_factory):
     return load_model(save_tiny_model(request.param, tmp_path_factory.mktemp("model")))
 
 
-def play(model, temperature=0.7):
+def converse(model, temperature=0.7):
     """Conversations of unequal length, which share prompts and drop out turn by turn."""
     rng, decoder = random.Random(0), Decoder(model, STOP_TOKENS, temperature)
     talks = [Trajectory(tokens=[200 + key // 2] * (3 + key // 2)) for key in range(6)]
@@ -43,7 +43,7 @@ def plain_logprobs(model, talk, temperature=0.7):
 
 
 def test_batched_cached_sampling_matches_a_plain_forward_pass(model):
-    for talk in play(model):
+    for talk in converse(model):
         assert talk.logprobs == pytest.approx(plain_logprobs(model, talk), abs=1e-3)
 
 
@@ -51,7 +51,7 @@ def test_batched_cached_sampling_matches_a_plain_forward_pass(model):
 def test_the_trainer_matches_it_too_however_the_batch_is_split(model, activations, monkeypatch):
     monkeypatch.setattr(logprobs, "_ACTIVATIONS", activations)
     monkeypatch.setattr(logprobs, "_MOST_TOKENS", activations)
-    talks = play(model)
+    talks = converse(model)
     scored = torch.cat([part.logprobs for part in logprobs.score(model, talks, 0.7)])
     expected = [value for talk in talks for value in plain_logprobs(model, talk)]
     assert scored.tolist() == pytest.approx(expected, abs=1e-3)
@@ -77,9 +77,9 @@ def test_a_prompt_samples_the_same_alone_as_in_a_batch(model):
 def test_the_lean_model_samples_what_the_models_own_forward_does(monkeypatch):
     model = load_model("nano-large")
     assert LeanModel.fits(model)
-    lean = play(model)
+    lean = converse(model)
     monkeypatch.setattr(LeanModel, "fits", lambda _: False)
-    for one, other in zip(lean, play(model), strict=True):
+    for one, other in zip(lean, converse(model), strict=True):
         # Rounding alone reaches 1.5e-5 on some processors.
         assert (one.tokens, one.logprobs) == (other.tokens, pytest.approx(other.logprobs, abs=5e-5))
 

@@ -115,8 +115,8 @@ def test_all_bad_rows_are_named_and_can_be_skipped(tmp_path):
     ):
         load("one_bad_row")
     shutil.copy(CASES / "one_bad_row.csv", tmp_path)
-    listing = (CASES / "one_bad_row.toml").read_text()
-    (tmp_path / "skips.toml").write_text(f"{listing}\nskip_bad_rows = true")
+    family = (CASES / "one_bad_row.toml").read_text()
+    (tmp_path / "skips.toml").write_text(f"{family}\nskip_bad_rows = true")
     # Nothing tells which of its two answers question 3 should have.
     assert set(load("skips", tmp_path)[1]) == {
         f"Double {n}." for n in range(1, 25) if n not in (3, 5, 9)

@@ -326,20 +326,20 @@ NUMBERS = [("A?", "1"), ("B?", "2.5"), ("C?", "1,200")]
 
 
 @pytest.mark.parametrize(
-    ("usual", "stray"),
+    ("usual", "odd"),
     [
         *((NUMBERS, ("D?", odd)) for odd in ("(12)", "12-", "1.234.567", "1 234", "3,5", "NaN")),
         (NUMBERS, ("Total", "1203.5")),
         ([("A?", '{"n": 1}'), ("B?", '{"n": 2}'), ("C?", "[3]")], ("D?", '{"n": 4')),
     ],
 )
-def test_a_stray_among_numbers_or_json_is_a_bad_row_unless_it_is_meant(read, usual, stray):
-    content = as_xlsx([HEADER, *usual, stray])
+def test_an_odd_answer_among_numbers_or_json_is_a_bad_row_unless_it_is_meant(read, usual, odd):
+    content = as_xlsx([HEADER, *usual, odd])
     with pytest.raises(UsageError, match=r"1 bad row:\n  row 5 .*--match text"):
         read(content)
     assert pairs_in(read(content, skip_bad_rows=True)) == usual
-    assert pairs_in(read(content, (), None, None, "text")) == [*usual, stray]
-    assert pairs_in(read(as_csv([*PAIRS, stray]))) == [*PAIRS, stray]
+    assert pairs_in(read(content, (), None, None, "text")) == [*usual, odd]
+    assert pairs_in(read(as_csv([*PAIRS, odd]))) == [*PAIRS, odd]
 
 
 def test_a_decimal_comma_brings_its_thousands_marks_but_spares_typed_numbers(read):

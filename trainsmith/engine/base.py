@@ -62,8 +62,8 @@ class TorchEngine(ABC):
         except JobFault as fault:
             return latest.model_copy(update={"fault": Problem.of(fault)})
         # A rented pod would bill for the wait, and nobody is there to clear its disk.
-        patience = 0 if self._compute.is_rented else RETRY_SECONDS
-        with_retries(partial(_save, model, weights, interrupt), patience)
+        seconds = 0 if self._compute.is_rented else RETRY_SECONDS
+        with_retries(partial(_save, model, weights, interrupt), seconds)
         changed = _differs(model, self._untrained(job.base_model))
         return latest.model_copy(update={"weights_changed": changed, "prompts": usage.prompts})
 
