@@ -176,6 +176,14 @@ def test_a_delete_waits_for_a_new_pod_that_reads_as_missing(rent, runpod):
     assert (runpod.existing, runpod.calls["DELETE", "/v2/pods/{id}"] > 1) == ([], True)
 
 
+def test_a_delete_waits_for_a_pod_that_answers_before_it_is_listed(rent, runpod):
+    boot(compute := rent(**{"runpod.poll_seconds": 10}))
+    (pod,) = runpod.existing
+    pod.listed_from = time.time() + 1
+    compute.delete("pod-a")
+    assert runpod.existing == []
+
+
 def test_a_run_that_moves_to_another_pool_gives_up_its_old_pods(rent, runpod):
     boot(old := rent())
     boot(RunpodCompute(old.run, "another pool"), "pod-b")

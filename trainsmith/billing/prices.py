@@ -71,7 +71,6 @@ class Meter(Frozen):
     listed_by: float
     asked: float | None = None
     pod_id: str | None = None
-    admitted: bool = False
     lease: int = 0
     silent_since: float | None = None
     lost: float | None = None

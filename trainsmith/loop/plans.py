@@ -19,9 +19,7 @@ def plan_of(run: Run, indexed: bool = False, home: Home | None = None) -> RunPla
     rented = config.compute.is_rented
     # A rented pod is admitted for these too.
     terms = [config.runpod.model_dump(), config.job.base_models, config.sandbox.without]
-    # The ledger stores this id with each rented pod, and the default schedule is no part of it.
-    unsaid = {"schedule"} if config.compute.schedule == "planned" else None
-    kind = digest(config.compute.model_dump(exclude=unsaid), *(terms if rented else ()))[:8]
+    kind = digest(config.compute.model_dump(), *(terms if rented else ()))[:8]
     # Local pods are a home's own processes, and other homes may share its store and its server.
     place = f"/{home.mark}" if home and home.shares_its_store and not rented else ""
     return RunPlan(

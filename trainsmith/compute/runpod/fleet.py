@@ -170,9 +170,7 @@ class Fleet:
         if time.time() > meter.deadline:
             with suppress(OSError):
                 stopped = any(pod.id == pod_id and pod.stopped for pod in api.pods(time.time()))
-        while not (existed := api.delete(pod_id)) and not meter.admitted:
-            # A new pod can read as missing.
-            if time.time() > meter.listed_by:
-                break
+        while not (existed := api.delete(pod_id)) and time.time() <= meter.listed_by:
+            # A new pod can read as missing, even once its runner has answered.
             time.sleep(min(1, meter.listed_by - (meter.asked or 0)) / 4)
         return (meter.cost if existed and not stopped else meter.cost_if_gone)(time.time())

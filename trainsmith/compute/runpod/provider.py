@@ -110,7 +110,6 @@ class RunpodCompute(Compute):
     def _boot(self, name: str) -> None:
         run = self.run
         boot_pod(self, run.store, name, run.config.compute, lambda: self._check_wanted(name))
-        self._rentals.amend(name, admitted=True)
 
     def _prove_watchdog(self, name: str) -> None:
         """The pool's first pod is a trial, which must end itself. The others wait for that."""
