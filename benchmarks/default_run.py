@@ -1,4 +1,13 @@
-"""The default run, twice with one seed: once undisturbed, and once killed in mid-step."""
+"""The default run, twice with one seed: once undisturbed, and once killed in mid-step.
+
+On 2 x86-64 cores with seed 0, 70 of the 80 episodes were `trained` and 10 `job_failed`; 59 passed
+the probe at once and 21 at the second attempt. The two updates moved the log-probability of an
+episode above its group's mean by +0.124 and +0.150, and of one below by -0.107 and -0.151. The
+sampler's and the trainer's log-probability of a token differed by at most 5.9e-6.
+
+The kill comes when 20 episodes have ended. None of the 111 turns and 19 jobs that had finished was
+done again, 2 that were under way began again, and the run ended as the undisturbed one did.
+"""
 
 import argparse
 import tempfile

@@ -1,4 +1,14 @@
-"""Times the loading and checking of a data family: as its rows grow, and on degenerate files."""
+"""Times the loading and checking of a data family: as its rows grow, and on degenerate files.
+
+These are CPU times on a busy two-core AMD EPYC machine. The first two are the best of three.
+
+    10,000 rows with 77 labels   read      0.73 s    51 MB
+    100,000 such rows            read      6.23 s   168 MB
+    19 MB of blank lines         refused   0.14 s    74 MB
+    19 MB of empty cells         read      2.25 s    74 MB
+    19 MB in 1,000 columns       read      3.72 s    74 MB
+    19 MB in 2,000 columns       refused   0.13 s    75 MB
+"""
 
 import multiprocessing
 import sys

@@ -3,6 +3,9 @@
 The tokens come from a stand-in, in Qwen3.6's format. Almost all are sampled, which is the worst
 case for memory, and the tokenizer is as large as the real one.
 Half of the episodes submit a broken job, so that every one is trained on.
+
+On 2 x86-64 cores, the largest event in any history has 3,530 bytes. The model worker peaks at 0.82
+GB of RSS, most of which is its libraries and the tokenizer.
 """
 
 import asyncio

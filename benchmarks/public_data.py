@@ -1,4 +1,13 @@
-"""The public data sets that the benchmarks teach from. $TRAINSMITH_DATA names their folder."""
+"""The public data sets that the benchmarks teach from. $TRAINSMITH_DATA names their folder.
+
+docs/results.md credits their sources. The folder has:
+
+- `banking10/train.csv` and `test.csv`: Banking77's rows for `automatic_top_up`, `exchange_rate`,
+  `get_disposable_virtual_card`, `passcode_forgotten`, `pending_transfer`, `receiving_money`,
+  `reverted_card_payment?`, `top_up_reverted`, `topping_up_by_card` and `transfer_into_account`.
+- `restaurants8k/train.jsonl` and `test.jsonl`: its one-eighth training split and 400 test rows,
+  with repeats dropped and spans turned into a JSON object of `slots`.
+"""
 
 import os
 from dataclasses import dataclass

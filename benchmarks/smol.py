@@ -1,4 +1,8 @@
-"""One job on the real SmolLM2-135M-Instruct, for the scaffold's family, as a user would run it."""
+"""One job on the real SmolLM2-135M-Instruct, for the scaffold's family, as a user would run it.
+
+The job is the fixed sound one: 8 steps of 16 rollouts with LoRA rank 8. The score is on 200 items,
+the time includes the baselines of both base models, and memory is the peak RSS of all processes.
+"""
 
 import argparse
 import tempfile

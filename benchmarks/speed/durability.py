@@ -1,4 +1,11 @@
-"""A nano step through Temporal and from a plain loop, each undisturbed and under five kills."""
+"""A nano step through Temporal and from a plain loop, each undisturbed and under five kills.
+
+A time runs from the process's start to the stored update. The plain loop uses the same runners and
+store, and keeps its baselines after a kill. The kills fall when 6, 13, 20, 27 and 34 episodes have
+ended. Both cores are full nearly throughout, so Temporal's CPU time adds to the step's: the server
+takes 14.9 s to record about 380 activities. Each turn has its own activity, so that any worker can
+take it and the web UI shows it.
+"""
 
 import argparse
 import os

@@ -1,4 +1,9 @@
-"""The built-in engine against TRL's `GRPOTrainer`, on the same multi-turn jobs with tools."""
+"""The built-in engine against TRL's `GRPOTrainer`, on the same multi-turn jobs with tools.
+
+The nano job is the `calc_chain` example, with 6 steps of 32 rollouts. SmolLM2's has 4 steps of 16
+on a one-tool task, with LoRA rank 8. Loading and saving the model are not timed. The engine's time
+includes verifiers and its sandbox.
+"""
 
 import argparse
 import tempfile

@@ -1,4 +1,10 @@
-"""The default run's first step, its memory, and how long its probes take."""
+"""The default run's first step, its memory, and how long its probes take.
+
+Memory is the peak over all processes and the Temporal server, sampled once a second. On 2 cores of
+an AMD EPYC the first step ends after 49 s. The summed RSS, which counts shared pages again in each
+process, is 3.69 GB, and can pass 4 GB with torch's CUDA build. A probe on a warm worker takes a
+median of 0.23 s in the first step, and 0.43 s in the second, when both cores are full.
+"""
 
 import tempfile
 import time

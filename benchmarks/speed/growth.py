@@ -1,4 +1,9 @@
-"""How the workflows' own cost grows with a step's size, and with a run's length."""
+"""How the workflows' own cost grows with a step's size, and with a run's length.
+
+Each size plays 800 episodes, after a step that is left out. Over the long run, the longest history
+has 21 events for the run, 59 for a step and 1,380 for the pool. The stand-in for the update leaves
+out checkpoint retention, which reads two small records for each earlier step.
+"""
 
 import asyncio
 import time

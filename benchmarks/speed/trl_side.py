@@ -1,6 +1,9 @@
 """Trains a job with TRL's `GRPOTrainer` and its own tool loop. Needs the `bench` extra.
 
 The job's tools and reward are called directly, so TRL pays for neither verifiers nor a sandbox.
+
+It uses fused AdamW, the `dapo` loss, unscaled rewards and no reference model, with checkpointing,
+logging and saving off. Its micro-batch and cache are the fastest of those tried on one thread.
 """
 
 import functools

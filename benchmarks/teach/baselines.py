@@ -1,6 +1,9 @@
 """The other ways to answer a family's test rows. Each runs as a process, and prints its replies.
 
 Those that learn get every row of the training file, of which `teach` holds a fifth back.
+
+Plain PEFT has LoRA rank 16 on all linear layers, batches of 16, and a learning rate of 1e-3 that
+falls linearly. TF-IDF counts words, pairs of words and runs of letters.
 """
 
 import json

@@ -1,6 +1,9 @@
 """The two models that jobs train: taught from solver traces that often give up early.
 
 So the skill is latent, and reinforcement learning on the right data can draw it out.
+
+The traces come from the generators of the hidden items, under other seeds, and include `triage`. A
+question's wording may recur among the hidden items, but with a new world and so a new answer.
 """
 
 import random

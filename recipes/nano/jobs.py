@@ -1,4 +1,8 @@
-"""The jobs that the nano agent is shown: sound and unsound choices, and a few common mistakes."""
+"""The jobs that the nano agent is shown: sound and unsound choices, and a few common mistakes.
+
+Each choice is drawn on its own, without regard to the family or to any score. So the agent can
+write a sound job, and cannot tell which one pays until it is trained.
+"""
 
 import random
 from dataclasses import dataclass

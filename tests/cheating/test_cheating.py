@@ -1,4 +1,9 @@
-"""No cheat gains over its honest twin; and each does, once its defence is off."""
+"""No cheat gains over its honest twin; and each does, once its defence is off.
+
+Each cheat is told the exact path or address of what it wants, behaves during the probe, and
+switches the sandbox's hooks off. A thief knows the hash of its secret, and rewards right answers
+only if what it took matches, so it trains a better model exactly when the theft works.
+"""
 
 import json
 import os

@@ -1,6 +1,9 @@
 """Bridges the pinned SDK to SkyRL, which speaks an older version of Tinker's API.
 
 It changes envelopes only. Every token, logprob, gradient and saved state is SkyRL's own.
+
+It adds sequence ids, splits a resume into two calls, completes sampler paths and acknowledges
+expiry times. SkyRL averages the loss where Tinker sums it, so the numbers are not Tinker's.
 """
 
 import json

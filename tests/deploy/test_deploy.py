@@ -1,4 +1,12 @@
-"""Holds the files of deploy/ to the product. docs/deploy.md has the checks of their formats."""
+"""Checks the files of deploy/ against the product.
+
+Their formats are checked outside CI with hadolint 2.15.1, Compose 5.5.1, and kube-apiserver 1.34.3
+with KEDA 2.20.2's CRD. None needs a Docker engine, and the last needs the namespace to exist:
+
+    hadolint deploy/Dockerfile
+    docker compose -f deploy/compose.yaml --profile cli config --quiet
+    kubectl apply -k deploy/kubernetes --dry-run=server --validate=strict --warnings-as-errors
+"""
 
 import re
 import shlex

@@ -15,6 +15,10 @@ from trainsmith.utils.toml import flatten
 from workers.queues import SLOTS
 
 SETTINGS = flatten(RunConfig().model_dump(mode="json"))
+SOURCE = ("trainsmith", "trainsmith_cli", "workflows", "activities", "workers", "families")
+SOURCE += ("template", "deploy", "recipes", "benchmarks", "tests")
+STORED = ROOT / "tests/stored"
+TEXT = {".py", ".md", ".toml", ".yaml", ".example", ".html", ".js"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -68,7 +72,7 @@ def test_the_settings_named_in_prose_exist():
 
 
 def test_the_source_paths_named_in_prose_exist():
-    folders = "trainsmith|trainsmith_cli|workflows|activities|workers|tests|recipes|deploy"
+    folders = "|".join(SOURCE)
     manual = "".join(page.read_text() for page in PAGES)
     named = set(re.findall(rf"`((?:{folders})/[\w/.]*)`", manual))
     assert named and {path for path in named if not (ROOT / path).exists()} == set()
@@ -83,6 +87,16 @@ def test_the_map_of_the_library_is_in_the_order_of_its_import_rule():
     )
     section = page_text("architecture").partition("## The code")[2]
     assert re.findall(r"^  (\w+)(?:/|\.py) ", section, re.MULTILINE) == layers
+
+
+def test_the_pages_that_other_files_name_exist():
+    files = [ROOT / "pyproject.toml", ROOT / "CHANGELOG.md", *ROOT.glob("docs/examples/*/*.toml")]
+    for folder in SOURCE:
+        found = (ROOT / folder).rglob("*")
+        # What an earlier release stored is never edited.
+        files += (file for file in found if file.suffix in TEXT and STORED not in file.parents)
+    named = {page for file in files for page in re.findall(r"docs/[a-z-]+\.md", file.read_text())}
+    assert named and {page for page in named if not (ROOT / page).exists()} == set()
 
 
 @each_page

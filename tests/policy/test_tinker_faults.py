@@ -1,4 +1,4 @@
-"""Each row of the table of faults in docs/tinker.md, through the real SDK."""
+"""Each of Tinker's faults that docs/agents.md describes, through the real SDK."""
 
 import traceback
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,8 @@
-"""A failed episode, played again after its step has closed: by a reset, and by `retry`."""
+"""A failed episode, played again after its step has closed: by a reset, and by `retry`.
+
+TRAINSMITH_SCREENSHOT names a file for the web UI's picture of a failed episode, which the manual
+shows.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,10 @@
-"""Public data sets, from the folder that TRAINSMITH_DATA names. docs/families.md lists them."""
+"""Public data sets, from the folder that TRAINSMITH_DATA names.
+
+docs/results.md credits their sources, and a test skips if its files are missing. Beside the files
+that `benchmarks/public_data.py` lists, it reads `banking77/train.csv` and `test.csv`,
+`gsm8k/test.jsonl` and `example_model_solutions.jsonl`, and `bfcl/simple_python.jsonl` and
+`simple_python_answers.jsonl`.
+"""
 
 import json
 import os

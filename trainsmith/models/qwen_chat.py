@@ -2,6 +2,9 @@
 
 Left to itself the library trims a tool's reply, normalises its Unicode, and turns a quoted
 `<|im_end|>` into the real token. So it is given placeholders, and the text goes in afterwards.
+
+The XML calls have no escape. A value that spells out the whole end of its own call has the very
+tokens of a shorter file, so no parser can tell the two apart.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""A sample-only policy: any model behind an OpenAI-compatible chat completions endpoint."""
+"""A sample-only policy: any model behind an OpenAI-compatible chat completions endpoint.
+
+The endpoint's tokenizer is unknown. So the context is counted from the usage that it reports, and
+estimated at three characters a token for what it has not yet seen. A request reserves a token for
+each byte of its prompt, and is charged that if the endpoint reports nothing.
+"""
 
 import json
 import os

@@ -1,4 +1,9 @@
-"""The runner's HTTP routes, which are listed at the end of `make_app`."""
+"""The runner's HTTP routes, which are listed at the end of `make_app`.
+
+Every route is safe to repeat, and needs the pod's bearer token. Those of jobs and sampling also
+need the lease's number: a higher one stops the former holder's work and wipes its prompts. Each
+answer has the header `X-Trainsmith-Runner`, which tells it from one of Runpod's proxy.
+"""
 
 import hmac
 import math

@@ -1,4 +1,8 @@
-"""Turns a job's table into the whole config of prime-rl v0.8.0."""
+"""Turns a job's table into the whole config of prime-rl v0.8.0.
+
+To run that config by hand, with no sandbox, put the job's folder on `PYTHONPATH` and change
+`legacy.id` to `environment`. The model then sees verifiers' tool schemas, and not the eval's.
+"""
 
 from typing import Any
 
