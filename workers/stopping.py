@@ -28,10 +28,11 @@ _ANSWER_SECONDS, _CANCEL_SECONDS, _DELETE_SECONDS = 15, 45, 15
 _CALL_TIMEOUT = timedelta(seconds=5)
 
 
-async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
+async def stop(home: Home, run: Run, goal: Goal, wait: bool, remains_too: bool = False) -> bool:
     """Pause or cancel a run. Returns whether it has stopped and has no pod.
 
-    If not, a worker has confirmed that it will stop.
+    If not, a worker has confirmed that it will stop. `remains_too` also does the work of
+    `stop_remains`, which saves starting a temporary server a second time.
     """
     async with reach_server(home) as server:
         client, own = server.client, await server_id(server.client)
@@ -43,9 +44,12 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool) -> bool:
                     return False
                 case "done":
                     await _await_pod_deletion(home, run)
-                    return True
+                    if not remains_too:
+                        return True
         # No worker would act on a signal, and the next to start would first go on with the run.
         await end_workflows(client, home.store, run.name, run, f"{goal} by a command")
+        if remains_too:
+            await end_workflows(client, home.store, run.name, None, "its run was removed")
     # As recorded, since another process may have noted the termination already.
     recorded = run.status.find()
     if recorded is None or recorded.state in {"running", "paused"} - {goal}:

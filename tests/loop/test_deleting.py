@@ -16,6 +16,7 @@ from trainsmith.policy.factory import open_policy
 from trainsmith.runs.records import Marker
 from trainsmith.runs.run import open_ref
 from trainsmith_cli.main import main
+from workers.server import EmbeddedServer
 
 STUDY = {"study.kind": "teach", "study.entrants": ["a@1"], "agent.train": False}
 STUDY |= {"tasks.per_step": 1, "tasks.families": ["ledger"]}
@@ -50,6 +51,13 @@ def test_a_run_goes_with_all_its_files_and_its_name_is_free(nano, home, delete):
     assert [*home.path.glob("store/runs/*"), *home.path.glob("[jr]*s/*")] == []
     assert (main(["delete", "nano"]), main(["delete", "../store"])) == (2, 2)
     assert create_or_resume(home.store, {}, "nano").episodes() == []
+
+
+def test_with_no_server_running_one_is_started_only_once(nano, home, monkeypatch):
+    starts, start = [], EmbeddedServer.start
+    monkeypatch.setattr(EmbeddedServer, "start", lambda self: starts.append(self) or start(self))
+    assert main(["delete", "nano", "--yes"]) == 0
+    assert (len(starts), home.store.children("runs")) == (1, [])
 
 
 def test_what_other_runs_need_stays_until_they_go(home, delete):

@@ -52,14 +52,8 @@ def delete_command(
         print(f"Delete {name}, with its episodes and checkpoints? [y/N] ", end="", file=sys.stderr)
         if sys.stdin.readline().strip().lower() not in {"y", "yes"}:
             return 1
-    _stop_run(
-        home,
-        name,
-        run if run and _is_readable(run) else None,
-        "cancelled",
-        wait=True,
-        reruns_too=True,
-    )
+    readable = run if run and _is_readable(run) else None
+    _stop_run(home, name, readable, "cancelled", wait=True, remains_too=True)
     spent = None
     with suppress(StoreError):
         spent = spend(run).total if run else None
@@ -116,15 +110,15 @@ def _is_readable(run: Run) -> bool:
 
 
 def _stop_run(
-    home: Home, name: str, run: Run | None, goal: Goal, wait: bool, reruns_too: bool = False
+    home: Home, name: str, run: Run | None, goal: Goal, wait: bool, remains_too: bool = False
 ) -> bool:
     """Pause or cancel a run. Returns False if its workers have only begun to stop it."""
 
     async def stop_it() -> bool:
-        stopped = await stop(home, run, goal, wait) if run else True
-        if reruns_too or not run:
-            await stop_remains(home, name)
-        return stopped
+        if run:
+            return await stop(home, run, goal, wait, remains_too)
+        await stop_remains(home, name)
+        return True
 
     configure_logs(home.log("commands"))
     try:
