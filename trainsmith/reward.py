@@ -1,15 +1,16 @@
 """The agent's reward, as pure functions. docs/concepts.md explains the choices.
 
-To add a term, say `brevity`, change three files:
+To add a term, say `brevity`:
 
-1. `config.py`: add `brevity_weight` to `RewardConfig`. Every new setting is also listed in
-   `loop/authority.py`, which says who may set it.
+1. `config.py`: add `brevity_weight` to `RewardConfig`. Its default must be 0, or a run that is
+   resumed would change its reward. List the key in `loop/authority.py`, which says who may set it.
 2. Here: add the field to `RewardTerms`, and compute and weigh it in `episode_reward`. If it needs a
-   new input, pass that from `job_reward` in `episode/grade.py`.
+   new input, pass that from `job_reward` in `episode/grade.py` and from `unchanged_reward`.
 3. `runs/records.py`: add the field to `EpisodeResult`, with a default so that old runs open.
+4. Describe it in docs/concepts.md, and run `make docs`.
 
-Grading stores every field of `RewardTerms`, and the report, the trackers, the transcript and the
-commands show all of `TERMS`.
+Grading stores every field of `RewardTerms`, and the report, the trackers and the transcript show
+all of `TERMS`. What `eval` compares is listed in `results/study/comparison.py`.
 """
 
 from collections.abc import Sequence
@@ -58,7 +59,7 @@ def episode_reward(
     if outcome == "infra_failed":
         return RewardTerms()
     if outcome == "no_submission":
-        return RewardTerms(0.0, 0.0, 0.0, config.no_submission)
+        return RewardTerms(**dict.fromkeys(TERMS, 0.0), reward=config.no_submission)
     validation = quality = speed = 0.0
     if outcome != "invalid":
         if attempts < 1:
@@ -74,7 +75,7 @@ def episode_reward(
         + config.quality_weight * quality
         + config.speed_weight * speed
     )
-    return RewardTerms(validation, quality, speed, reward)
+    return RewardTerms(validation=validation, quality=quality, speed=speed, reward=reward)
 
 
 def advantages(rewards: Sequence[float]) -> list[float]:

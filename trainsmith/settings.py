@@ -85,7 +85,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "compute.device": "cuda",
         "compute.pods": 16,
         "compute.threads": 4,
-        # Long enough to bridge an update and the next step's first turns.
+        # Long enough for a slow agent to write its job, or under first-come for an update too.
         "compute.idle_seconds": 600,
         # The image is many gigabytes.
         "compute.boot_seconds": 1500,

@@ -6,11 +6,12 @@ command is chosen, which keeps `--help` quick.
 """
 
 from importlib import import_module
+from itertools import pairwise
 from typing import NamedTuple
 
 import typer
 from typer._click import Command, Context, HelpFormatter
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 from typer.main import get_command, get_group
 from typing_extensions import override
 
@@ -89,6 +90,19 @@ class LazyGroup(TyperGroup):
                 formatter.write_dl([(each.name.ljust(width), each.summary) for each in entries])
 
 
+class _StrictCommand(TyperCommand):
+    """Refuses `--out --json`, where typer would take the second option as the first one's value."""
+
+    @override
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        options = (each for each in self.get_params(ctx) if isinstance(each, TyperOption))
+        takes_value = {name: not each.is_flag for each in options for name in each.opts}
+        for word, following in pairwise(args):
+            if takes_value.get(word) and following.partition("=")[0] in takes_value:
+                ctx.fail(f"Option '{word}' requires an argument.")
+        return super().parse_args(ctx, args)
+
+
 def top_level(kind: type[LazyGroup] = LazyGroup) -> Command:
     """Build the `trainsmith` command, with no command's module imported yet."""
     app = typer.Typer(
@@ -111,9 +125,11 @@ def load_command(name: str) -> Command:
     found = getattr(import_module(f"trainsmith_cli.{_ENTRIES[name].module}"), f"{name}_command")
     app = typer.Typer(rich_markup_mode=None)
     if isinstance(found, typer.Typer):
+        for each in found.registered_commands:
+            each.cls = _StrictCommand
         app.add_typer(found, name=name)
     else:
-        app.command(name)(found)
+        app.command(name, cls=_StrictCommand)(found)
     return get_group(app).commands[name]
 
 

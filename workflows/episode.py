@@ -1,10 +1,12 @@
 """One episode, in five stops. Each is one activity, which calls one module of trainsmith/episode/.
 
-1. `agent_turn`: the agent writes the job.
-2. `probe_job`: the job is checked. If it is not valid, the agent goes on.
-3. `train_job`: the job trains a small model on a leased pod.
-4. `score_job`: that model is scored, under the same lease.
-5. `grade_episode`: the score becomes the agent's reward.
+1. `agent_turn` (agent/turns.py): the agent writes the job.
+2. `probe_job` (validate.py): the job is checked. If it is not valid, the agent goes on.
+3. `train_job` (train.py): the job trains a small model on a leased pod.
+4. `score_job` (evaluate.py): that model is scored, under the same lease.
+5. `grade_episode` (grade.py): the score becomes the agent's reward.
+
+A job that is never valid, or that takes a finished duplicate's result, skips stops 3 and 4.
 """
 
 from typing import Any

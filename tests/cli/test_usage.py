@@ -54,3 +54,12 @@ def test_reading_a_run_loads_nothing_heavy():
         "print(*{'torch', 'transformers', 'verifiers', 'temporalio'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["report nano --out --help", "teach sft --out --json", "family new a --test --questions=a.csv"],
+)
+def test_an_option_is_not_taken_as_the_value_of_another(line, capsys):
+    assert main(line.split()) == 2
+    assert "requires an argument" in capsys.readouterr().err

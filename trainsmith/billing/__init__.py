@@ -8,11 +8,12 @@
 `ledger.py` stores the balances, and nothing outside this package imports it. `forecast.py`
 estimates a run's cost beforehand, and charges nothing.
 
-Where each thing is charged:
+Where each thing is reserved, and where it is settled:
 
 - An agent's turn: by the `with budget.reserve(...)` block around the request, in
   `TinkerPolicy.sample` (`policy/tinker/policy.py`) or `EndpointPolicy._send`
-  (`policy/endpoint.py`). Leaving the block settles it. A local agent costs nothing.
+  (`policy/endpoint.py`). Leaving the block settles it. If its worker dies, the next one settles
+  it at its worst case. A local agent costs nothing.
 - An update: by the same block, in `TinkerPolicy.update`, for the tokens that were sent.
 - A pod: `Rentals.open` reserves before it is bought (`compute/runpod/provider.py`),
   `Rentals.fund_lease` before each job (`activities/rentals.py`), and `Rentals.extend` as its

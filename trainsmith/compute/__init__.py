@@ -7,19 +7,22 @@ To add a GPU provider:
 
 1. Implement `Compute` in a new module here. `local.py` is the short example, and
    `runpod/provider.py` the one that pays. `runpod/order.py` shows how a runner gets onto a pod.
-2. In `trainsmith/config.py`, add its name to `ComputeConfig.provider`, and a table of settings.
+2. In `config.py`, add its name to `ComputeConfig.provider` and a table of settings, and forbid its
+   key in `EndpointConfig.key_variable`. List the settings in `loop/authority.py`, and those that a
+   resume may change in `loop/setup.py`. Then run `make docs`.
 3. In `activities/pool.py`, choose it in `boot_pod` and `delete_pod`.
 4. Test it with `tests/support/compute_contract.py`.
 
-Any provider but `local` counts as rented (`ComputeConfig.is_rented`), so its runs need a cap. Also:
+Any provider but `local` counts as rented (`ComputeConfig.is_rented`), so its runs need a cap. The
+code for rented pods knows only Runpod so far, and reads the `runpod` table. Widen it in this order:
 
-5. Charge its pods through `billing/rentals.py`, and add it to `Provider` in `billing/prices.py` and
-   to `billing/spend.py`.
-6. See that no pod is left billing. `activities/rentals.py` renews and reaps Runpod's pods,
-   `workers/client.py` and `workers/stopping.py` delete them as a command exits or a run stops, and
-   the watchdog in `runner/supervisor.py` does so if we go silent.
-7. Give the pool its polling times, which `loop/plans.py` takes from the `runpod` table, and teach
-   `doctor`, `plan` and `pods` about it in `trainsmith_cli/cloud/`.
+5. Money: `billing/rentals.py` and `prices.py` reserve and charge, and `spend.py`, `pool_use.py` and
+   `forecast.py` report. `status`, the report's chart and `trainsmith_cli/cloud/` show the result.
+6. No pod left billing: `activities/rentals.py` renews and reaps pods, `workers/client.py` and
+   `workers/stopping.py` delete them as a command exits or a run stops, and the watchdog in
+   `runner/supervisor.py` does so if we go silent.
+7. Times: `loop/plans.py` gives the workflows their polling times as `RunPlan.runpod`, which they
+   also take to mean "rented", and `runs/reruns.py` limits how long a rerun may rent.
 """
 
 import time

@@ -6,9 +6,10 @@ To add a scorer, change three places, all in this file:
 2. Describe it in `_RULES`, for the agent and the user.
 3. Give it a branch in `Scorer.score`.
 
-It is then used wherever it is named. To have it chosen unasked, extend `choose_scorer`. If it takes
-odd answers as they are written, list it in `AS_WRITTEN` in `tasks/data/reading/shapes.py`. The
-modules beside this one read a reply's `prose`, `words`, `numbers` and `structured` values.
+It is then used wherever it is named. Add it to the table in docs/tasks.md, and give it cases in
+tests/tasks/. To have it chosen unasked, extend `choose_scorer`. Reading a file rewrites answers of
+some known shapes; to get them unchanged, list it in `AS_WRITTEN` in `tasks/data/reading/shapes.py`.
+The modules beside this one read a reply's `prose`, `words`, `numbers` and `structured` values.
 
 A score is also a reward, so a reply that lists guesses, denies or hedges earns nothing. Stored jobs
 import `Scorer` from here by name, and so does the sandbox's parent, which must load no store,
