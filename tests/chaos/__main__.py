@@ -29,7 +29,7 @@ from tests.chaos.verdict import adapter_gap, violations
 from tests.support.command import started
 from trainsmith.runs.run import open_run
 
-TARGET_SECONDS = 30
+LIMIT_SECONDS = 30
 # Of those that are drawn, since a run may end first. With the defaults it is 100.
 _LEAST_STRUCK = 0.869
 _SETTINGS = ("steps=5", "tasks.per_step=2", "tasks.group_size=4", "eval.items=40")
@@ -52,7 +52,7 @@ def main() -> int:
     slowest, struck = _summarise(found), sum(len(each["strikes"]) for each in found)
     if too_few := struck < (least := _LEAST_STRUCK * arguments.faults * len(found)):
         print(f"Too few faults struck: {struck}, of at least {least:.0f}.")
-    return int(too_few or slowest > TARGET_SECONDS or any(each["violations"] for each in found))
+    return int(too_few or slowest > LIMIT_SECONDS or any(each["violations"] for each in found))
 
 
 def _seed(parent: Path, seed: int, size: int, overlap: bool) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def _summarise(found: list[dict[str, Any]]) -> float:
     for target, times in sorted(deaths.items()):
         print(
             f"{len(times)} deaths of {target}: work again after a median of {median(times):.1f} s, "
-            f"at most {max(times):.1f} s, {max(times) / TARGET_SECONDS:.2f} of the target"
+            f"at most {max(times):.1f} s, of the {LIMIT_SECONDS} s allowed"
         )
     return max(map(max, deaths.values()), default=0.0)
 
