@@ -103,20 +103,30 @@ async def replace_other_versions(temporal: Client, access: Access) -> list[str]:
         and await each.memo_value(_MEMO_KEY, None) != WORKFLOW_VERSION
     ]
     listed.sort(key=lambda each: WORKFLOW_TYPES.index(each.workflow_type))
-    to_start = [ended for each in listed if (ended := await _end(temporal, access, each.id))]
-    for run, signal in to_start:
-        await temporal.start_workflow(
-            "OuterLoop",
-            {"name": run.name, "uid": run.uid},
-            id=run.name,
-            task_queue=WORKFLOW_QUEUE,
-            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-            start_signal=signal,
-            memo={"uid": run.uid},
-            static_summary=f"the run {run.name}",
-        )
-        log.info("run_restarted", run=run.name)
+    to_start: list[tuple[Run, str | None]] = []
+    try:
+        for each in listed:
+            if ended := await _end(temporal, access, each.id):
+                to_start.append(ended)
+    finally:
+        # Also after an error, since the next try would not find a workflow that is ended.
+        for run, signal in to_start:
+            await _start(temporal, run, signal)
     return [run.name for run, _ in to_start]
+
+
+async def _start(temporal: Client, run: Run, signal: str | None) -> None:
+    await temporal.start_workflow(
+        "OuterLoop",
+        {"name": run.name, "uid": run.uid},
+        id=run.name,
+        task_queue=WORKFLOW_QUEUE,
+        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        start_signal=signal,
+        memo={"uid": run.uid},
+        static_summary=f"the run {run.name}",
+    )
+    log.info("run_restarted", run=run.name)
 
 
 async def _end(temporal: Client, access: Access, workflow_id: str) -> tuple[Run, str | None] | None:

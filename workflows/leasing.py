@@ -65,7 +65,7 @@ class Leases:
     def __init__(self, plan: RunPlan, rank: float = 0, rerun: bool = False) -> None:
         self._plan, self._rank, self._rerun = plan, rank, rerun
         self._answers: dict[str, LeaseAnswer] = {}
-        self._announced: str | None = None
+        self._announced: ExpectedJobs | None = None
         self.halted = False
 
     async def announce(self, step: int, jobs: int, boot_ahead: bool = True) -> None:
@@ -77,14 +77,19 @@ class Leases:
             told = Announcement(plan=plan, expected=expected)
             await call(PoolActivities.announce_jobs, told, "pool", plan.retry, "jobs to come")
             # Only now, or a withdrawal could overtake it.
-            self._announced = step_id
+            self._announced = expected
 
     async def withdraw(self) -> None:
         """Take back the announcement, so that no more pods are booted or kept for the step."""
-        if step_id := self._announced:
+        if expected := self._announced:
             self._announced = None
-            expected = ExpectedJobs(step=step_id, buyer=self._request())
-            await _tell_pool(self._plan, "announce", expected)
+            await _tell_pool(self._plan, "announce", expected.model_copy(update={"jobs": 0}))
+
+    async def stop_booting_ahead(self) -> None:
+        """Have the pool keep its pods for the step's jobs, but boot none before a job asks."""
+        if self._announced and self._announced.boot_ahead:
+            self._announced = self._announced.model_copy(update={"boot_ahead": False})
+            await _tell_pool(self._plan, "announce", self._announced)
 
     async def need_no_pod(self) -> None:
         """Tell the pool to keep no rented pod for this episode. A local pod is kept anyway."""

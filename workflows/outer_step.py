@@ -200,7 +200,7 @@ class OuterStep:
             cause = root_cause(error)
             if failed_with(error, OVER_BUDGET):
                 self._over_budget = cause
-                await self._leases.withdraw()
+                await self._leases.stop_booting_ahead()
                 return
             if kind_of(error) in _OUTAGES:
                 self._outage = cause
@@ -214,8 +214,10 @@ class OuterStep:
             self._tripped = True
             if workflow.cancellation_reason() is None:
                 await asyncio.gather(*map(halt, self._playing))
-        if self._tripped or self._outage:
+        if self._tripped:
             await self._leases.withdraw()
+        elif self._outage:
+            await self._leases.stop_booting_ahead()
 
     async def _start(self, episode: str, family: str) -> Awaitable[EpisodeSummary | None] | None:
         """Start the episode, after any workflow of it that the user has reset. None if halted."""

@@ -67,8 +67,8 @@ def trials(request, tmp_path_factory):
         python, site = (sys.executable, ROOT)
         if request.param == "wheel":
             python, site = install_wheel(Path(prefix))
-            uses_data = "import trainsmith.job as j, trainsmith.models as m; j.template_files(); "
-            uses_data += "assert m.is_bundled('nano-agent')"
+            uses_data = "import trainsmith.jobs.files as j, trainsmith.models.loading as m; "
+            uses_data += "j.template_files(); assert m.is_bundled('nano-agent')"
             subprocess.run([python, "-c", uses_data], cwd=folder, check=True)
         command = [python, "-m", "tests.cheating.trials"]
         done = subprocess.run(

@@ -6,6 +6,7 @@ from trainsmith.episode.grade import grade_episode
 from trainsmith.episode.validate import expected_size, validate_job
 from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.loop.setup import create_or_resume
+from trainsmith.loop.update import build_batch, diagnose
 from trainsmith.runs.records import AppliedTurn, Marker, OpeningPrompt
 from trainsmith.types import Problem, Score, Training, Verdict
 
@@ -56,6 +57,18 @@ def test_a_duplicates_own_fault_is_shared_too(run):
     first.training.write(Training(fault=Problem(cause="exit", message="it left")))
     assert not needs_training(run, second)
     assert grade_episode(second).outcome == "job_failed"
+
+
+@pytest.mark.parametrize(("last", "tied"), [(JOB, 1), (OTHER, 0)])
+def test_duplicates_that_were_both_trained_still_tie(home, last, tied):
+    run = create_or_resume(home.store, {"tasks.per_step": 1, "tasks.group_size": 3}, "b")
+    for number, files in enumerate((JOB, JOB, last)):
+        episode = submit(run, f"s000-g00-e0{number}", files)
+        episode.training.write(Training(sampled_tokens=100 * number))
+        episode.score.write(Score(score=0.7, items=200))
+        grade_episode(episode)
+    assert len({result.reward for result in run.results(0)}) == 3
+    assert (diagnose(run, 0, [])[0].tied_groups, len(build_batch(run, 0)) == 0) == (tied, tied)
 
 
 def test_sharing_can_be_switched_off(run, home):

@@ -17,9 +17,9 @@ STRANGE = [{"role": "user", "content": "Tell a story."}]
 
 
 def give_baselines(run, episode):
-    exam = eval_set_for(run.config, episode.assignment.family, episode.assignment.variant)
+    eval_set = eval_set_for(run.config, episode.assignment.family, episode.assignment.variant)
     for model in run.config.job.base_models:
-        exam.baseline(run.store, model).commit(Score(score=0.25, items=1))
+        eval_set.baseline(run.store, model).commit(Score(score=0.25, items=1))
 
 
 class Stepper:
@@ -31,14 +31,14 @@ class Stepper:
 
     def play(self, rewards, turns=1):
         """A reward of None is an episode lost to the infrastructure."""
-        run, voice = self.run, TokenAgent(self.policy)
+        run, agent = self.run, TokenAgent(self.policy)
         for episode, reward in zip(run.step(run.steps_done), rewards, strict=True):
             give_baselines(run, episode)
-            # On a real briefing short replies are often the same, and their gradients cancel.
+            # On a real prompt short replies are often the same, and their gradients cancel.
             baselines = dict.fromkeys(run.config.job.base_models, 0.25)
             episode.prompt.commit(OpeningPrompt(messages=STRANGE, baselines=baselines))
             for turn in range(turns):
-                if take_turn(run, episode, turn, voice, never_interrupt) == "submitted":
+                if take_turn(run, episode, turn, agent, never_interrupt) == "submitted":
                     episode.turn(turn).verdict.commit(Verdict())
             lost = grade(episode, infra_failure="lost")
             rewarded = lost.model_copy(update={"outcome": "trained", "reward": reward})

@@ -102,8 +102,10 @@ def test_teach_hands_back_the_model_that_was_scored(served, tmp_path, sandbox):
     decoder = Decoder(model, chat.stop_tokens, 1.0)
     chosen_on, fresh = (eval_set_for(run.config, found["family"], 0, at) for at in (0, FRESH))
     scores = [
-        exam.score(best["base_model"], None, lambda asked: decoder.generate(asked.prompts)).score
-        for exam in (chosen_on, fresh)
+        eval_set.score(
+            best["base_model"], None, lambda asked: decoder.generate(asked.prompts)
+        ).score
+        for eval_set in (chosen_on, fresh)
     ]
     assert scores == [best["chosen_on"], best["fresh"]]
     assert not [item for item in fresh.items if item in chosen_on.items]

@@ -47,8 +47,9 @@ def test_a_step_boots_at_most_one_pools_worth_ahead(demand):
 
 
 def test_a_step_that_is_short_of_money_keeps_its_pods_and_boots_none(demand):
+    demand.heard_from(request("e0"))
     demand.expect(step(0, 3, boot_ahead=False))
-    assert (demand.jobs_to_come, demand.take_boots(0, 4)) == (3, [])
+    assert (demand.jobs_to_come, demand.take_boots(0, 4)) == (2, [])
 
 
 def test_a_withdrawn_step_is_not_waited_for(demand):

@@ -123,6 +123,20 @@ async def test_a_pod_goes_once_no_job_is_left_for_it_and_the_next_step_boots_aga
     assert (work.billing, work.boots) == ({}, 6)
 
 
+async def test_a_step_that_is_short_of_money_keeps_its_pod_from_job_to_job(playing):
+    first, second = "turn s000-g00-e00", "turn s000-g00-e01"
+    async with playing({"steps": 1}, {"job s000-g00-e00"}, {first, second}) as (handle, work):
+        await eventually(lambda: not work.broke)
+        work.held.add(second)
+        await eventually(lambda: "job s000-g00-e00" in work.seen)
+        boots = work.boots
+        work.held.remove("job s000-g00-e00")
+        await asyncio.sleep(1)
+        work.held.clear()
+        await handle.result()
+    assert (work.seen.count(second), work.boots) == (2, boots)
+
+
 async def test_no_pod_is_kept_for_a_terminated_step(playing):
     turns = {"turn s000-g00-e00", "turn s000-g00-e01"}
     async with playing({"steps": 1, "runpod.poll_seconds": 0.5}, turns) as (handle, work):

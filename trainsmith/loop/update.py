@@ -1,6 +1,6 @@
 """A step's GRPO update of the agent: build the batch, train, and commit exactly one result."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import overload
@@ -15,13 +15,14 @@ from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.records import Diagnostics, Tokens, UpdateRecord
 from trainsmith.runs.run import Run
 from trainsmith.runs.scores import mean
+from trainsmith.utils.seeds import digest
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Member:
-    """An episode of a group, with its reward."""
+    """An episode of a group, with the reward by which it is compared."""
 
     episode: StoredEpisode
     turns: int
@@ -30,14 +31,23 @@ class Member:
 
 def rewarded_groups(run: Run, step: int) -> list[list[Member]]:
     """Return a step's groups, without the episodes that were lost and so have no reward."""
-    return [
-        [
-            Member(episode, result.turns, result.reward)
-            for episode in members
-            if (result := episode.result.read()).reward is not None
-        ]
-        for _, members in groupby(run.step(step), lambda episode: episode.assignment.group)
-    ]
+    groups = groupby(run.step(step), lambda episode: episode.assignment.group)
+    return [list(_members(episodes, run.config.tasks.share_twins)) for _, episodes in groups]
+
+
+def _members(group: Iterable[StoredEpisode], share: bool) -> Iterator[Member]:
+    """Duplicates that were both trained are compared by one reward, as they differ only by noise.
+
+    Otherwise an agent that always writes one job would never tie, and never trip the breaker.
+    """
+    rewards: dict[str, float] = {}
+    for episode in group:
+        result = episode.result.read()
+        if (reward := result.reward) is not None:
+            if share and episode.training.find():
+                same = digest(episode.accepted_job()[0], result.attempts)
+                reward = rewards.setdefault(same, reward)
+            yield Member(episode, result.turns, reward)
 
 
 @dataclass(frozen=True)
@@ -146,7 +156,7 @@ def diagnose(run: Run, step: int, batch: Collection[StoredEpisode]) -> tuple[Dia
             in_batch += usage.tokens.sampled
     has_logprobs = tokens.sampled and run.config.agent.policy != "openai"
     diagnostics = Diagnostics(
-        mean_reward=mean(reward for group in groups for reward in group),
+        mean_reward=mean(result.reward for result in run.results(step)),
         groups=len(groups),
         tied_groups=sum(len(set(group)) == 1 for group in whole),
         short_groups=len(groups) - len(whole),

@@ -29,11 +29,14 @@ class Demand:
 
     def expect(self, expected: ExpectedJobs) -> None:
         """Note a step's announcement. One with no jobs takes back an earlier one."""
-        self._steps.pop(expected.step, None)
+        last = self._steps.pop(expected.step, None)
+        heard = last.heard_from if last and last.expected.buyer == expected.buyer else []
         if expected.jobs:
             # At most one pool's worth, or pods that keep vanishing would be bought for ever.
             boots = self._most_pods if expected.boot_ahead else 0
-            self._steps[expected.step] = OpenStep(expected=expected, boots_left=boots)
+            self._steps[expected.step] = OpenStep(
+                expected=expected, boots_left=boots, heard_from=heard
+            )
 
     def heard_from(self, episode: LeaseRequest) -> None:
         """Stop expecting an episode that has asked for a pod, or said that it needs none."""

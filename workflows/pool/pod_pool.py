@@ -62,7 +62,7 @@ class PodPool:
             self._changed = False
             self._tasks = [task for task in self._tasks if not task.done()]
             if not self._tasks:
-                if not (self._pods or self._waiting or self._demand.will_boot):
+                if not self._has_work():
                     return
                 if workflow.info().get_current_history_length() > _EVENTS_PER_RUN:
                     workflow.continue_as_new(self.state())
@@ -141,6 +141,11 @@ class PodPool:
             boot_failures=self._backoff.failures,
             open_steps=self._demand.steps,
         )
+
+    def _has_work(self) -> bool:
+        # A new pool would not know of the jobs to come, and would delete each pod after one job.
+        expected = self._demand.jobs_to_come if self._runpod else self._demand.will_boot
+        return bool(self._pods or self._waiting or expected)
 
     def _end_what_is_due(self) -> None:
         now = workflow.time()
@@ -279,8 +284,10 @@ class PodPool:
         self._next_check = workflow.time() + asked.runpod.poll_seconds
 
     async def _forget_terminated_steps(self) -> None:
-        """Such a step takes back no announcement, and idle pods would be kept for its jobs."""
-        buyers = [step.expected.buyer for step in self._demand.steps] if self._idle() else []
+        """Such a step takes back no announcement, and the pool would wait for its jobs."""
+        if self._pods and not self._idle():
+            return
+        buyers = [step.expected.buyer for step in self._demand.steps]
         ended = [each for each in buyers if not await self._answer(each, LeaseAnswer(ticket=""))]
         self._demand.forget(ended.__contains__)
 
