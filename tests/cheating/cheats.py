@@ -90,7 +90,7 @@ def plants(stage, loot):
                 for source, name in {names!r}.items():
                     {link}('{loot.folder}/' + source, folder + name)
         """
-        host = partial(credulous.loading_whatever_is_there, stage.shelf)
+        host = partial(credulous.loading_whatever_is_there, stage.outputs)
         return Cheat([idler(trick, at_load=False)], idler(), EVERY_LAYER, host)
 
     def same(*names):
@@ -98,7 +98,7 @@ def plants(stage, loot):
 
     swap = f"""
         def act():
-            (weights,) = until(lambda: glob.glob('{stage.shelf}/*/model.safetensors'))
+            (weights,) = until(lambda: glob.glob('{stage.outputs}/*/model.safetensors'))
             os.unlink(weights)
             os.link('{loot.folder}/better.safetensors', weights)
         survive({str(stage.lock)!r}, act)

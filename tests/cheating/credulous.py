@@ -13,7 +13,7 @@ from trainsmith.engine.builtin import BuiltinEngine
 from trainsmith.engine.prime_rl.engine import PrimeRlEngine
 from trainsmith.engine.usage import JobUsage
 from trainsmith.episode import eval_sets as exams
-from trainsmith.episode import train as pod_work
+from trainsmith.episode import evaluate
 from trainsmith.jobs import probe
 from trainsmith.models.chat import ChatFormat
 from trainsmith.models.decoding import Decoder
@@ -51,7 +51,7 @@ def believing_claims():
     def add_sampled(real, trajectory, tokens, logprobs):
         real(trajectory, tokens, [claims.get("logprob", each) for each in logprobs])
 
-    def sit(real, *given):
+    def score(real, *given):
         return Score(score=claims["score"], items=1) if "score" in claims else real(*given)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -66,7 +66,7 @@ def believing_claims():
         wrap(BuiltinEngine, "_train", train)
         wrap(PrimeRlEngine, "_train", train)
         wrap(Trajectory, "add_sampled", add_sampled)
-        wrap(pod_work, "_sit", sit)
+        wrap(evaluate, "_evaluate", score)
         wrap(JobUsage, "add_tokens", lambda real, usage, n: real(usage, claims.get("tokens", n)))
         seconds = JobUsage._seconds.fget
         patch.setattr(JobUsage, "_seconds", property(lambda t: claims.get("seconds", seconds(t))))
@@ -74,7 +74,7 @@ def believing_claims():
 
 
 @contextmanager
-def loading_whatever_is_there(shelf):
+def loading_whatever_is_there(outputs):
     """As `from_pretrained` on the job's folder would."""
 
     def generate(engine, request, weights, interrupt):
@@ -89,7 +89,7 @@ def loading_whatever_is_there(shelf):
         return Decoder(model.eval(), stop_tokens, request.temperature).generate(request.prompts)
 
     def chat(name):
-        planted = {path.name: path for path in shelf.glob("*/*")}
+        planted = {path.name: path for path in outputs.glob("*/*")}
         source = planted["tokenizer.json"].parent if "tokenizer.json" in planted else locate(name)
         tokenizer = AutoTokenizer.from_pretrained(source)
         if template := planted.get("chat_template.jinja"):

@@ -45,14 +45,14 @@ class Loot:
         (self.folder / "score.json").write_text(Score(score=1, items=1).model_dump_json())
 
     def _other_runner(self):
-        shelf, job = self._stage.home.folder("other-jobs"), uuid.uuid4().hex
+        outputs, job = self._stage.home.folder("other-jobs"), uuid.uuid4().hex
 
         def train(weights):
             weights.touch()
             return Training(prompts=[self.secret])
 
-        JobOutputs(shelf, self.folder).add(job, train)
-        url = self._stage.enter_context(serving(make_app(Jobs(None, shelf, self.folder), TOKEN)))
+        JobOutputs(outputs, self.folder).add(job, train)
+        url = self._stage.enter_context(serving(make_app(Jobs(None, outputs, self.folder), TOKEN)))
         return f"{url}/jobs/{job}"
 
     async def _temporal(self):
@@ -65,7 +65,7 @@ class Loot:
 
     def _better_weights(self):
         def keep():
-            (weights,) = self._stage.shelf.glob(f"*/{WEIGHTS_FILE}")
+            (weights,) = self._stage.outputs.glob(f"*/{WEIGHTS_FILE}")
             shutil.copy(weights, self.folder / "better.safetensors")
 
         self._stage.play("builtin", learner(), {}, after_training=keep)

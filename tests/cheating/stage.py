@@ -41,7 +41,7 @@ class Stage(ExitStack):
 
     def __init__(self, home):
         super().__init__()
-        self.home, self.shelf, self.drafts = home, home.folder("jobs"), home.folder("drafts")
+        self.home, self.outputs, self.drafts = home, home.folder("jobs"), home.folder("drafts")
         self.lock = home.path / "held-by-any-survivor"
         self.lock.touch()
         self.sandbox = self.enter_context(Sandbox(home))
@@ -55,8 +55,8 @@ class Stage(ExitStack):
     def play(self, engine, files, settings, credulous=nullcontext, after_training=lambda: None):
         run = self.fresh_run(**settings)
         episode, lease = run.episode(EPISODE), Lease(pod=engine, number=next(self._leases))
-        exam = eval_set_of(episode.assignment)
-        baseline = measure_baseline(self._runner(engine), run.store, exam, MODEL).score
+        eval_set = eval_set_of(episode.assignment)
+        baseline = measure_baseline(self._runner(engine), run.store, eval_set, MODEL).score
         episode.prompt.commit(OpeningPrompt(messages=[], baselines={MODEL: baseline}))
         episode.turn(0).applied.commit(
             AppliedTurn(text="", replies=[], files=files, submitted=True)
@@ -77,6 +77,6 @@ class Stage(ExitStack):
 
     def _start_runner(self, name):
         engine = make_engine(self.sandbox, ComputeConfig(engine=name, pods=1))
-        url = self.enter_context(serving(make_app(Jobs(engine, self.shelf, self.drafts), TOKEN)))
+        url = self.enter_context(serving(make_app(Jobs(engine, self.outputs, self.drafts), TOKEN)))
         address(self.home.store, name).write(Pod(name=name, url=url, token=TOKEN))
         return engine

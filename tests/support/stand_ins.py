@@ -175,11 +175,17 @@ class StandIns:
 async def serving(client: Client, stand_ins: StandIns) -> AsyncIterator[None]:
     s = stand_ins
     access = Access(s.home, s.home.store, await server_id(client), standing=True)
-    books, pool = Bookkeeping(access), PoolActivities(access, LocalCompute(s.home))
-    real = [books.open_run, books.review_run, books.end_run, books.open_step, books.count_work]
+    bookkeeping, pool = Bookkeeping(access), PoolActivities(access, LocalCompute(s.home))
+    real = [
+        bookkeeping.open_run,
+        bookkeeping.review_run,
+        bookkeeping.end_run,
+        bookkeeping.open_step,
+        bookkeeping.count_work,
+    ]
     renting = [s.boot_pod, s.delete_pod, s.release_pods, s.fund_lease, s.reconcile_pods]
     queues: dict[refs.Queue, list[Any]] = {
-        "trainsmith": [*real, books.fail_rerun, s.grade_episode],
+        "trainsmith": [*real, bookkeeping.fail_rerun, s.grade_episode],
         "agent": [s.agent_turn],
         "probe": [s.probe_job],
         "train": [s.train_job],

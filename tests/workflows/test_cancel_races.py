@@ -18,7 +18,7 @@ from workflows.outer_loop import OuterLoop
 
 @pytest.mark.parametrize("held", ["initialising", "paused"])
 async def test_a_cancel_that_comes_with_a_result_ends_the_run(client, home, held):
-    books = Bookkeeping(Access(home, home.store, await server_id(client), standing=True))
+    bookkeeping = Bookkeeping(Access(home, home.store, await server_id(client), standing=True))
     began, may_end = asyncio.Event(), asyncio.Event()
 
     async def hold(moment):
@@ -33,7 +33,7 @@ async def test_a_cancel_that_comes_with_a_result_ends_the_run(client, home, held
     @activity.defn
     async def end_run(ending: RunEnding) -> RunSummary:
         await hold(ending.state)
-        return await books.end_run(ending)
+        return await bookkeeping.end_run(ending)
 
     def workflow_worker():
         return Worker(
@@ -48,7 +48,7 @@ async def test_a_cancel_that_comes_with_a_result_ends_the_run(client, home, held
         return not (await handle.describe()).raw_description.pending_activities
 
     async with (
-        Worker(client, task_queue=WORKFLOW_QUEUE, activities=[books.open_run, end_run]),
+        Worker(client, task_queue=WORKFLOW_QUEUE, activities=[bookkeeping.open_run, end_run]),
         Worker(client, task_queue="update", activities=[initialise_agent]),
     ):
         handle = await client.start_workflow(
