@@ -83,7 +83,7 @@ class Harness:
 
     def _arm(self, number: int, fault: Fault) -> None:
         assert fault.point
-        trap = {"side": fault.point.side, "pattern": fault.point.pattern}
+        trap = {"side": fault.point.side, "pattern": fault.point.pattern, "role": fault.target}
         (draft := self._control / "draft").write_text(
             json.dumps(trap | {"signal": _SIGNALS[fault.action]})
         )

@@ -55,7 +55,9 @@ class Saboteur:
         for file in (self._control / TRAPS).glob("*.json"):
             with suppress(FileNotFoundError):
                 trap = json.loads(file.read_text())
-                if trap["side"] == side and re.search(trap["pattern"], path):
+                # The command too writes a score, when it copies that of a duplicate.
+                ours = (trap["side"], trap["role"]) == (side, self._role)
+                if ours and re.search(trap["pattern"], path):
                     self._rename(self._control / TOKEN, self._control / f"{TOKEN}-taken")
                     self._rename(file, self._control / SPRUNG / f"{file.stem}-{os.getpid()}")
                     os.kill(os.getpid(), trap["signal"])
