@@ -222,3 +222,24 @@ def test_the_self_test_refuses_a_layer_that_stops_nothing(monkeypatch):
     with pytest.raises(SandboxUnavailable, match=r"container image.*sandbox\.without=landlock"):
         host.self_test.__wrapped__(SandboxConfig())
     host.self_test.__wrapped__(SandboxConfig(without=["landlock"]))
+
+
+@pytest.mark.parametrize("kills", [1, 3])
+def test_a_zygote_that_is_killed_as_it_starts_is_started_again(monkeypatch, kills):
+    start_child, started = host.start_child, []
+
+    def start(*arguments, **options):
+        started.append(child := start_child(*arguments, **options))
+        if len(started) <= kills:
+            child.kill()
+        return child
+
+    monkeypatch.setattr(host, "start_child", start)
+    with host.Sandbox(purpose="self-test") as own:
+        if kills == 1:
+            own.start()
+            assert started[1].poll() is None
+        else:
+            with pytest.raises(OSError, match="did not start"):
+                own.start()
+    assert len(started) == min(kills + 1, 3)

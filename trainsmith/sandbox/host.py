@@ -170,7 +170,7 @@ def _unavailable(layer: str, reason: str) -> SandboxUnavailable:
     )
 
 
-def _start_zygote(purpose: str) -> tuple[Child, socket.socket]:
+def _start_zygote(purpose: str, tries: int = 3) -> tuple[Child, socket.socket]:
     control, remote = socket.socketpair()
     # Python itself may need these to start and to find this package.
     needed = {
@@ -190,7 +190,10 @@ def _start_zygote(purpose: str) -> tuple[Child, socket.socket]:
             stop_child(zygote)
             control.close()
             errors.seek(0)
-            raise OSError(f"the sandbox did not start: {errors.read().decode()[-2000:]}")
+            # One that says nothing was killed or frozen from outside, so another may start.
+            if not (said := errors.read().decode()) and tries > 1:
+                return _start_zygote(purpose, tries - 1)
+            raise OSError(f"the sandbox did not start: {said[-2000:]}")
     return zygote, control
 
 
