@@ -8,8 +8,8 @@ A disturbed run must have the undisturbed one's episodes and rewards, and an ada
 finished work may be begun again, no process left, and no planted key found in any file. Work must
 resume within 30 s of a kill; what is finished in the first 1.5 s does not count.
 
-Two seeds at a time on 2 cores take 25 minutes. Work resumed after a median of 2.2 s when the model
-worker was killed, 6.4 s for the runners, 2.0 s for the server, 12.3 s for the command and 16.1 s
+The five seeds take about 30 minutes on 2 cores. Work resumed after a median of 2.0 s when the model
+worker was killed, 5.7 s for the runners, 2.0 s for the server, 10.1 s for the command and 12.1 s
 for everything at once. With `--overlap` one seed has run, under 23 faults, and passed too.
 """
 
