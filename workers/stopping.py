@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal
 
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.access import server_id
@@ -46,6 +46,9 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool, remains_too: bool =
                     await _await_pod_deletion(home, run)
                     if not remains_too:
                         return True
+                    # Its state is stored just before it completes, so let it complete.
+                    with suppress(TimeoutError, WorkflowFailureError):
+                        await asyncio.wait_for(loop.result(), _ANSWER_SECONDS)
         # No worker would act on a signal, and the next to start would first go on with the run.
         await end_workflows(client, home.store, run.name, run, f"{goal} by a command")
         if remains_too:
