@@ -290,6 +290,7 @@ def world(bucket, tmp_path, monkeypatch):
         server.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout((MOVES + 2) * PATIENCE)
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEQUENCES))
 def test_every_promise_holds_after_every_move(world, seed):
