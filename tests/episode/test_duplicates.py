@@ -6,7 +6,7 @@ from trainsmith.episode.grade import grade_episode
 from trainsmith.episode.validate import expected_size, validate_job
 from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.loop.setup import create_or_resume
-from trainsmith.loop.update import build_batch, diagnose
+from trainsmith.loop.update import build_batch, diagnose, rewarded_groups
 from trainsmith.runs.records import AppliedTurn, Marker, OpeningPrompt
 from trainsmith.types import Problem, Score, Training, Verdict
 
@@ -68,7 +68,9 @@ def test_duplicates_that_were_both_trained_still_tie(home, last, tied):
         episode.score.write(Score(score=0.7, items=200))
         grade_episode(episode)
     assert len({result.reward for result in run.results(0)}) == 3
-    assert (diagnose(run, 0, [])[0].tied_groups, len(build_batch(run, 0)) == 0) == (tied, tied)
+    batch = build_batch(run, 0)
+    found, _ = diagnose(run, 0, rewarded_groups(run, 0), batch)
+    assert (found.tied_groups, len(batch) == 0) == (tied, tied)
 
 
 def test_sharing_can_be_switched_off(run, home):

@@ -1,6 +1,6 @@
 """A step's GRPO update of the agent: build the batch, train, and commit exactly one result."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import overload
@@ -82,10 +82,14 @@ def build_batch(run: Run, step: int) -> Batch:
 
     Results are committed once and never change, so every attempt builds the same batch.
     """
+    return _batch_of(run, rewarded_groups(run, step))
+
+
+def _batch_of(run: Run, groups: list[list[Member]]) -> Batch:
     return Batch(
         [
             (member.episode, member.turns, advantage)
-            for group in rewarded_groups(run, step)
+            for group in groups
             if len(group) >= run.config.tasks.group_floor
             for member, advantage in zip(group, advantages([m.reward for m in group]), strict=True)
             if advantage and member.turns
@@ -102,9 +106,10 @@ def update_agent(run: Run, step: int, policy: Policy | None, interrupt: Interrup
     """
     if adopted := run.update(step).find():
         return adopted
-    parent, batch = run.checkpoint(step), build_batch(run, step) if policy else Batch([])
+    parent, groups = run.checkpoint(step), rewarded_groups(run, step)
+    batch = _batch_of(run, groups) if policy else Batch([])
     # Counted first, so that little stands between a paid update and its commit.
-    diagnostics, trained_tokens = diagnose(run, step, [episode for episode, _, _ in batch.members])
+    diagnostics, trained_tokens = diagnose(run, step, groups, batch)
     log.info("update_started", step=step, episodes=len(batch))
     # With no gradient, Adam's momentum alone would still move the weights.
     update = None
@@ -140,11 +145,13 @@ def _strayed(run: Run, step: int, update: Update) -> bool:
     return stale and (update.kl or 0) > run.config.agent.max_kl
 
 
-def diagnose(run: Run, step: int, batch: Collection[StoredEpisode]) -> tuple[Diagnostics, int]:
+def diagnose(
+    run: Run, step: int, rewarded: list[list[Member]], batch: Batch
+) -> tuple[Diagnostics, int]:
     """Return a step's diagnostics, less the trainer's, and the sampled tokens in `batch`."""
-    groups = [[member.reward for member in group] for group in rewarded_groups(run, step)]
+    groups = [[member.reward for member in group] for group in rewarded]
     whole = [group for group in groups if len(group) >= run.config.tasks.group_floor]
-    trained = {episode.folder for episode in batch}
+    trained = {episode.folder for episode, _, _ in batch.members}
     tokens, surprise, in_batch = Tokens(), 0.0, 0
     for episode in run.step(step):
         usage = episode.usage()
