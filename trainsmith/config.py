@@ -86,11 +86,11 @@ class TasksConfig(Section):
 class HeldOutConfig(Section):
     """Episodes that measure the agent every few steps, and are in no update."""
 
-    every: int = Field(0, ge=0, description="Steps between rounds, or 0 for none")
+    every: int = Field(0, ge=0, description="Steps between measurements, or 0 for none")
     families: tuple[str, ...] = Field(
         ("triage",), min_length=1, description="The families that they play"
     )
-    episodes: Count = Field(16, description="Episodes in a round")
+    episodes: Count = Field(16, description="Episodes in each measurement")
 
     def episodes_at(self, step: int) -> int:
         """The number of held-out episodes to play after `step` steps."""
@@ -122,8 +122,8 @@ class FixedJobConfig(Section):
 class AgentConfig(Section):
     """The model that writes jobs, its training and its limits."""
 
-    policy: Literal["local", "tinker", "openai"] = Field(
-        "local", description="Where the agent runs"
+    policy: Literal["local", "tinker", "openai", "mcp"] = Field(
+        "local", description="Where the agent runs; the command `mcp` sets its own"
     )
     model: str = Field(
         "nano-agent", description="A bundled model, a folder, or its Hugging Face or provider's id"
@@ -149,11 +149,19 @@ class AgentConfig(Section):
     )
     temperature: Positive = Field(1.0, description="For sampling; must be 1 to train on Tinker")
     max_turns: Count = Field(12, le=200, description="Turns in an episode")
-    max_attempts: Count = Field(3, description="Submissions in an episode")
+    rounds: Count = Field(
+        1, le=20, description="Jobs trained in an episode; above 1, the agent sees their results"
+    )
+    max_attempts: Count = Field(3, description="Submissions in a round")
     max_context_tokens: Count = Field(2048, description="Tokens in an episode")
     max_turn_tokens: Count = Field(640, description="Tokens in one reply")
     max_files: int = Field(32, ge=3, le=256, description="Files in a job")
     max_file_bytes: int = Field(1_000_000, ge=8192, le=4_000_000, description="Bytes in one file")
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether we hold its checkpoints and tokens. Any other agent gives only messages."""
+        return self.policy in {"local", "tinker"}
 
     def room_for_reply(self, used: int) -> int:
         """The most tokens that a reply may have after `used` of the context; 0 if it is full."""
@@ -253,7 +261,7 @@ class EndpointConfig(Section):
 
 
 class JobLimits(Section):
-    """A job's limits, which the agent is told."""
+    """A job's limits, which the agent is told. An episode's rounds share its tokens and seconds."""
 
     base_models: tuple[str, ...] = Field(
         ("nano-small", "nano-large"), min_length=1, description="The models that a job may choose"
@@ -528,6 +536,8 @@ class RunConfig(Section):
             raise ValueError("study.kind: teach takes one family, and tasks.per_step = 1")
         if kind == "train" and self.tasks.group_size < 2:
             raise ValueError("tasks.group_size: rewards are compared within a group, so it needs 2")
+        if self.agent.policy == "mcp" and (kind, self.tasks.group_size) != ("teach", 1):
+            raise ValueError("agent.policy: an MCP client plays through `trainsmith mcp`")
         if SFT in entrants and not self.compute.trains_sft:
             raise ValueError("study.entrants: the sft job needs compute.engine = builtin")
         return self
@@ -535,7 +545,7 @@ class RunConfig(Section):
     @property
     def is_paid(self) -> bool:
         """Whether the run rents pods, or uses a hosted agent and so a key."""
-        return self.compute.is_rented or self.agent.policy != "local"
+        return self.compute.is_rented or self.agent.policy in {"tinker", "openai"}
 
     @property
     def chosen_seed(self) -> int:

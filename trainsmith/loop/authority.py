@@ -34,7 +34,7 @@ OPEN_KEYS = {"preset", "name", "steps", "seed"} | _keys(
     fixed_job="steps lr batch_size group_size lora_rank",
     agent="policy train chat_format thinking device threads lora_rank lora_alpha lr output_lr "
     "overlap clip max_kl temperature max_turns max_attempts max_context_tokens max_turn_tokens "
-    "max_files max_file_bytes",
+    "rounds max_files max_file_bytes",
     start="run checkpoint optimizer",
     job="max_steps max_batch_size max_seq_len max_turns max_sampled_tokens max_trained_tokens "
     "max_dataset_rows max_seconds",

@@ -191,7 +191,9 @@ class TurnRef(EpisodeRef):
     turn: int
 
 
-TurnEnd = Literal["continued", "submitted", "out_of_context"]
+# `waiting` is for a turn that an MCP client has yet to send.
+NoTurn = Literal["out_of_context", "waiting"]
+TurnEnd = Literal["continued", "submitted", "stopped"] | NoTurn
 
 
 class TurnReport(Frozen):

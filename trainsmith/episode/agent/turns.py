@@ -20,7 +20,7 @@ from trainsmith.models.sequences import Prompt
 from trainsmith.models.tool_calls import Reply
 from trainsmith.policy import Policy
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.messages import TurnEnd
+from trainsmith.runs.messages import NoTurn, TurnEnd
 from trainsmith.runs.records import AppliedTurn, OpeningPrompt, SampledTurn
 from trainsmith.runs.run import Run
 
@@ -32,8 +32,8 @@ class Agent(Protocol):
 
     def sample(
         self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
-    ) -> SampledTurn | None:
-        """Sample the next turn, or return None if the context has no room for a reply."""
+    ) -> SampledTurn | NoTurn:
+        """Sample the next turn, or say why there is none."""
 
     def read(self, turn: SampledTurn) -> tuple[Reply, str]:
         """Return a turn's tool calls, and its text for the transcript."""
@@ -53,8 +53,8 @@ def take_turn(
         if sampled is None:
             log.info("turn_sampling", turn=number)
             drawn = agent.sample(run, episode, number, interrupt)
-            if drawn is None:
-                return "out_of_context"
+            if isinstance(drawn, str):
+                return drawn
             sampled = slots.sampled.commit(drawn)
         task, config = eval_set_of(episode.assignment).task, run.config
         last = episode.turn(number - 1).applied.read() if number else None
@@ -98,7 +98,7 @@ class TokenAgent:
 
     def sample(
         self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
-    ) -> SampledTurn | None:
+    ) -> SampledTurn | NoTurn:
         """Append the last turn's answers to the episode's tokens, and sample a reply."""
         chat, history = self.policy.chat, episode.trajectory(number).tokens
         if number:
@@ -107,7 +107,7 @@ class TokenAgent:
             told = chat.prompt(episode.prompt.read().messages, SCHEMAS)
         max_tokens = run.config.agent.room_for_reply(len(history) + len(told))
         if not max_tokens:
-            return None
+            return "out_of_context"
         assignment = episode.assignment
         prompt = Prompt(0, history + told, max_tokens, assignment.sampling_seed(number))
         reply = self.policy.sample(run.player(assignment), prompt, interrupt)
