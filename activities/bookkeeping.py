@@ -13,6 +13,7 @@ from activities.endings import is_driving
 from activities.episodes import open_episode, work_on_episode
 from activities.running import Work, in_thread
 from trainsmith.billing.budget import check_budget
+from trainsmith.episode.feedback import give_feedback
 from trainsmith.episode.grade import grade, grade_episode
 from trainsmith.errors import UsageError
 from trainsmith.loop.authority import open_from_input
@@ -24,6 +25,8 @@ from trainsmith.runs.messages import (
     EpisodeFailure,
     EpisodeRef,
     EpisodeSummary,
+    RoundEnd,
+    RoundRef,
     RunEnding,
     RunOpening,
     RunPlan,
@@ -112,11 +115,18 @@ class Bookkeeping:
         return await self.access.work_on(ref.run, count)
 
     @activity.defn
+    async def give_feedback(self, ref: RoundRef) -> RoundEnd:
+        """Between rounds: store what the agent is told of its job."""
+        return await work_on_episode(
+            self.access, ref, lambda _run, episode, _: give_feedback(episode, ref.round)
+        )
+
+    @activity.defn
     async def grade_episode(self, ref: EpisodeRef) -> EpisodeSummary:
         """Stop 5: compute and store the episode's reward."""
 
-        def finish(_run: Run, episode: StoredEpisode, _: Work) -> EpisodeSummary:
-            result = grade_episode(episode)
+        def finish(run: Run, episode: StoredEpisode, _: Work) -> EpisodeSummary:
+            result = grade_episode(run.store, episode)
             return EpisodeSummary(**result.model_dump(include=set(EpisodeSummary.model_fields)))
 
         return await work_on_episode(self.access, ref, finish)

@@ -10,7 +10,7 @@ from activities.running import Work
 from trainsmith.billing.rentals import Rentals
 from trainsmith.errors import PodLost, UsageError
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.messages import EpisodeRef, Lease, TurnRef
+from trainsmith.runs.messages import EpisodeRef, Lease, RoundRef, TurnRef
 from trainsmith.runs.reruns import episode_to_play
 from trainsmith.runs.run import Run
 
@@ -35,6 +35,8 @@ def open_episode(run: Run, ref: EpisodeRef) -> StoredEpisode:
         raise UsageError(f"{run.name} has no episode {ref.episode}")
     if isinstance(ref, TurnRef) and not 0 <= ref.turn < run.config.agent.max_turns:
         raise UsageError(f"an episode of {run.name} has no turn {ref.turn}")
+    if isinstance(ref, RoundRef) and not 0 <= ref.round < run.config.agent.rounds:
+        raise UsageError(f"an episode of {run.name} has no round {ref.round}")
     return episode_to_play(run, ref.episode, activity.info().workflow_run_id or "", ref.rerun)
 
 

@@ -8,7 +8,7 @@ from activities.access import Access
 from activities.episodes import paid_for, work_on_episode
 from activities.running import Work
 from trainsmith.billing.pool_use import record_busy_time
-from trainsmith.episode.evaluate import score_baseline, score_job
+from trainsmith.episode.evaluate import score_baseline, score_best, score_job
 from trainsmith.errors import UsageError
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.messages import LeasedBaseline, LeasedEpisode
@@ -27,7 +27,17 @@ class EvalActivities:
 
         def score(run: Run, episode: StoredEpisode, work: Work) -> None:
             with record_busy_time(run, episode.assignment.step, ref.lease.pod):
-                score_job(run, episode, paid_for(run, ref.lease), work.interrupt)
+                score_job(run, episode.round(ref.round), paid_for(run, ref.lease), work.interrupt)
+
+        await work_on_episode(self.access, ref, score)
+
+    @activity.defn
+    async def score_best(self, ref: LeasedEpisode) -> None:
+        """After the last round: give the hidden eval to the model that is best on dev."""
+
+        def score(run: Run, episode: StoredEpisode, work: Work) -> None:
+            with record_busy_time(run, episode.assignment.step, ref.lease.pod):
+                score_best(run, episode, paid_for(run, ref.lease), work.interrupt)
 
         await work_on_episode(self.access, ref, score)
 

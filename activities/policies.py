@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from trainsmith.episode.agent.turns import Agent, TokenAgent
+from trainsmith.episode.agent.turns import Agent, McpAgent, TokenAgent
 from trainsmith.policy import Policy
 from trainsmith.policy.factory import open_policy
 from trainsmith.runs.run import Run
@@ -25,7 +25,9 @@ class Policies:
         return recent.get(_key(run), lambda: open_policy(run))
 
     def agent_of(self, run: Run) -> Agent:
-        """Return what takes the run's turns: its policy, or its endpoint."""
+        """Return what takes the run's turns: its policy, its endpoint or its MCP client."""
+        if run.config.agent.policy == "mcp":
+            return McpAgent()
         if run.config.agent.policy == "openai":
             return self._endpoints.get(_key(run), lambda: _open_endpoint(run))
         return TokenAgent(self.of(run))

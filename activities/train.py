@@ -34,6 +34,8 @@ class TrainActivities:
                 }
 
             with record_busy_time(run, episode.assignment.step, ref.lease.pod):
-                return train_job(run, episode, paid_for(run, ref.lease), report, work.interrupt)
+                return train_job(
+                    run, episode.round(ref.round), paid_for(run, ref.lease), report, work.interrupt
+                )
 
         return await work_on_episode(self.access, ref, train)

@@ -29,7 +29,7 @@ class UpdateActivities:
         """Make the first checkpoint if there is none, and see that the latest one is kept."""
 
         def initialise(run: Run, work: Work) -> None:
-            if (agent := run.config.agent).policy == "openai":
+            if not (agent := run.config.agent).has_weights:
                 run.first_checkpoint.commit(Checkpoint(state=agent.model, sampler=agent.model))
                 return
             policy = self.policies.of(run)

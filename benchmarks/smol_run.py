@@ -101,7 +101,7 @@ def _curve(run: Run) -> str:
 def _differs(episode: StoredEpisode) -> bool:
     """In its values, so that an edit of spacing does not count."""
     start = starting_job(episode.assignment.task, episode.assignment.config) or {}
-    return parse_toml(episode.accepted_job()[0][CONFIG]) != parse_toml(start[CONFIG])
+    return parse_toml(episode.round(0).job.files[CONFIG]) != parse_toml(start[CONFIG])
 
 
 def _within(value: float | None, low: float | None, high: float | None) -> str:

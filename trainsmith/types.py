@@ -43,11 +43,15 @@ class Problem(Frozen):
 
 
 class Verdict(Record):
-    """The probe's answer. Notes do not make a job invalid."""
+    """The probe's answer. Notes do not make a job invalid.
+
+    `start` is the earlier round whose model the job goes on from, counting from 0.
+    """
 
     problems: list[Problem] = []
     notes: list[Problem] = []
     base_model: str | None = None
+    start: int | None = None
 
     @property
     def valid(self) -> bool:
@@ -63,9 +67,9 @@ class Training(Record):
     """How a job's training went.
 
     `curve` is the job's own mean reward at each step. `seconds` leave out the engine's start. A pod
-    reports the `prompts` that it trained on. Only their `overlap` with the eval is stored.
-    Supervised training gives `losses` by step, `trained_tokens` and `rows_used`, and leaves out
-    `long_rows`.
+    reports the `prompts` that it trained on. Only their `overlap` with the hidden items is stored,
+    and that with the dev items. Supervised training gives `losses` by step, `trained_tokens` and
+    `rows_used`, and leaves out `long_rows`.
     """
 
     fault: Problem | None = None
@@ -83,6 +87,7 @@ class Training(Record):
     weights_changed: bool | None = None
     prompts: list[str] = []
     overlap: int | None = None
+    dev_overlap: int = 0
 
     @property
     def outcome(self) -> Literal["trained", "job_failed"]:
@@ -96,12 +101,14 @@ class Training(Record):
 
 
 class ScoredReply(Frozen):
-    """A model's last reply to one item."""
+    """A model's last reply to one item, and the `calls` before it, each with its result."""
 
     question: str
     answer: str
     reply: str
     score: float
+    calls: list[str] = []
+    cut_off: bool = False
 
 
 class Score(Record):

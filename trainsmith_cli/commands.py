@@ -29,6 +29,7 @@ GROUPS = {
         Entry("family", "teach.family", "Make, check or list task families."),
         Entry("baseline", "teach.baseline", "Score the untrained base models."),
         Entry("teach", "teach.teach", "Train a small model on a task, and keep it."),
+        Entry("mcp", "mcp.command", "Let your own coding agent teach a model, through MCP."),
     ],
     "Train an agent": [
         Entry("run", "agent.run", "Start a run, or go on with the one of that name."),

@@ -7,6 +7,9 @@
 5. `grade_episode` (grade.py): the score becomes the agent's reward.
 
 A job that is never valid, or that takes a finished duplicate's result, skips stops 3 and 4.
+
+With several rounds, stops 1 to 4 repeat. Stop 4 then scores on the dev items, and `give_feedback`
+(feedback.py) tells the agent. `score_best` gives the best model the hidden eval before stop 5.
 """
 
 from typing import Any
@@ -20,6 +23,7 @@ from activities.eval import EvalActivities
 from activities.probe import ProbeActivities
 from activities.train import TrainActivities
 from trainsmith.runs.messages import (
+    TURN_SIGNAL,
     CheckedJob,
     EpisodeFailure,
     EpisodeInput,
@@ -28,6 +32,8 @@ from trainsmith.runs.messages import (
     Lease,
     LeaseAnswer,
     LeasedEpisode,
+    RoundEnd,
+    RoundRef,
     TurnEnd,
     TurnRef,
 )
@@ -56,17 +62,14 @@ class Episode:
         self._plan, self._retry = given.plan, given.plan.retry
         self._leases = Leases(given.plan, given.rank, rerun)
         self._labels = EpisodeLabels(given.plan)
+        self._turn = self._round = 0
+        self._turn_sent = False
 
     @workflow.run
     async def run(self, given: EpisodeInput) -> EpisodeSummary | None:
         """Return the episode's result, or None if it was halted and is to go on later."""
         try:
-            job = await self._write_job()
-            if job.needs_training:
-                self._labels.waiting_for_pod()
-                await self._leases.on_a_pod(self._train_and_score, job.size)
-            else:
-                await self._leases.need_no_pod()
+            await (self._play_rounds() if self._plan.rounds > 1 else self._play_once())
             return await self._grade()
         except Halted:
             self._labels.halted()
@@ -88,19 +91,56 @@ class Episode:
         """Begin no more work. A turn or a job under way is finished, since it is paid for."""
         self._leases.halted = True
 
+    @workflow.signal(name=TURN_SIGNAL)
+    def turn_sent(self) -> None:
+        """Learn that an MCP client has stored a turn."""
+        self._turn_sent = True
+
+    async def _play_once(self) -> None:
+        job = await self._write_job()
+        if job.needs_training:
+            self._labels.waiting_for_pod()
+            await self._leases.on_a_pod(self._train_and_score, job.size)
+        else:
+            await self._leases.need_no_pod()
+
+    async def _play_rounds(self) -> None:
+        """Each round has a lease of its own, so no pod is held while the agent thinks."""
+        end = RoundEnd()
+        while end.goes_on and (job := await self._write_job()).valid:
+            if job.needs_training:
+                self._labels.waiting_for_pod()
+                await self._leases.on_a_pod(self._train_and_score, job.size, again=True)
+            ref = RoundRef(**self._ref, round=self._round)
+            summary = self._labels.giving_feedback(self._round)
+            end = await call(Bookkeeping.give_feedback, ref, "trainsmith", self._retry, summary)
+            self._round += 1
+        if end.has_model:
+            await self._leases.on_a_pod(self._score_best)
+        else:
+            await self._leases.need_no_pod()
+
     async def _write_job(self) -> CheckedJob:
-        """Stops 1 and 2, until a job is valid or the agent is out of turns, attempts or context."""
+        """Stops 1 and 2, until a job is valid, or the agent stops or can go no further."""
         job, attempts = CheckedJob(valid=False), 0
-        for turn in range(self._plan.max_turns):
+        while self._turn < self._plan.max_turns:
             if self._leases.halted:
                 raise Halted
-            ref = TurnRef(**self._ref, turn=turn)
-            end = await self._take_turn(ref, attempts + 1)
+            ref, self._turn_sent = TurnRef(**self._ref, turn=self._turn), False
+            if (end := await self._take_turn(ref, attempts + 1)) == "waiting":
+                self._labels.waiting_for_client()
+                await workflow.wait_condition(lambda: self._turn_sent or self._leases.halted)
+                continue
+            self._turn += 1
             if end == "submitted":
                 attempts += 1
                 summary = self._labels.checking(attempts)
                 job = await call(ProbeActivities.probe_job, ref, "probe", self._retry, summary)
-            if job.valid or end == "out_of_context" or attempts == self._plan.max_attempts:
+            if (
+                job.valid
+                or end in {"out_of_context", "stopped"}
+                or attempts == self._plan.max_attempts
+            ):
                 break
         return job
 
@@ -115,11 +155,15 @@ class Episode:
 
     async def _train_and_score(self, lease: Lease) -> None:
         """Stops 3 and 4. They share a lease, since the weights stay on the pod."""
-        ref, retry = LeasedEpisode(**self._ref, lease=lease), self._retry
+        ref, retry = LeasedEpisode(**self._ref, round=self._round, lease=lease), self._retry
         summary = self._labels.training(lease.pod)
         if await call(TrainActivities.train_job, ref, "train", retry, summary, await_cancel=True):
             summary = self._labels.scoring(lease.pod)
             await call(EvalActivities.score_job, ref, "eval", retry, summary)
+
+    async def _score_best(self, lease: Lease) -> None:
+        ref, summary = LeasedEpisode(**self._ref, lease=lease), self._labels.scoring_best(lease.pod)
+        await call(EvalActivities.score_best, ref, "eval", self._retry, summary)
 
     async def _grade(self) -> EpisodeSummary:
         """Stop 5."""

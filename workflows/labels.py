@@ -63,6 +63,10 @@ class EpisodeLabels:
         """Name the check of a submitted job."""
         return self._after_last_turn(f"attempt {attempt}: check the job")
 
+    def waiting_for_client(self) -> None:
+        """Show that the next turn is an MCP client's to send."""
+        workflow.set_current_details("Waiting for the MCP client's next call.")
+
     def waiting_for_pod(self) -> None:
         """Show that the job is in the pool's queue."""
         workflow.set_current_details("The job is valid, and waits for a pod.")
@@ -75,6 +79,15 @@ class EpisodeLabels:
     def scoring(self, pod: str) -> str:
         """Show that the trained model is being scored."""
         workflow.set_current_details(f"Scoring the trained model on {pod}.")
+        return f"{'dev' if self._plan.rounds > 1 else 'hidden'} eval on {pod}"
+
+    def giving_feedback(self, number: int) -> str:
+        """Name the feedback on a round."""
+        return f"feedback on round {number + 1} of {self._plan.rounds}"
+
+    def scoring_best(self, pod: str) -> str:
+        """Show that the best round's model takes the hidden eval."""
+        workflow.set_current_details(f"Scoring the best round's model on {pod}.")
         return f"hidden eval on {pod}"
 
     def grading(self) -> str:

@@ -102,15 +102,22 @@ class Leases:
             self._answers[answer.ticket] = answer
 
     async def on_a_pod(
-        self, work: Callable[[Lease], Awaitable[None]], size: float = 0, rank: float | None = None
+        self,
+        work: Callable[[Lease], Awaitable[None]],
+        size: float = 0,
+        rank: float | None = None,
+        again: bool = False,
     ) -> None:
-        """Do `work` under one lease. If the pod is lost, do it again on another."""
+        """Do `work` under one lease. If the pod is lost, do it again on another.
+
+        With `again`, the pool goes on expecting this workflow, and so keeps a pod warm for it.
+        """
         # After a crash, every pod that the pool remembers may turn out to be gone.
         broken, tries_left = 0, self._plan.retry.attempts + self._plan.compute.pods
         while True:
             ticket, pod_lost = str(workflow.uuid4()), False
             try:
-                lease = await self._wait_for(self._request(ticket, size, rank))
+                lease = await self._wait_for(self._request(ticket, size, rank, again))
                 return await self._hold(ticket, lease, work)
             except (ActivityError, ApplicationError) as error:
                 if failed_with(error, UNATTENDED):
@@ -128,12 +135,12 @@ class Leases:
                     await _tell_pool(self._plan, "release", returned)
 
     def _request(
-        self, ticket: str = "", size: float = 0, rank: float | None = None
+        self, ticket: str = "", size: float = 0, rank: float | None = None, again: bool = False
     ) -> LeaseRequest:
         info = workflow.info()
         asker = {"workflow_id": info.workflow_id, "run_id": info.run_id, "run": self._plan.ref}
         rank = self._rank if rank is None else rank
-        return LeaseRequest(ticket=ticket, rank=rank, size=size, **asker)
+        return LeaseRequest(ticket=ticket, rank=rank, size=size, again=again, **asker)
 
     async def _wait_for(self, request: LeaseRequest) -> Lease:
         plan, ticket = self._plan, request.ticket

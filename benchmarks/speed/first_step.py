@@ -34,10 +34,10 @@ def main() -> None:
         step = min(_time(each) for each in ended if each["activity"] == "update_agent") - began
         # The first ones wait for the sandbox to start.
         probes = [e["seconds"] for e in ended if e["activity"] == "probe_job" and e["step"]]
-        valid = [e for e in run.step(0) if e.training.find()]
-        jobs = {each.job_id(run.uid) for each in valid}
+        valid = [e for e in run.step(0) if e.round(0).training.find()]
+        jobs = {each.round(0).job_id(run.uid) for each in valid}
         trained = sum(each["job"] in jobs for each in logged(home, "training_started"))
-        distinct = {(each.assignment.group, str(each.accepted_job()[0])) for each in valid}
+        distinct = {(each.assignment.group, str(each.round(0).job.files)) for each in valid}
         alone = _probes_alone(Home(home), valid)
     print("| | Measured |\n|---|---|")
     for name, value in (
@@ -62,7 +62,7 @@ def _probes_alone(home: Home, episodes: list[StoredEpisode]) -> list[float]:
     with Sandbox(home) as sandbox:
         sandbox.start()
         for episode in [episodes[0], *episodes]:
-            files, given, began = episode.accepted_job()[0], episode.assignment, time.monotonic()
+            files, given, began = episode.round(0).job.files, episode.assignment, time.monotonic()
             verdict = check_job(
                 files, given.config, given.task, sandbox=sandbox, seed=given.training_seed
             )

@@ -109,7 +109,7 @@ class PlainLoop:
         if await self._needs_training(episode):
             async with self._lease() as lease:
                 await asyncio.to_thread(self._train_and_score, episode, lease)
-        await asyncio.to_thread(grade_episode, episode)
+        await asyncio.to_thread(grade_episode, self._run.store, episode)
 
     async def _needs_training(self, episode: StoredEpisode) -> bool:
         run, limits = self._run, self._run.config.agent
@@ -131,8 +131,8 @@ class PlainLoop:
         return False
 
     def _train_and_score(self, episode: StoredEpisode, lease: Lease) -> None:
-        if train_job(self._run, episode, lease, lambda _: None, never_interrupt):
-            score_job(self._run, episode, lease, never_interrupt)
+        if train_job(self._run, played := episode.round(0), lease, lambda _: None, never_interrupt):
+            score_job(self._run, played, lease, never_interrupt)
 
 
 if __name__ == "__main__":

@@ -13,14 +13,23 @@ from pydantic import Field, field_validator
 
 from trainsmith.config import JobLimits, PrimeRlConfig, RunConfig, SandboxConfig
 from trainsmith.errors import Interrupt
+from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.models.sequences import Completion, Prompt
-from trainsmith.sandbox.folders import clean_path
-from trainsmith.types import Frozen, JobFiles, Training
+from trainsmith.sandbox.folders import CONFIG, clean_path
+from trainsmith.types import Frozen, JobFiles, Problem, Training
 
 WEIGHTS_FILE = "model.safetensors"
 
 # Called with the training so far, after each step.
 Report = Callable[[Training], None]
+
+
+class Start(Frozen):
+    """A trained model that a job goes on from: the job's `name` for it, and the pod's (`job`)."""
+
+    name: str
+    base_model: str
+    job: str = Field(pattern=r"^[0-9a-f]+$")
 
 
 class TrainRequest(Frozen):
@@ -31,6 +40,7 @@ class TrainRequest(Frozen):
     limits: JobLimits
     sandbox: SandboxConfig
     prime_rl: PrimeRlConfig = PrimeRlConfig()
+    start: Start | None = None
 
     @classmethod
     def of(cls, config: RunConfig, files: JobFiles, seed: int) -> Self:
@@ -42,6 +52,11 @@ class TrainRequest(Frozen):
             sandbox=config.sandbox,
             prime_rl=config.prime_rl,
         )
+
+    def parse(self) -> tuple[JobConfig | None, list[Problem]]:
+        """The job's config if it is sound; otherwise None and what is wrong."""
+        trained = {self.start.name: self.start.base_model} if self.start else {}
+        return parse_job_config(self.files.get(CONFIG, ""), self.limits, trained)
 
     @field_validator("files")
     @classmethod
@@ -67,8 +82,12 @@ class Engine(Protocol):
         weights: Path,
         report: Report,
         interrupt: Interrupt,
+        start: Path | None = None,
     ) -> Training:
-        """Train a job and write `weights`, or return the job's own fault. A host's is raised."""
+        """Train a job and write `weights`, or return the job's own fault. A host's is raised.
+
+        `start` has the weights of the request's own `start`.
+        """
 
     def generate(
         self, request: GenerateRequest, weights: Path | None, interrupt: Interrupt

@@ -16,7 +16,7 @@ from trainsmith.config import ComputeConfig
 from trainsmith.engine import GenerateRequest, Report, TrainRequest
 from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Interrupt, JobFault, never_interrupt
-from trainsmith.jobs.config import JobConfig, parse_job_config
+from trainsmith.jobs.config import JobConfig
 from trainsmith.jobs.environment import JobEnvironment, open_environment
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.loading import context_length, load_chat, load_model, pick_device
@@ -38,11 +38,16 @@ class TorchEngine(ABC):
         self._interrupt: Interrupt = never_interrupt
 
     def train(
-        self, request: TrainRequest, weights: Path, report: Report, interrupt: Interrupt
+        self,
+        request: TrainRequest,
+        weights: Path,
+        report: Report,
+        interrupt: Interrupt,
+        start: Path | None = None,
     ) -> Training:
         """Train a job and write `weights`, or return the job's own fault. A host's is raised."""
         self.forget()
-        job, problems = parse_job_config(request.files.get(CONFIG, ""), request.limits)
+        job, problems = request.parse()
         if job is None:
             return Training(fault=problems[0])
         gpu = None if self._device == "cpu" else torch.cuda.get_device_name(self._device)
@@ -58,9 +63,11 @@ class TorchEngine(ABC):
             if any(stage.seq_len > positions for stage in job.stages):
                 message = f"seq_len is over the {positions} tokens that {job.base_model} can hold."
                 raise JobFault("over_limit", message, CONFIG)
-            model = self._train(job, request, usage, weights.parent, note, interrupt)
+            model = self._train(job, request, usage, start, weights.parent, note, interrupt)
         except JobFault as fault:
-            return latest.model_copy(update={"fault": Problem.of(fault)})
+            # The step that failed counts too, since later rounds have only what is left.
+            spent = {"sampled_tokens": usage.sampled_tokens, "seconds": usage.seconds}
+            return latest.model_copy(update={"fault": Problem.of(fault), **spent})
         # A rented pod would bill for the wait, and nobody is there to clear its disk.
         seconds = 0 if self._compute.is_rented else RETRY_SECONDS
         with_retries(partial(_save, model, weights, interrupt), seconds)
@@ -75,10 +82,7 @@ class TorchEngine(ABC):
         wanted = (request.base_model, weights, request.temperature)
         if self._sampling is None or self._sampling[0] != wanted:
             self.forget()
-            load = self._frozen if weights is None else self._fresh
-            model = load(request.base_model).to(self._device)
-            if weights is not None:
-                safetensors.torch.load_model(model, weights, device=self._device)
+            model = self._load(request.base_model, weights)
             stop_tokens = load_chat(request.base_model).stop_tokens
             decoder = Decoder(model, stop_tokens, request.temperature, lambda: self._interrupt())
             self._sampling = wanted, decoder
@@ -107,6 +111,14 @@ class TorchEngine(ABC):
             yield environment
             usage.prompts += environment.prompts
 
+    def _load(self, name: str, weights: Path | None) -> Any:
+        """A base model on the device, with `weights` if any. Never change its weights in place."""
+        if weights is None:
+            return self._frozen(name).to(self._device)
+        model = self._fresh(name).to(self._device)
+        safetensors.torch.load_model(model, weights, device=self._device)
+        return model
+
     def _fresh(self, name: str) -> Any:
         """An untrained model with weights of its own."""
         return copy.deepcopy(self._frozen(name))
@@ -124,6 +136,7 @@ class TorchEngine(ABC):
         job: JobConfig,
         request: TrainRequest,
         usage: JobUsage,
+        start: Path | None,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,

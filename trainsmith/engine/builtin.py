@@ -33,11 +33,12 @@ class BuiltinEngine(TorchEngine):
         job: JobConfig,
         request: TrainRequest,
         usage: JobUsage,
+        start: Path | None,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,
     ) -> Any:
-        chat, model = load_chat(job.base_model), self._frozen(job.base_model).to(self._device)
+        chat, model = load_chat(job.base_model), self._load(job.base_model, start)
         torch.manual_seed(request.seed)
         if first := job.sft:
             rows = read_rows(request.files, first.files, request.limits.max_dataset_rows)

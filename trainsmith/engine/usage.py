@@ -64,7 +64,7 @@ class JobUsage:
 
         Call it only on a sign of progress, so that a host that hangs is not the job's fault.
         """
-        if (limit := self.limits.max_seconds) and self._seconds > limit:
+        if (limit := self.limits.max_seconds) and self.seconds > limit:
             raise JobFault("time_limit", f"training took over {limit:,g} seconds.", CONFIG)
 
     def check_rewards(self, results: Sequence[RolloutResult]) -> None:
@@ -91,7 +91,7 @@ class JobUsage:
             long_rows=self.long_rows,
             updates=len(self.losses) + updates,
             sampled_tokens=self.sampled_tokens,
-            seconds=self._seconds,
+            seconds=self.seconds,
             reward_errors=self.reward_errors,
             first_reward_error=self.first_reward_error,
         )
@@ -104,8 +104,8 @@ class JobUsage:
         return JobFault("no_learning_signal", why, ENVIRONMENT)
 
     @property
-    def _seconds(self) -> float:
-        """Not counted without a limit, so that the records of a local run repeat exactly."""
+    def seconds(self) -> float:
+        """Its time so far. Not counted without a limit, so that a local run repeats exactly."""
         if not (self.began and self.limits.max_seconds):
             return 0.0
         return self.load_seconds + time.monotonic() - self.began

@@ -1,27 +1,28 @@
 """Duplicate jobs: those of one run with the same files, training seed and eval set.
 
 A run's limits and engine never change, so duplicates have the same result. A job takes that of a
-duplicate that has finished. Duplicates that are under way at the same time are both trained.
+duplicate that has finished. Duplicates that are under way at the same time are both trained,
+and so are those in a run of several rounds, where each episode needs weights of its own.
 """
 
 from dataclasses import replace
 
 import structlog
 
-from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.episodes import StoredEpisode, StoredRound
 from trainsmith.runs.run import Run
 
 log = structlog.get_logger()
 
 
-def reuse_duplicate(run: Run, episode: StoredEpisode) -> bool:
-    """Copy the result of a finished duplicate of the episode's job. Return whether there is one."""
-    if not run.config.tasks.share_twins:
+def reuse_duplicate(run: Run, played: StoredRound) -> bool:
+    """Copy the result of a finished duplicate of the round's job. Return whether there is one."""
+    episode = played.episode
+    if not run.config.tasks.share_twins or run.config.agent.rounds > 1:
         return False
-    files = episode.accepted_job()[0]
     for other in _same_seed_and_eval_set(run, episode):
-        if other.job_is_finished() and other.accepted_job()[0] == files:
-            episode.training.write(other.training.read())
+        if (theirs := other.round(0)).is_finished() and theirs.job.files == played.job.files:
+            played.training.write(theirs.training.read())
             if score := other.score.find():
                 episode.score.commit(score)
             log.info("result_shared", duplicate=other.assignment.id)
@@ -34,5 +35,5 @@ def _same_seed_and_eval_set(run: Run, episode: StoredEpisode) -> list[StoredEpis
     if not own.held_out:
         return run.group_of(episode)
     # One step later too, which may be under way already.
-    rounds = filter(config.held_out.episodes_at, range(own.step + 2))
-    return [run.episode(replace(own, step=step).id) for step in rounds if step != own.step]
+    steps = filter(config.held_out.episodes_at, range(own.step + 2))
+    return [run.episode(replace(own, step=step).id) for step in steps if step != own.step]

@@ -7,11 +7,12 @@ from heapq import nlargest
 
 from trainsmith.config import REFERENCES, EvalConfig, RunConfig
 from trainsmith.engine import GenerateRequest
+from trainsmith.errors import UsageError
 from trainsmith.models.chat import VERSION as CHAT_VERSION
 from trainsmith.models.chat import ChatFormat
 from trainsmith.models.loading import fingerprint, load_chat, model_context
 from trainsmith.models.sequences import Completion, Generate, Prompt
-from trainsmith.models.tool_calls import parse_reply
+from trainsmith.models.tool_calls import ToolCall, parse_reply
 from trainsmith.runs.planning import Assignment
 from trainsmith.store import Slot, Store
 from trainsmith.tasks import Item, Task, hidden_items, scorers
@@ -22,7 +23,7 @@ from trainsmith.utils.seeds import derive_seed, digest
 
 # `teach` chooses its model on edition 0, and quotes its score on this one, which shares no item.
 FRESH = -1
-# The edition that gives a person feedback on a data task.
+# The dev items, which give feedback. Those that go with edition N are the edition DEV - N.
 DEV = -2
 _REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
 
@@ -44,14 +45,19 @@ class EvalSet:
     def items(self) -> list[Item]:
         """The hidden items, drawn from the run's seed."""
         drawing = self.task, self._variant, self._seed, self._config.eval.items
-        if self._edition != FRESH:
+        if self._edition >= 0:
             return hidden_items(*drawing)
-        used = eval_set_for(self._config, self._family, self._variant).items
-        return hidden_items(*drawing, "fresh", apart_from=used)
+        if self._edition == FRESH:
+            return hidden_items(*drawing, "fresh", apart_from=self._items_of(0))
+        quoted = self._items_of(FRESH) if self._config.study.kind == "teach" else []
+        secret = {item.question for item in (*self._items_of(DEV - self._edition), *quoted)}
+        return hidden_items(*drawing, "practice", never_asking=secret)
 
     @property
     def source(self) -> str:
         """What its items are, in a user's words."""
+        if self._edition <= DEV:
+            return "dev items"
         return "fresh items" if self._edition == FRESH else "hidden items"
 
     def settings(self, model: str) -> EvalConfig:
@@ -95,6 +101,9 @@ class EvalSet:
         """Return the stored untrained score of each base model."""
         models = self._config.job.base_models
         return {model: self.baseline(store, model).read().score for model in models}
+
+    def _items_of(self, edition: int) -> list[Item]:
+        return eval_set_for(self._config, self._family, self._variant, edition).items
 
     @cached_property
     def _content(self) -> str:
@@ -145,13 +154,13 @@ class DataEvalSet(EvalSet):
     def _split(self) -> str:
         """A run rewards its agent on the hidden rows, so no study quotes that agent on them."""
         study, has_test = self._config.study, bool(self.task.splits.test)
-        from_a_run = not set(study.entrants) <= set(REFERENCES)
-        if study.kind == "teach" and from_a_run and not has_test:
+        if self._edition <= DEV:
+            return "dev"
+        if study.kind == "teach" and _has_a_runs_agent(self._config) and not has_test:
             return "dev" if self._edition == FRESH else "hidden"
-        if self._edition == FRESH:
+        if self._edition == FRESH or (study.kind == "eval" and self._config.agent.rounds > 1):
             return "test" if has_test else "hidden"
-        is_study = study.kind in {"teach", "eval"}
-        return "dev" if is_study or self._edition == DEV else "hidden"
+        return "dev" if study.kind in {"teach", "eval"} else "hidden"
 
     @cached_property
     def _long_replies(self) -> list[str]:
@@ -182,6 +191,42 @@ def eval_set_of(assignment: Assignment) -> EvalSet:
     )
 
 
+def dev_edition(assignment: Assignment) -> int:
+    """Return the edition on which an episode's rounds are scored."""
+    # On a data task, `teach` chooses among its attempts on the dev rows as well.
+    same = assignment.config.study.kind == "teach" and data_task(assignment.family)
+    return assignment.edition if same else DEV - assignment.edition
+
+
+def dev_set_of(assignment: Assignment) -> EvalSet:
+    """Return the items that an episode's feedback comes from."""
+    return eval_set_for(
+        assignment.config, assignment.family, assignment.variant, dev_edition(assignment)
+    )
+
+
+def refuse_rounds_without_rows(config: RunConfig) -> None:
+    """Refuse a study of several rounds that would have no unseen rows left to quote a score on."""
+    if config.agent.rounds > 1 and (name := lacks_rows_for_rounds(config)):
+        raise UsageError(
+            f"agent.rounds: the dev rows of {name} would give feedback, and its hidden rows may "
+            "have trained this agent, so none are left to score it on. Give the family a test "
+            "file, or set agent.rounds = 1"
+        )
+
+
+def lacks_rows_for_rounds(config: RunConfig) -> str | None:
+    """Return a data task on which the study can quote its agent only on the dev rows."""
+    for name in config.tasks.families if _has_a_runs_agent(config) else ():
+        if (task := data_task(name)) and not task.splits.test:
+            return name
+    return None
+
+
+def _has_a_runs_agent(config: RunConfig) -> bool:
+    return not set(config.study.entrants) <= set(REFERENCES)
+
+
 def evaluate(
     task: Task,
     items: Sequence[Item],
@@ -197,11 +242,8 @@ def evaluate(
     differ by their weights alone.
     """
     tools = [tool.schema() for tool in task.tools]
-    items, replies, scores = (
-        [item.attempt() for item in items],
-        [""] * len(items),
-        [0.0] * len(items),
-    )
+    items, scores = [item.attempt() for item in items], [0.0] * len(items)
+    replies, calls = [("", False)] * len(items), [list[str]() for _ in items]
     for start in range(0, len(items), config.batch_size):
         going = {
             number: chat.prompt(item.messages, item.tools or tools)
@@ -223,12 +265,13 @@ def evaluate(
                 prompts, generate(prompts) if prompts else [], strict=True
             ):
                 item, text = items[prompt.key], chat.text(completion.tokens)
-                reply, replies[prompt.key] = parse_reply(text), text
+                reply, replies[prompt.key] = parse_reply(text), (text, completion.cut_off)
                 if reply.calls and tools:
                     results = [
                         {"role": "tool", "content": task.call(item, call.name, call.arguments)}
                         for call in reply.calls
                     ]
+                    calls[prompt.key] += map(_call_line, reply.calls, results)
                     told = chat.continuation(completion.tokens, results)
                     going[prompt.key] = prompt.tokens + completion.tokens + told
                 elif not completion.cut_off:
@@ -236,7 +279,18 @@ def evaluate(
                     answer = text if reply.attempts and not tools else reply.content
                     scores[prompt.key] = task.score(item, answer)
     scored = [
-        ScoredReply(question=item.question, answer=str(item.answer), reply=reply, score=score)
-        for item, reply, score in zip(items, replies, scores, strict=True)
+        ScoredReply(
+            question=item.question,
+            answer=str(item.answer),
+            reply=reply,
+            score=score,
+            calls=made,
+            cut_off=cut_off,
+        )
+        for item, (reply, cut_off), made, score in zip(items, replies, calls, scores, strict=True)
     ]
     return Score(score=sum(scores) / len(items), items=len(items), replies=scored)
+
+
+def _call_line(call: ToolCall, result: dict[str, str]) -> str:
+    return f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)}) -> {result['content']}"

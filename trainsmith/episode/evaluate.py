@@ -1,4 +1,8 @@
-"""Stop 4 of an episode: score the trained model on its eval set, on the pod that trained it."""
+"""Stop 4 of an episode: score the trained model on the pod that trained it.
+
+With one round, that is the hidden eval. With several, each round's model is scored on the dev
+items, and only the best of them takes the hidden eval, at the end.
+"""
 
 import structlog
 
@@ -6,36 +10,51 @@ from trainsmith.compute import connect
 from trainsmith.config import SFT
 from trainsmith.engine import GenerateRequest
 from trainsmith.episode.breakdown import break_down
-from trainsmith.episode.eval_sets import FRESH, EvalSet, eval_set_for, eval_set_of
-from trainsmith.episode.train import discard_job, discard_leftovers
-from trainsmith.episode.trained_models import could_win, keep_weights
-from trainsmith.errors import Interrupt
+from trainsmith.episode.eval_sets import (
+    FRESH,
+    EvalSet,
+    dev_edition,
+    dev_set_of,
+    eval_set_for,
+    eval_set_of,
+)
+from trainsmith.episode.train import discard_job, discard_leftovers, discard_round
+from trainsmith.episode.trained_models import could_win, keep_weights, send_weights
+from trainsmith.errors import Interrupt, UsageError
 from trainsmith.jobs.sft_job import unread_rows
 from trainsmith.models.sequences import Completion
 from trainsmith.runner.client import RunnerClient
-from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.episodes import StoredEpisode, StoredRound, upload_id
 from trainsmith.runs.messages import BaselineRef, Lease
-from trainsmith.runs.records import TrainedModel
+from trainsmith.runs.records import DevResult, TrainedModel
 from trainsmith.runs.run import Run
 from trainsmith.types import Score
 
 log = structlog.get_logger()
 
 
-def score_job(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
+def score_job(run: Run, played: StoredRound, lease: Lease, interrupt: Interrupt) -> None:
     """Score the job's model, store the score, and delete the weights from the pod."""
-    if episode.score.find():
-        discard_leftovers(run, episode, lease, interrupt)
+    if played.is_finished():
+        discard_leftovers(run, played, lease, interrupt)
         return
     log.info("eval_started")
-    _, base_model = episode.accepted_job()
-    job, assignment = episode.job_id(run.uid), episode.assignment
+    job = played.job_id(run.uid)
     with connect(run.store, lease, interrupt) as runner:
-        score = _evaluate(eval_set_of(assignment), runner, base_model, job, interrupt)
-        # Before the score is stored, since no retry comes back for the weights after that.
-        if run.config.study.kind == "teach" and not episode.rerun and could_win(run, score):
-            _keep_model(run, episode, runner, job, interrupt)
-        episode.score.commit(score.without_replies())
+        score = _score_on_dev if played.episode.assignment.rounds > 1 else _score_on_hidden
+        score(run, played, runner, job, interrupt)
+        discard_round(runner, played, job)
+
+
+def score_best(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
+    """Once the agent has stopped, send the model that is best on dev to a pod, and score it."""
+    if not (best := episode.best_round()) or not (dev := best.dev.find()):
+        raise UsageError(f"{episode.assignment.id} has no model of a round to score")
+    job = upload_id(best.job_id(run.uid))
+    with connect(run.store, lease, interrupt) as runner:
+        if episode.score.find() is None:
+            send_weights(run.store, dev, runner, job)
+            _score_on_hidden(run, best, runner, job, interrupt)
         discard_job(runner, job)
 
 
@@ -50,19 +69,49 @@ def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Int
             )
 
 
-def _keep_model(
-    run: Run, episode: StoredEpisode, runner: RunnerClient, job: str, interrupt: Interrupt
+def _score_on_dev(
+    run: Run, played: StoredRound, runner: RunnerClient, job: str, interrupt: Interrupt
 ) -> None:
-    """For `teach`: score the model on the items that are quoted, and copy it to the store."""
-    own, base_model = episode.assignment, episode.accepted_job()[1]
+    """The weights go to the store, since the pod is given back while the agent thinks."""
+    dev_set = dev_set_of(played.episode.assignment)
+    score = _evaluate(dev_set, runner, played.job.base_model, job, interrupt)
+    weights = keep_weights(run.store, played.episode, runner.weight_parts(job), interrupt)
+    breakdown = break_down(dev_set, score)
+    played.dev.commit(
+        DevResult(**dict(weights), score=score.without_replies(), breakdown=breakdown)
+    )
+
+
+def _score_on_hidden(
+    run: Run, played: StoredRound, runner: RunnerClient, job: str, interrupt: Interrupt
+) -> None:
+    episode, dev = played.episode, played.dev.find()
+    if dev and dev_edition(episode.assignment) == episode.assignment.edition:
+        score = dev.score
+    else:
+        eval_set = eval_set_of(episode.assignment)
+        score = _evaluate(eval_set, runner, played.job.base_model, job, interrupt)
+    # Before the score is stored, since no retry comes back for the weights after that.
+    if run.config.study.kind == "teach" and not episode.rerun and could_win(run, score):
+        _keep_model(run, played, runner, job, interrupt)
+    episode.score.commit(score.without_replies())
+
+
+def _keep_model(
+    run: Run, played: StoredRound, runner: RunnerClient, job: str, interrupt: Interrupt
+) -> None:
+    """For `teach`: score the model on the items that are quoted, and have it in the store."""
+    episode, base_model = played.episode, played.job.base_model
+    own, training = episode.assignment, played.training.read()
     fresh = eval_set_for(run.config, own.family, own.variant, FRESH)
     before, after = fresh.baselines(run.store), _evaluate(fresh, runner, base_model, job, interrupt)
-    folder, sha256 = keep_weights(run.store, episode, runner.weight_parts(job), interrupt)
-    training = episode.training.read()
+    weights = played.dev.find() or keep_weights(
+        run.store, episode, runner.weight_parts(job), interrupt
+    )
     episode.trained_model.write(
         TrainedModel(
-            folder=folder,
-            sha256=sha256,
+            folder=weights.folder,
+            sha256=weights.sha256,
             fresh=after.without_replies(),
             untrained=before,
             source=fresh.source,

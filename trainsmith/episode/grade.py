@@ -5,14 +5,20 @@ from dataclasses import asdict
 
 from trainsmith.config import RunConfig
 from trainsmith.episode.integrity import integrity_notes
+from trainsmith.episode.rounds import used_by
+from trainsmith.episode.trained_models import drop_round_weights
 from trainsmith.reward import RewardTerms, episode_reward
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.records import EpisodeResult
+from trainsmith.store import Store
 from trainsmith.types import Outcome, Training
 
 
-def grade_episode(episode: StoredEpisode) -> EpisodeResult:
+def grade_episode(store: Store, episode: StoredEpisode) -> EpisodeResult:
     """Compute the episode's result and store it, unless one is stored already."""
+    if episode.assignment.rounds > 1:
+        # First, since nothing comes back to an episode that has a result.
+        drop_round_weights(store, episode)
     return episode.result.commit(grade(episode))
 
 
@@ -23,7 +29,10 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
     opening = episode.prompt.find()
     baselines = opening.baselines if opening else {}
     verdicts = [turn.verdict for turn in turns if turn.verdict]
-    base_model = verdicts[-1].base_model if verdicts else None
+    best = episode.best_round(turns)
+    base_model = best.job.base_model if best else verdicts[-1].base_model if verdicts else None
+    # Further rounds are no failed attempts.
+    attempts = sum(not verdict.valid for verdict in verdicts) + bool(best)
     outcome: Outcome
     cause, post, notes = None, None, []
     if infra_failure is not None:
@@ -31,16 +40,20 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
     elif not verdicts:
         outcome, terms = "no_submission", episode_reward(config.reward, "no_submission")
         cause = "out of turns" if len(turns) == config.agent.max_turns else "out of context"
-    elif not verdicts[-1].valid:
+    elif not best:
         outcome, terms = "invalid", episode_reward(config.reward, "invalid")
         cause = str(verdicts[-1].problems[0])
     else:
-        training = episode.training.read()
+        training = best.training.read()
         outcome, cause = training.outcome, training.cause
         if training.fault is None:
             post = (score := episode.score.read()).score
-            notes = integrity_notes(training, baselines[base_model or ""], post, score.items)
-        terms = job_reward(config, training, post, baselines, len(verdicts))
+            overlap = max(played.training.read().overlap or 0 for played in best.lineage())
+            training = training.model_copy(update={"overlap": overlap})
+            notes = integrity_notes(training, baselines[best.job.base_model], post, score.items)
+        used = used_by(episode, len(episode.rounds(turns)))
+        used = used.model_copy(update={"fault": training.fault})
+        terms = job_reward(config, used, post, baselines, attempts)
     return EpisodeResult(
         id=assignment.id,
         step=assignment.step,
@@ -48,7 +61,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
         variant=assignment.variant,
         outcome=outcome,
         cause=cause,
-        attempts=len(verdicts),
+        attempts=attempts,
         turns=len(turns),
         base_model=base_model,
         pre=baselines.get(base_model or ""),
@@ -58,6 +71,7 @@ def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeRe
         integrity=notes,
         revision=episode.rerun,
         policy_version=None if assignment.entrant else assignment.policy_version,
+        best_round=best.number + 1 if best and post is not None and assignment.rounds > 1 else None,
         **asdict(terms),
     )
 

@@ -10,15 +10,17 @@ from trainsmith.types import Problem, Training
 _WORD = r"\w+|[^\w\s]"
 
 
-def with_overlap(training: Training, hidden: Sequence[Item], task: Task | None = None) -> Training:
-    """Replace a job's training prompts with the number of hidden questions found in them.
+def with_overlap(
+    training: Training, hidden: Sequence[Item], task: Task | None = None, dev: Sequence[Item] = ()
+) -> Training:
+    """Replace a job's training prompts with the numbers of hidden and dev questions found in them.
 
     A data task's own training rows do not count: a short question can be part of a longer one.
     """
     given = {item.question for item in task.splits.train} if isinstance(task, DataTask) else set()
     seen = "\n".join(_words(prompt) for prompt in training.prompts if prompt not in given)
-    overlap = sum(_words(item.question) in seen for item in hidden)
-    return training.model_copy(update={"prompts": [], "overlap": overlap})
+    of_hidden, of_dev = (sum(_words(i.question) in seen for i in items) for items in (hidden, dev))
+    return training.model_copy(update={"prompts": [], "overlap": of_hidden, "dev_overlap": of_dev})
 
 
 def integrity_notes(training: Training, pre: float, post: float, items: int) -> list[Problem]:

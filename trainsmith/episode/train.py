@@ -9,18 +9,19 @@ import structlog
 from trainsmith.compute import connect
 from trainsmith.engine import TrainRequest
 from trainsmith.episode.duplicates import reuse_duplicate
-from trainsmith.episode.eval_sets import eval_set_of
+from trainsmith.episode.eval_sets import dev_set_of, eval_set_of
 from trainsmith.episode.integrity import with_overlap
+from trainsmith.episode.rounds import train_request
+from trainsmith.episode.trained_models import send_weights
 from trainsmith.errors import Cancelled, Interrupt, PodLost, Withdrawn
-from trainsmith.jobs.config import JobConfig, parse_job_config
-from trainsmith.jobs.task_files import with_task_files
+from trainsmith.jobs.config import JobConfig
 from trainsmith.runner.client import RunnerClient
-from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.episodes import StoredEpisode, StoredRound, upload_id
 from trainsmith.runs.messages import Lease
+from trainsmith.runs.planning import Assignment
 from trainsmith.runs.records import JobProgress, Marker, Measure
 from trainsmith.runs.run import Run
-from trainsmith.sandbox.folders import CONFIG
-from trainsmith.types import JobFiles, Training
+from trainsmith.types import Training
 
 log = structlog.get_logger()
 
@@ -30,46 +31,50 @@ _PROGRESS_SECONDS = 10
 
 def train_job(
     run: Run,
-    episode: StoredEpisode,
+    played: StoredRound,
     lease: Lease,
     report: Callable[[Training], None],
     interrupt: Interrupt,
 ) -> bool:
     """Train the job, unless its result is known. Return whether the pod has weights to score."""
-    if episode.job_is_finished() or reuse_duplicate(run, episode):
-        discard_leftovers(run, episode, lease, interrupt)
+    if played.is_finished() or reuse_duplicate(run, played):
+        discard_leftovers(run, played, lease, interrupt)
         return False
-    files, _ = episode.accepted_job()
-    job = episode.job_id(run.uid)
-    eval_set, show = eval_set_of(episode.assignment), _progress_writer(run, episode, files)
-    files = with_task_files(files, eval_set.task, run.config.job)
-    request = TrainRequest.of(run.config, files, episode.assignment.training_seed)
+    episode, job = played.episode, played.job_id(run.uid)
+    request = train_request(run.config, played, job)
+    show = _progress_writer(episode, request)
 
     def note(training: Training) -> None:
         report(training)
         show(training)
 
     with connect(run.store, lease, interrupt) as runner:
-        episode.training_began.commit(Marker(job=job))
+        played.training_began.commit(Marker(job=job))
+        if (start := played.job.start) is not None:
+            send_weights(run.store, episode.round(start).dev.read(), runner, upload_id(job))
         try:
             training = runner.train(job, request, note, interrupt)
         except Withdrawn:
             # If only this worker is stopping, the job goes on, and the next attaches to it.
             with suppress(PodLost):
-                discard_job(runner, job)
+                discard_round(runner, played, job)
             raise
         # Replaced, not committed: if lost weights were trained again, this describes the new ones.
-        episode.training.write(with_overlap(training, eval_set.items, eval_set.task))
+        played.training.write(_with_overlaps(training, episode.assignment))
         if training.fault:
-            discard_job(runner, job)
+            discard_round(runner, played, job)
     return training.fault is None
 
 
-def _progress_writer(
-    run: Run, episode: StoredEpisode, files: JobFiles
-) -> Callable[[Training], None]:
+def _with_overlaps(training: Training, assignment: Assignment) -> Training:
+    eval_set = eval_set_of(assignment)
+    dev = dev_set_of(assignment).items if assignment.rounds > 1 else []
+    return with_overlap(training, eval_set.items, eval_set.task, dev)
+
+
+def _progress_writer(episode: StoredEpisode, request: TrainRequest) -> Callable[[Training], None]:
     """Return a function that stores the job's progress for commands to show, now and then."""
-    job, _ = parse_job_config(files.get(CONFIG, ""), run.config.job)
+    job, _ = request.parse()
     clock, due = job and JobClock(job), time.monotonic() + _PROGRESS_SECONDS
 
     def write(training: Training) -> None:
@@ -81,10 +86,17 @@ def _progress_writer(
     return write
 
 
-def discard_leftovers(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
+def discard_leftovers(run: Run, played: StoredRound, lease: Lease, interrupt: Interrupt) -> None:
     """Delete the weights of a finished job, in case a crash came before they were deleted."""
     with connect(run.store, lease, interrupt) as runner:
-        discard_job(runner, episode.job_id(run.uid))
+        discard_round(runner, played, played.job_id(run.uid))
+
+
+def discard_round(runner: RunnerClient, played: StoredRound, job: str) -> None:
+    """Stop a round's job on its pod, and delete its weights and those that it started from."""
+    discard_job(runner, job)
+    if played.job.start is not None:
+        discard_job(runner, upload_id(job))
 
 
 def discard_job(runner: RunnerClient, job: str) -> None:

@@ -1,12 +1,13 @@
-"""The small models that `teach` trains: keeping their weights, and choosing the best."""
+"""The small models that are kept, for a later round or for `teach`, and which of them is best."""
 
 import hashlib
 import uuid
 from collections.abc import Iterable, Iterator
 
 from trainsmith.errors import Interrupt, StoreError
+from trainsmith.runner.client import RunnerClient
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.records import TrainedModel
+from trainsmith.runs.records import StoredWeights, TrainedModel
 from trainsmith.runs.run import Run
 from trainsmith.store import Store
 from trainsmith.types import Score
@@ -38,8 +39,8 @@ def winner(run: Run) -> StoredEpisode | None:
 
 def keep_weights(
     store: Store, episode: StoredEpisode, parts: Iterable[bytes], interrupt: Interrupt
-) -> tuple[str, str]:
-    """Copy weights to the store, and return their folder and SHA-256.
+) -> StoredWeights:
+    """Copy weights to the store.
 
     Each try has a folder of its own, since one that timed out may still write.
     """
@@ -48,10 +49,10 @@ def keep_weights(
         interrupt()
         store.put(f"{folder}/{number:05}", part)
         whole.update(part)
-    return folder, whole.hexdigest()
+    return StoredWeights(folder=folder, sha256=whole.hexdigest())
 
 
-def read_weights(store: Store, trained: TrainedModel) -> Iterator[bytes]:
+def read_weights(store: Store, trained: StoredWeights) -> Iterator[bytes]:
     """Yield the stored weights in parts, and raise at the end if their hash is wrong."""
     whole = hashlib.sha256()
     for key in store.keys(trained.folder):
@@ -59,6 +60,22 @@ def read_weights(store: Store, trained: TrainedModel) -> Iterator[bytes]:
         yield part
     if whole.hexdigest() != trained.sha256:
         raise StoreError(f"{store.url(trained.folder)} is damaged or missing")
+
+
+def send_weights(store: Store, trained: StoredWeights, runner: RunnerClient, job: str) -> None:
+    """Copy stored weights to a pod, which then knows them as those of `job`."""
+    runner.send_weights(job, read_weights(store, trained), trained.sha256)
+
+
+def drop_round_weights(store: Store, episode: StoredEpisode) -> None:
+    """Delete the stored weights of an ended episode, but for a model that `teach` keeps."""
+    # A rerun's earlier rounds lie with the episode that failed.
+    folders = [dev.folder for played in episode.rounds() if (dev := played.dev.find())]
+    kept = episode.trained_model.find()
+    for folder in (f"{episode.folder}/weights", *folders):
+        for key in store.keys(folder):
+            if not (kept and key.startswith(kept.folder)):
+                store.delete(key)
 
 
 def drop_other_weights(run: Run, kept: TrainedModel) -> None:

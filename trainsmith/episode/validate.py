@@ -5,15 +5,15 @@ from pathlib import Path
 
 from trainsmith.config import JobLimits
 from trainsmith.episode.duplicates import reuse_duplicate
-from trainsmith.jobs.config import JobConfig, parse_job_config
+from trainsmith.episode.rounds import limits_left, models_to_go_on_from, train_request, used_by
+from trainsmith.jobs.config import JobConfig, with_models
 from trainsmith.jobs.probe import check_job
 from trainsmith.models.loading import locate
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.messages import CheckedJob
 from trainsmith.runs.run import Run
-from trainsmith.sandbox.folders import CONFIG
 from trainsmith.sandbox.host import Sandbox
-from trainsmith.types import Verdict
+from trainsmith.types import JobFiles, Problem, Verdict
 
 _SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(\d{1,4}(?:\.\d{1,3})?)([mb])(?![a-z\d])", re.IGNORECASE)
 _BYTES_PER_PARAMETER, _UNKNOWN_MODEL = 2, 1e9
@@ -25,23 +25,43 @@ def validate_job(
     """Check the job that a turn submitted. A valid one takes a finished duplicate's result."""
     if not verdict_on(episode, turn, sandbox).valid:
         return CheckedJob(valid=False)
+    played = next(each for each in episode.rounds() if each.job.turn == turn)
     # A job that has begun may have weights on a pod, and needs a lease to delete them.
-    if episode.training_began.find() is None and reuse_duplicate(run, episode):
+    is_new = played.training_began.find() is None
+    if episode.turn(turn).feedback.find() or (is_new and reuse_duplicate(run, played)):
         return CheckedJob(valid=True)
-    job, _ = parse_job_config(episode.accepted_job()[0][CONFIG], run.config.job)
-    size = expected_size(job, run.config.job) if job else 0.0
+    request = train_request(run.config, played, played.job_id(run.uid))
+    size = expected_size(job, request.limits) if (job := request.parse()[0]) else 0.0
     return CheckedJob(valid=True, needs_training=True, size=size)
 
 
 def verdict_on(episode: StoredEpisode, turn: int, sandbox: Sandbox | None) -> Verdict:
     """Return the stored verdict on a turn's job, or else probe the job and store that."""
-    slots, assignment = episode.turn(turn), episode.assignment
-    if stored := slots.verdict.find():
-        return stored
-    files, seed = slots.applied.read().files, assignment.training_seed
-    return slots.verdict.commit(
-        check_job(files, assignment.config, assignment.task, sandbox=sandbox, seed=seed)
+    slots = episode.turn(turn)
+    return slots.verdict.find() or slots.verdict.commit(
+        _check(episode, slots.applied.read().files, sandbox)
     )
+
+
+def _check(episode: StoredEpisode, files: JobFiles, sandbox: Sandbox | None) -> Verdict:
+    """Probe a job under the limits that the earlier rounds have left it."""
+    assignment, config = episode.assignment, episode.assignment.config
+    earlier = episode.rounds() if assignment.rounds > 1 else []
+    for played in earlier:
+        if played.job.files == files:
+            message = f"this is the job of {played.name}, and would end alike; change it."
+            return Verdict(problems=[Problem(cause="same_job", message=message)])
+    models = models_to_go_on_from(config, earlier)
+    limits = with_models(limits_left(config.job, used_by(episode, len(earlier))), models)
+    config = config.model_copy(update={"job": limits})
+    verdict = check_job(
+        files, config, assignment.task, sandbox=sandbox, seed=assignment.training_seed
+    )
+    if start := models.get(verdict.base_model or ""):
+        return verdict.model_copy(
+            update={"base_model": start.job.base_model, "start": start.number}
+        )
+    return verdict
 
 
 def expected_size(job: JobConfig, limits: JobLimits) -> float:

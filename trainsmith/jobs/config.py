@@ -1,6 +1,7 @@
 """Reads a job's `config.toml`, and names each problem with its line."""
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -52,10 +53,21 @@ class JobConfig:
         return self.stages[0].base_model
 
 
-def parse_job_config(text: str, limits: JobLimits) -> tuple[JobConfig | None, list[Problem]]:
-    """The config if it is sound; otherwise None and what is wrong."""
+def with_models(limits: JobLimits, names: Iterable[str]) -> JobLimits:
+    """The limits, with more names that a job may give as its model."""
+    return limits.model_copy(update={"base_models": (*limits.base_models, *names)})
+
+
+def parse_job_config(
+    text: str, limits: JobLimits, trained: Mapping[str, str] | None = None
+) -> tuple[JobConfig | None, list[Problem]]:
+    """The config if it is sound; otherwise None and what is wrong.
+
+    `trained` has the names of trained models that the job may go on from, with their base models.
+    """
+    trained = trained or {}
     try:
-        reader = _Reader(text, limits)
+        reader = _Reader(text, with_models(limits, trained))
     except ValueError as error:
         place = re.search(r"line (\d+)", str(error))
         line = int(place[1]) if place else text.rstrip("\n").count("\n") + 1
@@ -72,7 +84,11 @@ def parse_job_config(text: str, limits: JobLimits) -> tuple[JobConfig | None, li
     if sft and rl and sft.base_model != rl.base_model:
         why = "RL goes on from the model that [sft] trains; remove this."
         reader.complain("bad_value", rl.table, "model.name", why)
-    return (None if reader.problems else JobConfig(sft, rl)), reader.problems
+    if reader.problems:
+        return None, reader.problems
+    named = JobConfig(sft, rl).base_model
+    base = {"base_model": trained.get(named, named)}
+    return JobConfig(sft and sft.model_copy(update=base), rl and rl.model_copy(update=base)), []
 
 
 def has_table(text: str, stage: type[StageConfig]) -> bool:

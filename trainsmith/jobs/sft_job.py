@@ -30,10 +30,12 @@ def has_starting_job(task: Task | None, config: RunConfig) -> TypeGuard[DataTask
 
 
 def starting_job(task: Task | None, config: RunConfig) -> JobFiles | None:
-    """The job on a data task's own rows, if it has one."""
+    """The job on a data task's own rows, if it has one, within one round's share of the tokens."""
     if not has_starting_job(task, config):
         return None
-    return {CONFIG: config_on_own_rows(task, config.job.base_models[0], config.job)}
+    share = max(1, config.job.trained_tokens // config.agent.rounds)
+    limits = config.job.model_copy(update={"max_trained_tokens": share})
+    return {CONFIG: config_on_own_rows(task, limits.base_models[0], limits)}
 
 
 @lru_cache(maxsize=16)

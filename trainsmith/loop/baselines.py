@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from trainsmith.config import RunConfig
-from trainsmith.episode.eval_sets import FRESH, eval_set_for
+from trainsmith.episode.eval_sets import FRESH, dev_edition, eval_set_for
 from trainsmith.runs.messages import BaselineRef
 from trainsmith.runs.planning import Assignment
 from trainsmith.runs.run import Run
@@ -18,7 +18,7 @@ def every_task(config: RunConfig) -> list[tuple[str, int]]:
 def missing_baselines(run: Run, left: Iterable[Assignment]) -> list[BaselineRef]:
     """Return the unmeasured baselines that the episodes `left` need, or that a study reports."""
     config = run.config
-    eval_sets = [(each.family, each.variant, each.edition) for each in left]
+    eval_sets = [(each.family, each.variant, e) for each in left for e in _editions(each)]
     if config.study.kind == "baseline":
         eval_sets += [(family, variant, 0) for family, variant in every_task(config)]
     if config.study.kind == "teach":
@@ -34,5 +34,9 @@ def missing_baselines(run: Run, left: Iterable[Assignment]) -> list[BaselineRef]
 def needs(assignment: Assignment, eval_set: tuple[str, int, int]) -> bool:
     """Return whether the episode must wait for the baselines of a family, variant and edition."""
     return eval_set in {
-        (assignment.family, assignment.variant, e) for e in (assignment.edition, FRESH)
+        (assignment.family, assignment.variant, e) for e in (*_editions(assignment), FRESH)
     }
+
+
+def _editions(assignment: Assignment) -> list[int]:
+    return [assignment.edition, *([dev_edition(assignment)] if assignment.rounds > 1 else [])]

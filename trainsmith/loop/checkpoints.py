@@ -34,7 +34,7 @@ class NumberedCheckpoint:
 
 def all_checkpoints(run: Run) -> list[NumberedCheckpoint]:
     """Return the run's checkpoints in order, including those that were not kept."""
-    if run.config.agent.policy == "openai" or run.first_checkpoint.find() is None:
+    if not run.config.agent.has_weights or run.first_checkpoint.find() is None:
         return []
     numbered, updates = [], [run.update(step).read() for step in range(run.steps_done)]
     for number, checkpoint in enumerate([run.checkpoint(0), *(u.checkpoint for u in updates)]):

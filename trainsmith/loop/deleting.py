@@ -10,6 +10,7 @@ from typing import Any
 from trainsmith.errors import RecordDamaged, TrainsmithError, never_interrupt
 from trainsmith.policy.factory import open_policy
 from trainsmith.runner import JOB_ID
+from trainsmith.runs.episodes import upload_id
 from trainsmith.runs.records import Checkpoint, Marker, Origin
 from trainsmith.runs.run import Run, other_runs, record_slot
 from trainsmith.store import Slot
@@ -99,11 +100,13 @@ def _remove_job_weights(home: Home, folder: str) -> int:
     freed = 0
     for key in home.store.keys(folder):
         with suppress(RecordDamaged):
-            began = key.endswith("/training-began.json") and Slot(home.store, key, Marker).find()
+            began = key.endswith("training-began.json") and Slot(home.store, key, Marker).find()
             if began and began.job and re.fullmatch(JOB_ID, began.job):
-                job = home.path / "jobs" / began.job
-                freed += sum(file.stat().st_size for file in job.glob("*"))
-                shutil.rmtree(job, ignore_errors=True)
+                for job in (
+                    home.path / "jobs" / each for each in (began.job, upload_id(began.job))
+                ):
+                    freed += sum(file.stat().st_size for file in job.glob("*"))
+                    shutil.rmtree(job, ignore_errors=True)
     return freed
 
 

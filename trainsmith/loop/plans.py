@@ -30,6 +30,7 @@ def plan_of(run: Run, indexed: bool = False, home: Home | None = None) -> RunPla
         steps_done=run.steps_done,
         max_turns=config.agent.max_turns,
         max_attempts=config.agent.max_attempts,
+        rounds=config.agent.rounds,
         # Runs that want the same pods share them. No run's name can have a slash.
         pool_id=f"pool/{config.compute.provider}-{kind}{place}",
         compute=config.compute,

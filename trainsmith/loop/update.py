@@ -44,8 +44,8 @@ def _members(group: Iterable[StoredEpisode], share: bool) -> Iterator[Member]:
     for episode in group:
         result = episode.result.read()
         if (reward := result.reward) is not None:
-            if share and episode.training.find():
-                same = digest(episode.accepted_job()[0], result.attempts)
+            if share and (jobs := [played.job.files for played in episode.rounds()]):
+                same = digest(jobs, result.attempts)
                 reward = rewards.setdefault(same, reward)
             yield Member(episode, result.turns, reward)
 
@@ -161,7 +161,7 @@ def diagnose(
             # The last token is only a target.
             tokens += Tokens(trained=usage.length - 1)
             in_batch += usage.tokens.sampled
-    has_logprobs = tokens.sampled and run.config.agent.policy != "openai"
+    has_logprobs = tokens.sampled and run.config.agent.has_weights
     diagnostics = Diagnostics(
         mean_reward=mean(result.reward for result in run.results(step)),
         groups=len(groups),

@@ -10,7 +10,7 @@ def open_policy(run: Run) -> Policy:
     """The run's trainable policy: on Tinker, or local."""
     run.refuse_if_agent_is_unclear()
     config = run.config
-    if config.agent.policy == "openai":
+    if not config.agent.has_weights:
         raise UsageError(UNTRAINABLE)
     if config.agent.policy == "tinker":
         from trainsmith.policy.tinker.policy import TinkerPolicy

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from trainsmith.config import FIXED_JOBS, RewardConfig
-from trainsmith.episode.agent.prompt import verdict_message
+from trainsmith.episode.agent.prompt import answers_to
 from trainsmith.models.tool_calls import MalformedCall, parse_reply
 from trainsmith.reward import TERMS, RewardTerms, unchanged_reward
 from trainsmith.runs.episodes import StoredEpisode, Turn
@@ -23,14 +23,14 @@ def messages(episode: StoredEpisode, turns: Sequence[Turn]) -> Iterator[tuple[st
     for turn_number, turn in enumerate(turns, start=1):
         if episode.assignment.entrant not in FIXED_JOBS:
             yield f"agent, turn {turn_number}", _readable(turn.applied.text)
-        verdict = [verdict_message(turn.verdict)] if turn.verdict else []
-        for message in turn.applied.replies + verdict:
+        for message in answers_to(turn):
             yield message["role"], message["content"]
 
 
-def final_files(turns: Sequence[Turn]) -> JobFiles:
-    """The job's files after the last turn, without the instructions."""
-    files = turns[-1].applied.files if turns else {}
+def final_files(episode: StoredEpisode, turns: list[Turn]) -> JobFiles:
+    """The files of the best round's job or else of the last turn, without the instructions."""
+    best = episode.best_round(turns)
+    files = best.job.files if best else turns[-1].applied.files if turns else {}
     return {name: text for name, text in sorted(files.items()) if name != INSTRUCTIONS}
 
 
@@ -57,6 +57,8 @@ def result_lines(config: RewardConfig, result: EpisodeResult) -> list[str]:
     lines = [f"{result.outcome}, after {count(result.attempts, 'attempt')}"]
     if result.cause:
         lines.append(f"Cause: {result.cause}")
+    if result.best_round:
+        lines.append(f"The model of round {result.best_round} was best on dev, and was scored.")
     if result.post is not None:
         lines.append(
             f"Hidden score of {result.base_model}: {number(result.pre)} before, "

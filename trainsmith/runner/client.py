@@ -3,7 +3,7 @@
 import json
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any, Self
@@ -128,6 +128,15 @@ class RunnerClient:
             size = int(reply.headers.get("Content-Range", "0").rpartition("/")[2])
             start += len(reply.content)
             yield reply.content
+
+    def send_weights(self, job: str, parts: Iterable[bytes], sha256: str) -> None:
+        """Give the pod a weights file, which it then knows as that of `job`."""
+        offset = 0
+        for part in parts:
+            self._check()
+            place = {"offset": offset, "sha256": sha256}
+            self._call("PUT", f"/jobs/{job}/weights", content=part, params=place)
+            offset += len(part)
 
     @property
     def is_local(self) -> bool:

@@ -85,7 +85,8 @@ class Jobs:
         known = self._status(job_id)
         if known and known.state != "broken":
             return known
-        self._check_models(request.limits.base_models)
+        start = [request.start.base_model] if request.start else []
+        self._check_models([*request.limits.base_models, *start])
         self.stop()
         job = self._current = _Job(job_id)
         work = asyncio.get_running_loop().run_in_executor(self._thread, self._train, job, request)
@@ -114,6 +115,10 @@ class Jobs:
     def weights(self, job_id: str) -> Path:
         """The path of a finished job's weights."""
         return self._outputs.weights(job_id)
+
+    async def receive(self, job_id: str, offset: int, part: bytes, sha256: str) -> None:
+        """Take one part of weights from the store, to train on or to sample from."""
+        await asyncio.to_thread(self._outputs.receive, job_id, offset, part, sha256)
 
     async def generate(
         self, request: GenerateRequest, wait_seconds: float | None
@@ -155,14 +160,17 @@ class Jobs:
         def report(training: Training) -> None:
             job.status = JobStatus(state="running", training=training)
 
+        def train(weights: Path) -> Training:
+            first = self._outputs.checked_weights(start) if start else None
+            return self._engine.train(request, weights, report, job.stop.check, first)
+
+        start = request.start.job if request.start else None
         log.info("training_started", job=job.id)
         current_interrupt.set(job.stop.check)
         try:
             if self._models:
-                self._outputs.clear()
-            self._outputs.add(
-                job.id, lambda weights: self._engine.train(request, weights, report, job.stop.check)
-            )
+                self._outputs.clear(but=start)
+            self._outputs.add(job.id, train)
             log.info("training_finished", job=job.id)
         except Cancelled:
             log.info("training_cancelled", job=job.id)

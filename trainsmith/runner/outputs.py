@@ -47,6 +47,18 @@ class JobOutputs:
                     self.remove(job)
                     raise
 
+    def receive(self, job: str, offset: int, part: bytes, sha256: str) -> None:
+        """Write one part of weights from the store. `checked_weights` checks the whole."""
+        (folder := self._folder / job).mkdir(exist_ok=True)
+        (path := folder / WEIGHTS_FILE).touch()
+        if not 0 <= offset <= path.stat().st_size:
+            raise FileNotFoundError(f"this pod lacks the earlier parts of the weights {job}")
+        self._checked = None
+        FolderStore(folder).put(_DIGEST_FILE, sha256.encode())
+        with path.open("r+b") as file:
+            file.seek(offset)
+            file.write(part)
+
     def training(self, job: str) -> Training | None:
         """The job's training record, or None if it has not finished."""
         try:
@@ -81,10 +93,11 @@ class JobOutputs:
         """Delete one job's outputs."""
         shutil.rmtree(self._folder / job, ignore_errors=True)
 
-    def clear(self) -> None:
-        """Delete every job's outputs."""
+    def clear(self, but: str | None = None) -> None:
+        """Delete every job's outputs, but for one's."""
         for left_over in self._folder.iterdir():
-            shutil.rmtree(left_over)
+            if left_over.name != but:
+                shutil.rmtree(left_over)
 
     def _write(self, write: Callable[[], None]) -> None:
         with_retries(write, self._retry_seconds)

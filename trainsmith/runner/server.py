@@ -95,6 +95,12 @@ def make_app(
         admit(request)
         return web.FileResponse(jobs.weights(request.match_info["job"]))
 
+    async def receive(request: web.Request) -> web.Response:
+        part, offset = await request.read(), int(request.query.get("offset", ""))
+        admit(request)
+        await jobs.receive(request.match_info["job"], offset, part, request.query.get("sha256", ""))
+        return web.Response(status=204)
+
     async def generate(request: web.Request) -> web.Response:
         body = GenerateRequest.model_validate(await request.json())
         admit(request)
@@ -114,6 +120,7 @@ def make_app(
             web.get(job, status),
             web.delete(job, discard),
             web.get(f"{job}/weights", weights),
+            web.put(f"{job}/weights", receive),
             web.post("/generate", generate),
         ]
     )

@@ -1,7 +1,9 @@
 """One episode's records in the store, and what can be read from them."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from trainsmith.config import RunConfig
@@ -10,7 +12,9 @@ from trainsmith.models.sequences import Trajectory
 from trainsmith.runs.planning import Assignment
 from trainsmith.runs.records import (
     AppliedTurn,
+    DevResult,
     EpisodeResult,
+    Feedback,
     JobProgress,
     Marker,
     OpeningPrompt,
@@ -27,19 +31,46 @@ Phase = Literal["waiting", "writing", "checking", "queued", "training", "scoring
 
 @dataclass(frozen=True)
 class TurnSlots:
-    """Where one turn is stored: what was sampled, what its calls did, and the probe's verdict."""
+    """Where one turn is stored: what was sampled, what its calls did, and what came of its job.
 
+    A turn is `asked` for when the episode waits for an MCP client to send it.
+    """
+
+    asked: Slot[Marker]
     sampled: Slot[SampledTurn]
     applied: Slot[AppliedTurn]
     verdict: Slot[Verdict]
+    feedback: Slot[Feedback]
+
+    def find(self) -> "Turn | None":
+        """Read the turn, if it is finished."""
+        if (applied := self.applied.find()) is None:
+            return None
+        verdict = self.verdict.find() if applied.submitted else None
+        return Turn(applied, verdict, self.feedback.find() if verdict and verdict.valid else None)
+
+    def read(self) -> "Turn":
+        """Read the turn, which must be finished."""
+        return self.find() or Turn(self.applied.read(), None)
 
 
 @dataclass(frozen=True)
 class Turn:
-    """A finished turn. `verdict` is there once a submission has been checked."""
+    """A finished turn. A submission has a `verdict` once checked, and `feedback` once trained."""
 
     applied: AppliedTurn
     verdict: Verdict | None
+    feedback: Feedback | None = None
+
+
+@dataclass(frozen=True)
+class AcceptedJob:
+    """A valid job, the `turn` that submitted it, and any round that is its `start`."""
+
+    turn: int
+    files: JobFiles
+    base_model: str
+    start: int | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +85,47 @@ class Usage:
     logprob: float
 
 
+def upload_id(job: str) -> str:
+    """Return the id under which a pod keeps the stored weights that it is sent for a job."""
+    return digest(job, "upload")
+
+
+class StoredRound:
+    """The records of one round, which is one job and its training. `number` counts from 0."""
+
+    def __init__(self, store: Store, episode: "StoredEpisode", number: int) -> None:
+        self.episode, self.number, self.name = episode, number, f"round-{number + 1}"
+        own = f"{episode.folder}/round-{number:03}-"
+        # Most episodes have one round, and so the first one's records go by the plain names.
+        stem = own if number else f"{episode.folder}/"
+        self.training_began = Slot(store, f"{stem}training-began.json", Marker)
+        self.training = Slot(store, f"{stem}training.json", Training)
+        self.dev = Slot(store, f"{own}dev.json", DevResult)
+
+    @cached_property
+    def job(self) -> AcceptedJob:
+        """Its job, which must have passed the probe by now."""
+        for played in self.episode.rounds()[self.number :]:
+            return played.job
+        raise StoreError(f"{self.episode.folder} has no job that passed the probe in {self.name}")
+
+    def is_finished(self) -> bool:
+        """Return whether its job has a score, or a fault that leaves nothing to score."""
+        score = self.dev if self.episode.assignment.rounds > 1 else self.episode.score
+        training = self.training.find()
+        return bool(training and (training.fault or score.find()))
+
+    def job_id(self, run_uid: str) -> str:
+        """Return the id by which a pod knows its job. A job that has begun keeps the stored one."""
+        began = self.training_began.find()
+        return (began and began.job) or digest(run_uid, self.episode.assignment.id, self.job.files)
+
+    def lineage(self) -> list["StoredRound"]:
+        """Return the rounds that trained its model, in order. It is the last of them."""
+        start = self.job.start
+        return [*([] if start is None else self.episode.round(start).lineage()), self]
+
+
 class StoredEpisode:
     """The records of one episode, or of one of its reruns.
 
@@ -64,8 +136,6 @@ class StoredEpisode:
         self.assignment, self.folder, self.rerun = assignment, folder, rerun
         self._store = store
         self.prompt = Slot(store, f"{folder}/briefing.json", OpeningPrompt)
-        self.training_began = Slot(store, f"{folder}/training-began.json", Marker)
-        self.training = Slot(store, f"{folder}/training.json", Training)
         self.progress = Slot(store, f"{folder}/progress.json", JobProgress)
         self.score = Slot(store, f"{folder}/score.json", Score)
         self.trained_model = Slot(store, f"{folder}/pupil.json", TrainedModel)
@@ -81,34 +151,45 @@ class StoredEpisode:
         """Return where a turn is stored, counting from 0."""
         stem = f"{self.folder}/turn-{number:03}"
         return TurnSlots(
+            Slot(self._store, f"{stem}-asked.json", Marker),
             Slot(self._store, f"{stem}-sampled.json", SampledTurn),
             Slot(self._store, f"{stem}-applied.json", AppliedTurn),
             Slot(self._store, f"{stem}-verdict.json", Verdict),
+            Slot(self._store, f"{stem}-feedback.json", Feedback),
         )
 
     def turns(self) -> list[Turn]:
         """Read the turns that are finished."""
         turns: list[Turn] = []
-        while applied := (slots := self.turn(len(turns))).applied.find():
-            turns.append(Turn(applied, slots.verdict.find() if applied.submitted else None))
+        while turn := self.turn(len(turns)).find():
+            turns.append(turn)
         return turns
 
-    def accepted_job(self) -> tuple[JobFiles, str]:
-        """Return the files that passed the probe, and their base model."""
-        for turn in self.turns()[-1:]:
-            if turn.verdict and turn.verdict.valid and turn.verdict.base_model:
-                return turn.applied.files, turn.verdict.base_model
-        raise StoreError(f"{self._store.url(self.folder)} has no job that passed the probe")
+    def round(self, number: int) -> StoredRound:
+        """Return where a round is stored, counting from 0."""
+        return StoredRound(self._store, self, number)
 
-    def job_is_finished(self) -> bool:
-        """Return whether its job has a score, or a fault that leaves nothing to score."""
-        training = self.training.find()
-        return bool(training and (training.fault or self.score.find()))
+    def rounds(self, turns: list[Turn] | None = None) -> list[StoredRound]:
+        """Return the rounds that have a job. Pass the `turns` if they have been read already."""
+        found: list[StoredRound] = []
+        for number, turn in enumerate(self.turns() if turns is None else turns):
+            if (verdict := turn.verdict) and verdict.valid and verdict.base_model:
+                found.append(played := self.round(len(found)))
+                files = turn.applied.files
+                played.job = AcceptedJob(number, files, verdict.base_model, verdict.start)
+        return found
 
-    def job_id(self, run_uid: str) -> str:
-        """Return the id by which a pod knows its job. A job that has begun keeps the stored one."""
-        began = self.training_began.find()
-        return (began and began.job) or digest(run_uid, self.assignment.id, self.accepted_job()[0])
+    def best_round(self, turns: list[Turn] | None = None) -> StoredRound | None:
+        """Return the round whose model is best on dev, and of equals the latest.
+
+        Where no model has a dev score, it is the last round, if there is any.
+        """
+
+        def rank(played: StoredRound) -> tuple[float, int]:
+            dev = played.dev.find() if self.assignment.rounds > 1 else None
+            return dev.score.score if dev else -math.inf, played.number
+
+        return max(self.rounds(turns), key=rank, default=None)
 
     def trajectory(self, turns: int) -> Trajectory:
         """Return the first `turns` turns as one sequence, exactly as the sampler saw them."""
@@ -138,10 +219,6 @@ class StoredEpisode:
         keys = self._store.keys(self.folder) if keys is None else keys
         if self.result.key in keys:
             return "done"
-        if self.training.key in keys:
-            return "scoring"
-        if self.training_began.key in keys:
-            return "training"
         if not keys:
             return "waiting"
         taken = sum(key.endswith("-applied.json") for key in keys)
@@ -149,4 +226,9 @@ class StoredEpisode:
             return "writing"
         if (verdict := last.verdict.find()) is None:
             return "checking"
-        return "queued" if verdict.valid else "writing"
+        if not verdict.valid or last.feedback.key in keys:
+            return "writing"
+        current = self.round(sum(key.endswith("-feedback.json") for key in keys))
+        if current.training.key in keys:
+            return "scoring"
+        return "training" if current.training_began.key in keys else "queued"

@@ -14,6 +14,8 @@ from trainsmith.types import Frozen, Outcome
 
 Queue = Literal["trainsmith", "agent", "agent-hosted", "probe", "train", "eval", "update", "pool"]
 WORKFLOW_QUEUE: Queue = "trainsmith"
+# Tells an episode that its MCP client has stored a turn.
+TURN_SIGNAL = "turn_sent"
 # Raise it when a change to a workflow would not replay the histories of the last release.
 WORKFLOW_VERSION = 2
 # It names files, and whoever reaches Temporal can send one.
@@ -64,6 +66,7 @@ class RunPlan(Frozen):
     indexed: bool = False
     overlap: bool = False
     step_size: int = 0
+    rounds: int = 1
     uid: str = ""
     warning: str | None = None
 
@@ -191,6 +194,19 @@ class TurnRef(EpisodeRef):
     turn: int
 
 
+class RoundRef(EpisodeRef):
+    """Names a round of an episode, counting from 0."""
+
+    round: int = 0
+
+
+class RoundEnd(Frozen):
+    """Whether the agent may play another round, and whether a model awaits the hidden eval."""
+
+    goes_on: bool = True
+    has_model: bool = False
+
+
 # `waiting` is for a turn that an MCP client has yet to send.
 NoTurn = Literal["out_of_context", "waiting"]
 TurnEnd = Literal["continued", "submitted", "stopped"] | NoTurn
@@ -230,8 +246,8 @@ class Lease(Frozen):
     holder: str = ""
 
 
-class LeasedEpisode(EpisodeRef):
-    """An episode and the lease that it works under."""
+class LeasedEpisode(RoundRef):
+    """An episode's round and the lease that it works under."""
 
     lease: Lease
 
@@ -254,7 +270,8 @@ class LeasedBaseline(Frozen):
 class LeaseRequest(Frozen):
     """A workflow's request for a pod. `ticket` names it, so asking again changes nothing.
 
-    The lowest `rank` is served first, and within it the largest `size`.
+    The lowest `rank` is served first, and within it the largest `size`. A workflow that may ask
+    `again` afterwards stays among those that the pool expects.
     """
 
     ticket: str
@@ -263,6 +280,7 @@ class LeaseRequest(Frozen):
     run: str = ""
     rank: float = 0.0
     size: float = 0.0
+    again: bool = False
 
 
 class LeaseAnswer(Frozen):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from trainsmith.config import SFT, RunConfig
+from trainsmith.config import FIXED_JOBS, SFT, RunConfig
 from trainsmith.errors import UsageError
 from trainsmith.tasks import Task
 from trainsmith.tasks.loading import make_task
@@ -68,6 +68,11 @@ class Assignment:
         """Who writes the job, if not the run's own agent."""
         entrants = (SFT,) if self.reference else self.config.study.entrants
         return entrants[self.member % len(entrants)] if entrants else None
+
+    @property
+    def rounds(self) -> int:
+        """The most jobs that it may train. A fixed job has no use for feedback."""
+        return 1 if self.entrant in FIXED_JOBS else self.config.agent.rounds
 
     @property
     def policy_version(self) -> int:

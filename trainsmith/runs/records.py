@@ -155,20 +155,35 @@ class SampledTurn(Record):
 
 
 class AppliedTurn(Record):
-    """A turn's text and effects. After a submission, the verdict is the last reply."""
+    """A turn's text and effects. After a submission, the verdict is the last reply.
+
+    The agent has `stopped` if it wants no further round.
+    """
 
     text: str
     replies: list[dict[str, str]]
     files: JobFiles
     submitted: bool
     calls: str = ""
+    stopped: bool = False
+
+
+class Feedback(Record):
+    """What the agent is told of a round, and whether that was the `last` that it may play."""
+
+    text: str
+    last: bool
 
 
 class OpeningPrompt(Record):
-    """The messages that opened an episode, and each base model's untrained score."""
+    """The messages that opened an episode, and each base model's untrained hidden score.
+
+    An episode of several rounds has `dev_baselines` too, and its agent is shown only those.
+    """
 
     messages: list[dict[str, str]]
     baselines: dict[str, float]
+    dev_baselines: dict[str, float] = {}
 
 
 class Marker(Record):
@@ -203,15 +218,27 @@ class Breakdown(Frozen):
     wrong: list[ScoredReply] = []
 
 
-class TrainedModel(Record):
+class StoredWeights(Record):
+    """A trained model's weights in the store: the folder of their parts, and their hash."""
+
+    folder: str
+    sha256: str
+
+
+class DevResult(StoredWeights):
+    """The model that a round has trained, with its score on the dev items."""
+
+    score: Score
+    breakdown: Breakdown
+
+
+class TrainedModel(StoredWeights):
     """A model that `teach` has kept: its weights' place and hash, and scores on the fresh items.
 
     `source` says what those are, and `sampling` how it was scored if not as the run's `eval` says.
     `unread_rows` are the training rows that the limits kept the `sft` job from reaching.
     """
 
-    folder: str
-    sha256: str
     fresh: Score
     untrained: dict[str, float]
     source: str = "fresh items"
@@ -238,7 +265,8 @@ class EpisodeResult(Record):
 
     `pre` is the untrained score of its base model, `best_pre` the best of any base model, and
     `post` the trained score. `validation`, `quality` and `speed` are the reward's terms. `revision`
-    is the number of a rerun, and otherwise 0.
+    is the number of a rerun, and otherwise 0. If the episode could play several rounds, the
+    `best_round` is the one that was scored, counting from 1.
     """
 
     id: str
@@ -261,6 +289,7 @@ class EpisodeResult(Record):
     integrity: list[Problem] = []
     revision: int = 0
     policy_version: int | None = None
+    best_round: int | None = None
 
 
 class Diagnostics(Frozen):

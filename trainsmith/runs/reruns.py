@@ -11,7 +11,7 @@ from trainsmith.runs.records import Demand, RerunOwner
 from trainsmith.runs.run import Run
 from trainsmith.store import Slot
 
-_INHERITED = ("briefing.json", "turn-", "training", "score.json")
+_INHERITED = ("briefing.json", "turn-", "training", "round-", "score.json")
 
 
 def episode_to_play(run: Run, episode_id: str, execution: str, rerun: bool) -> StoredEpisode:

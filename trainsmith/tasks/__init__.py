@@ -29,7 +29,7 @@ _RUNAWAY_CALLS = 100
 
 Level = Literal["small", "full"]
 # What items are drawn for: examples that the agent sees, the hidden score behind the reward, a
-# fresh score once `teach` has chosen its model, and the training rows of a fixed job.
+# fresh score once `teach` has chosen its model, and practice: a fixed job's rows, and dev items.
 Purpose = Literal["example", "hidden", "fresh", "practice"]
 CallTool = Callable[[str, dict[str, Any]], str]
 # A tool's name, its arguments and its result.
@@ -118,7 +118,7 @@ class Task(ABC):
     def score(self, item: Item, reply: str) -> float:
         """Score a model's last reply.
 
-        1 if the reply ends with the answer. DataSpec guesses earns nothing.
+        1 if the reply ends with the answer. Listing guesses earns nothing.
         """
         return default_score(str(item.answer), reply)
 
@@ -163,12 +163,14 @@ def hidden_items(
     count: int,
     purpose: Purpose = "hidden",
     apart_from: Iterable[Item] = (),
+    never_asking: Iterable[str] = (),
 ) -> list[Item]:
     """Draw `count` items, or fewer if the task has no more.
 
-    None asks a question that the agent was shown, or repeats an item of `apart_from`.
+    None asks a question that the agent was shown or that is in `never_asking`, and none repeats an
+    item of `apart_from`.
     """
-    shown = {item.question for item in dev_examples(task, variant)}
+    shown = {*(item.question for item in dev_examples(task, variant)), *never_asking}
     taken = {(item.question, item.answer) for item in apart_from}
     items: list[Item] = []
     for drawn, item in enumerate(task.items(purpose, random.Random(seed))):
@@ -177,7 +179,7 @@ def hidden_items(
         if len(items) == count:
             break
         if drawn == count * 100:
-            others = "its hidden items" if taken else "its dev examples"
+            others = "its hidden items" if taken or never_asking else "its dev examples"
             raise UsageError(f"the task cannot make {count} items that differ from {others}")
     if not items:
         raise UsageError(f"the task has no {purpose} items")

@@ -70,7 +70,7 @@ class LiveEpisode:
 
     def __init__(self, home: Home, config: RunConfig, cap: float, say: Say) -> None:
         name = f"doctor-{time.strftime('%Y%m%d-%H%M%S')}"
-        own = {"name": name, "steps": 1, "budget.usd": cap}
+        own = {"name": name, "steps": 1, "agent.rounds": 1, "budget.usd": cap}
         self._run = create_or_resume(home.store, flatten(config.model_dump()) | own, name)
         self._home, self._say = home, say
         self._lease = Lease(pod=f"pod-{uuid.uuid4().hex[:10]}", number=1)
@@ -110,9 +110,11 @@ class LiveEpisode:
             "agent", f"{turns}, {usage.prefill:,} prefill and {usage.sampled:,} sampled tokens"
         )
         began = time.monotonic()
-        if valid and train_job(run, episode, lease, lambda _: None, never_interrupt):
-            self._say_trained("the agent's job", episode.training.read(), began)
-            score_job(run, episode, lease, never_interrupt)
+        if valid and train_job(
+            run, played := episode.round(0), lease, lambda _: None, never_interrupt
+        ):
+            self._say_trained("the agent's job", played.training.read(), began)
+            score_job(run, played, lease, never_interrupt)
         result = episode.result.commit(grade(episode))
         where = f"trainsmith show {run.name} {result.id}"
         self._say("episode", f"{result.outcome}, reward {number(result.reward)}; see `{where}`")
@@ -121,7 +123,7 @@ class LiveEpisode:
 
     def _write_job(self, episode: StoredEpisode) -> bool:
         run, policies, agent, attempts = self._run, Policies(), self._run.config.agent, 0
-        if agent.policy != "openai":
+        if agent.has_weights:
             start_agent(run, policies.of(run), never_interrupt)
         with Sandbox(self._home) as sandbox:
             for turn in range(agent.max_turns):

@@ -70,6 +70,8 @@ def as_run_name(text: str) -> str:
 
 def _how_to_resume(run: Run) -> str:
     trains = run.config.study.kind == "train"
+    if run.config.agent.policy == "mcp":
+        return "your MCP client's `start_episode`"
     return f"`trainsmith run --name {run.name}`" if trains else "the same command"
 
 

@@ -75,6 +75,8 @@ def teach_text(found: Json) -> str:
         return text
     before, items = best["fresh_untrained"], best["fresh_items"]
     chosen = f"The best is {best['id']}. " if len(found["attempts"]) > 1 else ""
+    if any(each["best_round"] for each in found["attempts"]):
+        chosen += f"Its model is that of round {best['round']}. "
     verdict = (
         f"{chosen}On {items:,} {best['fresh_source']} it scores "
         f"{with_interval(best['fresh'], items)}, and the untrained {best['base_model']} "

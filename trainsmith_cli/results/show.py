@@ -9,6 +9,7 @@ from typer import Option
 
 from trainsmith.errors import UsageError
 from trainsmith.results.export.adapter import empty_target
+from trainsmith.results.rounds import round_views
 from trainsmith.results.transcript import final_files, messages, result_lines, training_lines
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.reruns import version, versions
@@ -39,15 +40,16 @@ def show_command(
     if folder is not None:
         return _write_files(run, episode, folder)
     turns = episode.turns()
-    files = ((f"final {file}", text) for file, text in final_files(turns).items())
-    for title, body in (*messages(episode, turns), *files, *_ending(run, episode)):
+    files = ((f"final {file}", text) for file, text in final_files(episode, turns).items())
+    rounds = ((view.title, view.change) for view in round_views(episode, turns))
+    for title, body in (*messages(episode, turns), *rounds, *files, *_ending(run, episode)):
         # Indented, so that nothing that the agent wrote can pass for one of our headings.
         print(plain(f"== {title}\n{textwrap.indent(body.rstrip(), '   ')}\n"))
     return 0
 
 
 def _ending(run: Run, episode: StoredEpisode) -> Iterator[tuple[str, str]]:
-    if training := episode.training.find():
+    if (best := episode.best_round()) and (training := best.training.find()):
         curves = (
             [f"Loss by step: {' '.join(map(number, training.losses))}"] if training.losses else []
         )
@@ -65,7 +67,7 @@ def _ending(run: Run, episode: StoredEpisode) -> Iterator[tuple[str, str]]:
 
 
 def _write_files(run: Run, episode: StoredEpisode, folder: str) -> int:
-    if not (files := final_files(episode.turns())):
+    if not (files := final_files(episode, episode.turns())):
         raise UsageError(f"{episode.assignment.id} has taken no turn, and so has no files")
     write_job(files, empty_target(folder))
     train = ["trainsmith", "train", folder, "--like", run.name, episode.assignment.id]

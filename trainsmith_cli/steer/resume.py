@@ -78,8 +78,9 @@ def retry_command(
             f"{episode_id} ended as {last.outcome}, and would again; only infra_failed is retried"
         )
     verdicts = (turn.verdict for turn in tries[-1].turns())
-    trains = run.config.study.kind == "train" and run.config.agent.policy != "openai"
-    if trains and not (tries[0].assignment.reference or any(v and v.valid for v in verdicts)):
+    trains = run.config.study.kind == "train" and run.config.agent.has_weights
+    wrote_all = run.config.agent.rounds == 1 and any(v and v.valid for v in verdicts)
+    if trains and not (tries[0].assignment.reference or wrote_all):
         # Its next turn is sampled from this checkpoint, so refuse now if that is gone.
         find_checkpoint(run, tries[0].assignment.policy_version)
     host = host_for(

@@ -6,10 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from trainsmith.config import FIXED_JOBS, MAX_EPISODES_PER_STEP, SFT
+from trainsmith.episode.eval_sets import lacks_rows_for_rounds
 from trainsmith.errors import UsageError
 from trainsmith.results.export.adapter import empty_target
 from trainsmith.results.study.delivery import already_delivered, deliver_model
 from trainsmith.results.study.findings import teach_findings
+from trainsmith.runs.run import Run
 from trainsmith.settings import ONE_MODEL, PRESETS, SFT_ON_DATA, Settings, resolve
 from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
@@ -30,7 +32,7 @@ from trainsmith_cli.options import (
 )
 from trainsmith_cli.output.text import plain
 
-_AGENT_ATTEMPTS = 8
+_AGENT_ATTEMPTS, _ROUNDS = 8, 3
 
 
 def teach_command(
@@ -70,27 +72,11 @@ def teach_command(
         attempts = 1 if agent in FIXED_JOBS else _AGENT_ATTEMPTS
     if not 1 <= attempts <= MAX_EPISODES_PER_STEP:
         raise UsageError(f"--attempts must be 1 to {MAX_EPISODES_PER_STEP}")
+    if settings.get("agent.policy") == "mcp":
+        raise UsageError("agent.policy: an MCP client plays through `trainsmith mcp`")
     if variant < 0:
         raise UsageError("--variant counts from 0")
-    study = studies.Study(
-        home, name, settings, [agent], ("teach", agent, family, f"v{variant}", attempts)
-    )
-    own: Settings = {
-        "study.kind": "teach",
-        "study.variant": variant,
-        "steps": 1,
-        "tasks.families": [family],
-        "tasks.per_step": 1,
-        "tasks.group_size": attempts,
-    }
-    if not study.earlier:
-        own |= _defaults(study, agent, family)
-    if agent in FIXED_JOBS:
-        own |= study.without_agent()
-    if agent == SFT:
-        # The job takes the first, and measuring the others would take longer than training.
-        own["job.base_models"] = resolve(study.settings | own, study.earlier).job.base_models[:1]
-    run = study.open(own)
+    run = open_teach(home, settings, agent, family, variant, attempts, name)
     folder = Path(out or run.name).expanduser().resolve()
     if not (there := already_delivered(run, folder)):
         # Before anything is paid for.
@@ -106,12 +92,52 @@ def teach_command(
     return 0 if teach_findings(run)["best"]["better"] else 1
 
 
-def _defaults(study: studies.Study, agent: str, family: str) -> Settings:
+def open_teach(
+    home: Home,
+    settings: Settings,
+    agent: str,
+    family: str,
+    variant: int = 0,
+    attempts: int = 1,
+    name: str | None = None,
+) -> Run:
+    """Create or resume the study that teaches one task of a pinned `family`."""
+    study = studies.Study(
+        home, name, settings, [agent], ("teach", agent, family, f"v{variant}", attempts)
+    )
+    own: Settings = {
+        "study.kind": "teach",
+        "study.variant": variant,
+        "steps": 1,
+        "tasks.families": [family],
+        "tasks.per_step": 1,
+        "tasks.group_size": attempts,
+    }
+    if agent in FIXED_JOBS:
+        own |= study.without_agent()
+    if not study.earlier:
+        own["agent.rounds"] = rounds = _rounds(study, own, agent)
+        own |= _defaults(study, agent, family, rounds)
+    if agent == SFT:
+        # The job takes the first, and measuring the others would take longer than training.
+        own["job.base_models"] = resolve(study.settings | own, study.earlier).job.base_models[:1]
+    return study.open(own)
+
+
+def _rounds(study: studies.Study, own: Settings, agent: str) -> int:
+    """An agent gets several, unless the user chose or no rows would be left for the last score."""
+    config = resolve(study.settings | own)
+    settled = "agent.rounds" in study.chosen or config.agent.rounds > 1 or agent in FIXED_JOBS
+    return config.agent.rounds if settled or lacks_rows_for_rounds(config) else _ROUNDS
+
+
+def _defaults(study: studies.Study, agent: str, family: str, rounds: int) -> Settings:
     """Settings that give a user's task real base models; the nano ones know only our families."""
     given, usual = study.settings, PRESETS["smol"]
     if given.get("preset", "nano" if is_bundled_family(family) else "smol") != "smol":
         return {}
-    wanted = ONE_MODEL | (SFT_ON_DATA if agent == SFT and data_task(family) else {})
+    wanted = {key: rounds * limit for key, limit in ONE_MODEL.items()}
+    wanted |= SFT_ON_DATA if agent == SFT and data_task(family) else {}
     # An agent's run passes on the preset's own values too, which nobody chose.
     chosen = {*study.chosen, *(key for key in wanted if given.get(key, usual[key]) != usual[key])}
     return {"preset": "smol"} | {key: wanted[key] for key in wanted.keys() - chosen}

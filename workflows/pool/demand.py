@@ -39,8 +39,8 @@ class Demand:
             )
 
     def heard_from(self, episode: LeaseRequest) -> None:
-        """Stop expecting an episode that has asked for a pod, or said that it needs none."""
-        for step in self.steps:
+        """Stop expecting an episode that has asked for its last pod, or said that it needs none."""
+        for step in () if episode.again else self.steps:
             own = step.expected.buyer.run, step.expected.buyer.rank
             if own == (episode.run, episode.rank) and episode.workflow_id not in step.heard_from:
                 self._change(step, heard_from=[*step.heard_from, episode.workflow_id])

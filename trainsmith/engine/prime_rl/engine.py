@@ -57,12 +57,15 @@ class PrimeRlEngine(TorchEngine):
         config: JobConfig,
         request: TrainRequest,
         usage: JobUsage,
+        start: Path | None,
         scratch: Path,
         report: Report,
         interrupt: Interrupt,
     ) -> Any:
         if config.sft or (job := config.rl) is None:
             raise no_sft()
+        if start:
+            raise UsageError("prime-rl cannot go on from an earlier round's model")
         self._await_free_gpus()
         with (
             self._environment(request, usage, interrupt) as environment,

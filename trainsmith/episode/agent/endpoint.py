@@ -32,7 +32,7 @@ class EndpointAgent:
         used = _estimate([*messages, *SCHEMAS])
         for slots in map(episode.turn, range(number)):
             turn = slots.sampled.read()
-            said, *answers = exchange(turn.message or {}, answers_to(slots), len(messages))
+            said, *answers = exchange(turn.message or {}, answers_to(slots.read()), len(messages))
             messages += [said, *answers]
             counted = turn.usage.prefill + turn.usage.sampled if turn.usage else 0
             used = (counted or used + _estimate([said])) + _estimate(answers)

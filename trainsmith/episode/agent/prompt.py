@@ -1,4 +1,4 @@
-"""What the agent is told: the task spec at the start, and the probe's verdicts later."""
+"""What the agent is told: the task spec at the start, and what came of its jobs later."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,8 @@ from trainsmith.jobs.sft_job import has_starting_job, starting_job
 from trainsmith.jobs.stages import TRAIN_ROWS
 from trainsmith.jobs.task_files import SCORER, task_files
 from trainsmith.models.chat import Message
-from trainsmith.runs.episodes import TurnSlots
+from trainsmith.runs.episodes import Turn
+from trainsmith.runs.records import Feedback
 from trainsmith.sandbox.folders import CONFIG, INSTRUCTIONS
 from trainsmith.tasks import Item, Task, dev_examples
 from trainsmith.tasks.data.task import DataTask
@@ -47,6 +48,11 @@ def task_spec(task: Task, variant: int, config: RunConfig) -> str:
         + (f", seconds of training {limits.max_seconds:g}" if limits.max_seconds else ""),
         f"You have {config.agent.max_turns} turns and {config.agent.max_attempts} attempts.",
     ]
+    if (rounds := config.agent.rounds) > 1:
+        lines.append(
+            f"You may train {rounds} jobs, one in each round, and see the results of each. "
+            "Attempts count anew in each round. All rounds share the turns, tokens and seconds."
+        )
     if job := starting_job(task, config):
         lines.append(f"{CONFIG} is now:\n{job[CONFIG].rstrip()}")
     elif not config.compute.trains_sft:
@@ -91,13 +97,15 @@ def _short_example(item: Item) -> str:
     return f"{question} Answer: {reply}"
 
 
-def answers_to(turn: TurnSlots) -> list[Message]:
-    """Return what the agent is told after a turn: its tools' replies, and any verdict."""
-    applied = turn.applied.read()
-    return applied.replies + ([verdict_message(turn.verdict.read())] if applied.submitted else [])
+def answers_to(turn: Turn) -> list[Message]:
+    """Return what the agent is told after a turn: its tools' replies, then what came of its job."""
+    if (verdict := turn.verdict) is None:
+        return turn.applied.replies
+    return [*turn.applied.replies, verdict_message(verdict, turn.feedback)]
 
 
-def verdict_message(verdict: Verdict) -> Message:
-    """Word the probe's verdict for the agent."""
+def verdict_message(verdict: Verdict, feedback: Feedback | None = None) -> Message:
+    """Word the answer to a submission: the probe's verdict, and any feedback on the round."""
     headline = "The job passed." if verdict.valid else "The job failed the check:"
-    return {"role": "tool", "content": "\n".join([headline, *verdict.lines()])}
+    lines = [headline, *verdict.lines(), *([feedback.text] if feedback else [])]
+    return {"role": "tool", "content": "\n".join(lines)}

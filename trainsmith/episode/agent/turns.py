@@ -9,10 +9,11 @@ from typing import Protocol
 import structlog
 
 from trainsmith.config import FIXED_JOBS
+from trainsmith.episode.agent.messages import read_message
 from trainsmith.episode.agent.prompt import answers_to, opening_files, opening_messages
 from trainsmith.episode.agent.tools import SCHEMAS, apply_reply, calls_line
 from trainsmith.episode.agent.workspace import Workspace
-from trainsmith.episode.eval_sets import eval_set_of
+from trainsmith.episode.eval_sets import dev_set_of, eval_set_of
 from trainsmith.episode.fixed_jobs import fixed_job
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.task_files import task_files
@@ -21,14 +22,14 @@ from trainsmith.models.tool_calls import Reply
 from trainsmith.policy import Policy
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.messages import NoTurn, TurnEnd
-from trainsmith.runs.records import AppliedTurn, OpeningPrompt, SampledTurn
+from trainsmith.runs.records import AppliedTurn, Marker, OpeningPrompt, SampledTurn
 from trainsmith.runs.run import Run
 
 log = structlog.get_logger()
 
 
 class Agent(Protocol):
-    """Where turns come from: a policy's tokens, or an endpoint's messages."""
+    """Where turns come from: a policy's tokens, or the messages of an endpoint or an MCP client."""
 
     def sample(
         self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
@@ -61,17 +62,20 @@ def take_turn(
         files = last.files if last else opening_files(task, config)
         workspace = Workspace(files, config.agent, task_files(task, config.job))
         reply, text = agent.read(sampled)
-        answers, submitted = apply_reply(reply, sampled.cut_off, workspace, opening.baselines)
+        shown = opening.dev_baselines or opening.baselines
+        answers, submitted = apply_reply(reply, sampled.cut_off, workspace, shown)
+        stopped = not (reply.attempts or sampled.cut_off) and episode.round(0).is_finished()
         applied = slots.applied.commit(
             AppliedTurn(
                 text=text,
-                replies=answers,
+                replies=[] if stopped else answers,
                 files=workspace.files,
                 submitted=submitted,
                 calls=calls_line(reply),
+                stopped=stopped,
             )
         )
-    return "submitted" if applied.submitted else "continued"
+    return "submitted" if applied.submitted else "stopped" if applied.stopped else "continued"
 
 
 def _hand_in_fixed_job(episode: StoredEpisode, number: int, opening: OpeningPrompt) -> TurnEnd:
@@ -87,7 +91,10 @@ def _opening_prompt(run: Run, episode: StoredEpisode) -> OpeningPrompt:
     assignment = episode.assignment
     eval_set = eval_set_of(assignment)
     messages = opening_messages(eval_set.task, assignment.variant, run.config)
-    return OpeningPrompt(messages=messages, baselines=eval_set.baselines(run.store))
+    on_dev = dev_set_of(assignment).baselines(run.store) if assignment.rounds > 1 else {}
+    return OpeningPrompt(
+        messages=messages, baselines=eval_set.baselines(run.store), dev_baselines=on_dev
+    )
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,7 @@ class TokenAgent:
         """Append the last turn's answers to the episode's tokens, and sample a reply."""
         chat, history = self.policy.chat, episode.trajectory(number).tokens
         if number:
-            told = chat.continuation(history, answers_to(episode.turn(number - 1)))
+            told = chat.continuation(history, answers_to(episode.turn(number - 1).read()))
         else:
             told = chat.prompt(episode.prompt.read().messages, SCHEMAS)
         max_tokens = run.config.agent.room_for_reply(len(history) + len(told))
@@ -122,3 +129,18 @@ class TokenAgent:
     def read(self, turn: SampledTurn) -> tuple[Reply, str]:
         """Parse the sampled tokens with the policy's chat format."""
         return self.policy.chat.parse(turn.tokens), self.policy.chat.text(turn.tokens)
+
+
+class McpAgent:
+    """An `Agent` whose turns `trainsmith mcp` stores for it, one for each call of its client."""
+
+    def sample(
+        self, run: Run, episode: StoredEpisode, number: int, interrupt: Interrupt
+    ) -> SampledTurn | NoTurn:
+        """Let the client know that the episode is ready for this turn."""
+        episode.turn(number).asked.claim(Marker())
+        return "waiting"
+
+    def read(self, turn: SampledTurn) -> tuple[Reply, str]:
+        """Return the turn's tool call, and its text for the transcript."""
+        return read_message(turn.message or {})

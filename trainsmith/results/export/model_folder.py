@@ -1,7 +1,7 @@
 """The folder that `teach` and `train --out` hand back: a model, its job, its scores and a card."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,7 +21,8 @@ class TrainedModel:
     """All that goes into a trained model's folder.
 
     `sampling` is how it was scored, and `origin` a sentence on where its job came from. The folder
-    may be shared, so `scores` must hold none of the user's rows.
+    may be shared, so `scores` must hold none of the user's rows. `earlier_jobs` are those of the
+    rounds whose model the job went on from, by name.
     """
 
     base_model: str
@@ -32,6 +33,7 @@ class TrainedModel:
     origin: str
     rows: list[CardRow]
     scores: dict[str, Any]
+    earlier_jobs: dict[str, JobFiles] = field(default_factory=dict)
 
 
 def write_folder(model: TrainedModel, target: Path) -> None:
@@ -46,14 +48,19 @@ def write_folder(model: TrainedModel, target: Path) -> None:
             temperature=sampling.temperature,
             max_new_tokens=sampling.max_turn_tokens,
         )
-        write_job(
-            {name: model.job[name] for name in model.job if name != INSTRUCTIONS}, draft / "job"
-        )
+        jobs = {"job": model.job} | {f"job-{name}": job for name, job in model.earlier_jobs.items()}
+        for folder, job in jobs.items():
+            write_job({name: job[name] for name in job if name != INSTRUCTIONS}, draft / folder)
         tools = [tool.schema() for tool in task.tools]
         scores = {"format_version": 1, **model.scores, "tools": tools}
         (draft / SCORES_FILE).write_text(json.dumps(scores, indent=2))
-        about = model.base_model, model.origin, model.rows, sampling, _how_to_ask(task)
-        card = model_card(target.name, *about, has_code=ENVIRONMENT in model.job)
+        earlier = "".join(
+            f" It went on from the model of `{name}/`." for name in list(jobs)[1:][-1:]
+        )
+        about = model.base_model, model.origin + earlier, model.rows, sampling, _how_to_ask(task)
+        card = model_card(
+            target.name, *about, has_code=any(ENVIRONMENT in job for job in jobs.values())
+        )
         (draft / "README.md").write_text(card, encoding="utf-8", errors="replace")
         move_into(draft, target)
 

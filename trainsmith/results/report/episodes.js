@@ -86,10 +86,11 @@ async function openEpisode(row) {
       element("a", "Open in Temporal", { href, target: "_blank", rel: "noreferrer" }),
       button("Close", () => dialog.close())]),
     element("pre", details.result.join("\n")),
+    ...part("Rounds", texts(details.rounds)),
     ...curves.flatMap((curve) => part(curve.heading, [curve.place])),
     ...(curves.length ? [element("pre", details.training.join("\n"))] : []),
     ...part("The probe", texts(details.probe.map(([valid, lines], attempt) =>
-      [`attempt ${attempt + 1}`, [valid ? "The job passed." : "The job failed the check:", ...lines].join("\n")]))),
+      [`submission ${attempt + 1}`, [valid ? "The job passed." : "The job failed the check:", ...lines].join("\n")]))),
     ...part("Final files", texts(details.files)),
     ...part("Transcript", texts(details.messages)));
   if (!dialog.open) dialog.showModal();

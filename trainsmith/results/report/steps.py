@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from trainsmith.billing.pool_use import pool_use
 from trainsmith.billing.prices import cost
 from trainsmith.results.report.figures import figures
+from trainsmith.results.rounds import round_views
 from trainsmith.results.study.findings import Json
 from trainsmith.results.transcript import final_files, messages, result_lines, training_lines
 from trainsmith.runs.episodes import StoredEpisode
@@ -124,7 +125,8 @@ def _row(result: EpisodeResult) -> Json:
 def _read(run: Run, episode: StoredEpisode) -> _Read | None:
     if (result := episode.result.find()) is None:
         return None
-    turns, training = episode.turns(), episode.training.find()
+    turns = episode.turns()
+    training = best.training.find() if (best := episode.best_round(turns)) else None
     verdicts = [turn.verdict for turn in turns if turn.verdict]
     details = {
         "result": result_lines(run.config.reward, result),
@@ -132,7 +134,8 @@ def _read(run: Run, episode: StoredEpisode) -> _Read | None:
         "curve": training.curve if training else [],
         "losses": training.losses if training else [],
         "training": training_lines(training) if training else [],
-        "files": [[name, _cut(text)] for name, text in final_files(turns).items()],
+        "rounds": [[view.title, _cut(view.change)] for view in round_views(episode, turns)],
+        "files": [[name, _cut(text)] for name, text in final_files(episode, turns).items()],
         "messages": [[who, _cut(text)] for who, text in messages(episode, turns)],
         "execution": execution_of(run, episode),
     }

@@ -26,15 +26,17 @@ def deliver_model(run: Run, folder: str | Path) -> Path:
             f"no attempt gave a trained model; see `trainsmith episodes {run.name}`"
         )
     best = run.episode(found["best"]["id"])
-    (files, base_model), trained = best.accepted_job(), best.trained_model.read()
+    *earlier, played = best.round(found["best"]["round"] - 1).lineage()
+    trained = best.trained_model.read()
     del found["wrong"]
     with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
         with (weights := Path(scratch, WEIGHTS_FILE)).open("wb") as file:
             file.writelines(read_weights(run.store, trained))
         model = TrainedModel(
-            base_model=base_model,
+            base_model=played.job.base_model,
             weights=weights,
-            job=files,
+            job=played.job.files,
+            earlier_jobs={each.name: each.job.files for each in earlier},
             task=best.assignment.task,
             sampling=trained.sampling or run.config.eval,
             origin=" ".join(filter(None, (_origin(run, found), run.sandbox_warning))),
@@ -58,12 +60,15 @@ def already_delivered(run: Run, folder: str | Path) -> bool:
 
 def _origin(run: Run, found: Json) -> str:
     entrant, attempts = run.config.study.entrants[0], len(found["attempts"])
-    who = (
-        f"It is trainsmith's `{entrant}` job"
-        if entrant in FIXED_JOBS
-        else f"An agent (`{entrant}`) wrote it"
-    )
+    if entrant in FIXED_JOBS:
+        who = f"It is trainsmith's `{entrant}` job"
+    elif run.config.agent.policy == "mcp":
+        who = "An agent wrote it, through MCP,"
+    else:
+        who = f"An agent (`{entrant}`) wrote it"
     origin = f"{who} for task {found['variant']} of the family `{found['family']}`."
+    if run.config.agent.rounds > 1:
+        origin += f" It is the job of round {found['best']['round']}, which was best on dev."
     if attempts == 1:
         return origin
     return (

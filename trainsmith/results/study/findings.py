@@ -106,7 +106,7 @@ def teach_findings(run: Run) -> Json:
     """A `teach`'s findings: its attempts and, once it has finished, the best one's scores."""
     config, best = run.config, winner(run)
     family, variant = config.tasks.families[0], config.study.variant
-    fields = {"id", "outcome", "cause", "base_model", "post", "best_pre"}
+    fields = {"id", "outcome", "cause", "base_model", "post", "best_pre", "best_round"}
     results = _finished([episode.result.find() for episode in attempts(run)])
     found: Json = {
         "family": family,
@@ -115,11 +115,12 @@ def teach_findings(run: Run) -> Json:
         "best": None,
         "wrong": [],
     }
-    if best and run.steps_done == config.steps:
+    if best and run.steps_done == config.steps and (played := best.best_round()):
         trained = best.trained_model.read()
         found["best"] = {
             "id": best.assignment.id,
-            "base_model": best.accepted_job()[1],
+            "base_model": played.job.base_model,
+            "round": played.number + 1,
             "chosen_on": best.score.read().score,
             "fresh": trained.fresh.score,
             "fresh_items": trained.fresh.items,
@@ -128,7 +129,7 @@ def teach_findings(run: Run) -> Json:
             "fresh_untrained": trained.untrained,
             "better": trained.fresh.score > max(trained.untrained.values()),
             **trained.breakdown.model_dump(exclude={"wrong"}),
-            "long_rows": best.training.read().long_rows,
+            "long_rows": played.training.read().long_rows,
             "unread_rows": trained.unread_rows,
         }
         found["wrong"] = [reply.model_dump() for reply in trained.breakdown.wrong]
