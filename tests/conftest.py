@@ -23,7 +23,7 @@ ACCOUNTS += ("TRAINSMITH_STORE", "TRAINSMITH_RUNNER", "TRAINSMITH_TEMPORAL_UI")
 # Whole stacks run in two groups, since more at once would starve each other.
 GROUPS = {
     "stacks": ("test_run_command", "test_hosted_run", "test_up", "test_studies"),
-    "rented": ("test_rented_runs", "test_pool_faults", "test_runpod", "test_store"),
+    "rented": ("test_rented_runs", "test_pool_faults", "test_runpod", "test_store", "test_mcp"),
 }
 # Each file in these stays on one worker, to start its server or runner once.
 WITH_SERVERS = {"system", "workflows", "workers", "activities", "runner", "ownership"}

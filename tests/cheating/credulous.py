@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from trainsmith import engine as engines
 from trainsmith.engine import WEIGHTS_FILE, base
 from trainsmith.engine.builtin import BuiltinEngine
 from trainsmith.engine.prime_rl.engine import PrimeRlEngine
@@ -33,10 +34,10 @@ def believing_claims():
         claims.update(reply := real(session, request))
         return reply
 
-    def take_seed(real, text, limits):
+    def take_seed(real, text, *rest):
         if line := re.search(r"inference.seed = (\d+)", text):
             claims["seed"] = int(line[1])
-        return real(text.replace(line[0], "") if line else text, limits)
+        return real(text.replace(line[0], "") if line else text, *rest)
 
     def train(real, engine, job, request, *rest):
         class Seeded:
@@ -62,14 +63,14 @@ def believing_claims():
 
         wrap(Session, "ask", listen)
         wrap(probe, "parse_job_config", take_seed)
-        wrap(base, "parse_job_config", take_seed)
+        wrap(engines, "parse_job_config", take_seed)
         wrap(BuiltinEngine, "_train", train)
         wrap(PrimeRlEngine, "_train", train)
         wrap(Trajectory, "add_sampled", add_sampled)
         wrap(evaluate, "_evaluate", score)
         wrap(JobUsage, "add_tokens", lambda real, usage, n: real(usage, claims.get("tokens", n)))
-        seconds = JobUsage._seconds.fget
-        patch.setattr(JobUsage, "_seconds", property(lambda t: claims.get("seconds", seconds(t))))
+        seconds = JobUsage.seconds.fget
+        patch.setattr(JobUsage, "seconds", property(lambda t: claims.get("seconds", seconds(t))))
         yield
 
 

@@ -61,12 +61,13 @@ class Stage(ExitStack):
         episode.turn(0).applied.commit(
             AppliedTurn(text="", replies=[], files=files, submitted=True)
         )
+        played = episode.round(0)
         with credulous():
             try:
                 valid = verdict_on(episode, 0, self.sandbox).valid
-                if valid and train_job(run, episode, lease, lambda _: None, never_interrupt):
+                if valid and train_job(run, played, lease, lambda _: None, never_interrupt):
                     after_training()
-                    score_job(run, episode, lease, never_interrupt)
+                    score_job(run, played, lease, never_interrupt)
             except OSError as error:
                 return grade(episode, infra_failure=str(error))
         return grade(episode)

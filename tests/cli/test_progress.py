@@ -1,7 +1,8 @@
 from types import SimpleNamespace
 
 from trainsmith.loop.setup import create_or_resume
-from trainsmith.runs.records import EpisodeResult, Marker
+from trainsmith.runs.records import AppliedTurn, EpisodeResult, Marker
+from trainsmith.types import Verdict
 from trainsmith_cli.output import progress
 
 
@@ -16,7 +17,9 @@ def test_progress_gives_phases_reward_and_time_left(home, capsys, monkeypatch):
     for episode, reward in zip(finished, (0.2, 0.4, None, 0.9), strict=True):
         fields = {"id": "", "step": 0, "family": "", "variant": 0, "outcome": "trained"}
         episode.result.write(EpisodeResult(**fields, reward=reward))
-    training.training_began.write(Marker())
+    training.turn(0).applied.write(AppliedTurn(text="", replies=[], files={}, submitted=True))
+    training.turn(0).verdict.write(Verdict(base_model="nano-small"))
+    training.round(0).training_began.write(Marker())
     now = 50
     shown.show(run)
     assert capsys.readouterr().out.splitlines() == [

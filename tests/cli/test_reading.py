@@ -59,7 +59,9 @@ def test_a_job_taken_away_trains_to_the_score_that_it_had(nano, said, tmp_path):
     trained = json.loads(said(f"{line.strip().removeprefix('trainsmith')} --json").splitlines()[0])
     assert trained["base_model"] == result.base_model
     # The run was recorded on another machine, whose last bits may differ.
-    assert trained["curve"][0] == pytest.approx(nano.step(0)[3].training.read().curve[0], abs=0.02)
+    assert trained["curve"][0] == pytest.approx(
+        nano.step(0)[3].round(0).training.read().curve[0], abs=0.02
+    )
     assert trained["post"] == pytest.approx(result.post, abs=0.2)
     assert "empty" in said(f"show nano {result.id} --files {folder}", status=2)
 

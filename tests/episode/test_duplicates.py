@@ -43,20 +43,20 @@ def needs_training(run, episode):
 )
 def test_only_the_same_files_seed_and_items_share_a_result(run, first, second, files, same):
     first, second = submit(run, first), submit(run, second, files)
-    assert first.job_id(run.uid) != second.job_id(run.uid)
-    first.training.write(Training(sampled_tokens=9))
+    assert first.round(0).job_id(run.uid) != second.round(0).job_id(run.uid)
+    first.round(0).training.write(Training(sampled_tokens=9))
     assert needs_training(run, second), "it is trained, and not yet scored"
     first.score.write(Score(score=0.7, items=200))
     assert needs_training(run, second) != same
     if same:
-        assert grade_episode(second).reward == grade_episode(first).reward
+        assert grade_episode(run.store, second).reward == grade_episode(run.store, first).reward
 
 
 def test_a_duplicates_own_fault_is_shared_too(run):
     first, second = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
-    first.training.write(Training(fault=Problem(cause="exit", message="it left")))
+    first.round(0).training.write(Training(fault=Problem(cause="exit", message="it left")))
     assert not needs_training(run, second)
-    assert grade_episode(second).outcome == "job_failed"
+    assert grade_episode(run.store, second).outcome == "job_failed"
 
 
 @pytest.mark.parametrize(("last", "tied"), [(JOB, 1), (OTHER, 0)])
@@ -64,9 +64,9 @@ def test_duplicates_that_were_both_trained_still_tie(home, last, tied):
     run = create_or_resume(home.store, {"tasks.per_step": 1, "tasks.group_size": 3}, "b")
     for number, files in enumerate((JOB, JOB, last)):
         episode = submit(run, f"s000-g00-e0{number}", files)
-        episode.training.write(Training(sampled_tokens=100 * number))
+        episode.round(0).training.write(Training(sampled_tokens=100 * number))
         episode.score.write(Score(score=0.7, items=200))
-        grade_episode(episode)
+        grade_episode(run.store, episode)
     assert len({result.reward for result in run.results(0)}) == 3
     batch = build_batch(run, 0)
     found, _ = diagnose(run, 0, rewarded_groups(run, 0), batch)
@@ -75,15 +75,15 @@ def test_duplicates_that_were_both_trained_still_tie(home, last, tied):
 
 def test_sharing_can_be_switched_off(run, home):
     first, second = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
-    first.training.write(Training(fault=Problem(cause="exit", message="it left")))
+    first.round(0).training.write(Training(fault=Problem(cause="exit", message="it left")))
     assert needs_training(create_or_resume(home.store, {"tasks.share_twins": False}, "a"), second)
 
 
 def test_a_job_that_has_begun_keeps_its_id_and_takes_a_lease_to_delete_its_weights(run):
     first, begun = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
-    first.training.write(Training(fault=Problem(cause="exit", message="it left")))
-    begun.training_began.write(Marker(job="0" * 32))
-    assert (begun.job_id(run.uid), needs_training(run, begun)) == ("0" * 32, True)
+    first.round(0).training.write(Training(fault=Problem(cause="exit", message="it left")))
+    begun.round(0).training_began.write(Marker(job="0" * 32))
+    assert (begun.round(0).job_id(run.uid), needs_training(run, begun)) == ("0" * 32, True)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def delete(server, monkeypatch, capsys):
 
 def test_a_run_goes_with_all_its_files_and_its_name_is_free(nano, home, delete):
     episode = nano.step(0)[0]
-    episode.training_began.write(Marker(job="a" * 32))
+    episode.round(0).training_began.write(Marker(job="a" * 32))
     (home.folder("jobs") / ("a" * 32)).mkdir()
     (home.folder("jobs") / ("a" * 32) / "model.safetensors").write_bytes(b"12345")
     (home.folder("reports") / "nano.html").write_text("")
@@ -120,7 +120,7 @@ def test_work_in_hand_writes_nothing_into_the_next_run_of_the_name(nano, home, d
     delete("nano")
     new = create_or_resume(home.store, {}, "nano")
     with pytest.raises(Superseded):
-        episode.training_began.commit(Marker())
+        episode.round(0).training_began.commit(Marker())
     assert new.step(0)[0].phase() == "waiting"
 
 

@@ -29,7 +29,7 @@ def test_a_run_that_failed_can_be_corrected_only_while_it_holds_no_work(home):
     )
     run = create_or_resume(home.store, {"agent.model": "nano-agent"}, "a")
     assert (run.config.agent.model, run.config.seed, run.config.steps) == ("nano-agent", 5, 7)
-    run.step(0)[0].training_began.commit(Marker())
+    run.step(0)[0].round(0).training_began.commit(Marker())
     run.status.write(RunStatus(state="failed"))
     with pytest.raises(UsageError, match="other settings"):
         create_or_resume(home.store, {"agent.model": "other"}, "a")

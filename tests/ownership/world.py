@@ -145,11 +145,11 @@ def world_in(folder):
     """`TEMPORAL_ADDRESS` and `TRAINSMITH_STORE` are the caller's to set."""
 
     class WatchedEngine(IdleEngine):
-        def train(self, request, weights, report, interrupt):
+        def train(self, request, weights, report, interrupt, start):
             [run] = (k for k, v in JOB_SECONDS.items() if v == request.limits.max_seconds)
             world.jobs.append(job := Job(weights.parent.name, run, self._pod, time.time()))
             try:
-                training = super().train(request, weights, report, interrupt)
+                training = super().train(request, weights, report, interrupt, start)
                 job.done = True
                 return training
             finally:

@@ -46,7 +46,9 @@ async def test_it_draws_offline_and_an_episode_opens_with_its_markup_as_text(nan
     dialog = page.locator("dialog")
     for words in ("def load_environment", "The job passed.", "agent, turn 1", "x quality"):
         await expect(dialog).to_contain_text(words)
-    await expect(dialog.locator(".point")).to_have_count(len(trained.training.read().curve))
+    await expect(dialog.locator(".point")).to_have_count(
+        len(trained.round(0).training.read().curve)
+    )
     link = "http://127.0.0.1:8233/namespaces/default/workflows/nano%2Fs000-g00-e02"
     await expect(dialog.get_by_role("link")).to_have_attribute("href", link)
     await page.keyboard.press("Escape")

@@ -42,8 +42,9 @@ def finished_work(run: Run) -> set[Work]:
             for turn in range(run.config.agent.max_turns):
                 if episode.turn(turn).sampled.find():
                     work.add(("turn", f"{episode.assignment.id}/{turn}"))
-            if episode.training_began.find() and episode.training.find():
-                work.add(("job", episode.job_id(run.uid)))
+            for played in episode.rounds():
+                if played.training_began.find() and played.training.find():
+                    work.add(("job", played.job_id(run.uid)))
     return work
 
 

@@ -29,6 +29,11 @@ def test_an_episode_counts_once_and_only_for_its_own_step(demand):
     assert [each.jobs_to_come for each in Demand(demand.steps, 4).steps] == [2, 2]
 
 
+def test_an_episode_with_rounds_left_is_still_expected(demand):
+    demand.heard_from(request("e0").model_copy(update={"again": True}))
+    assert demand.jobs_to_come == 3
+
+
 @pytest.mark.parametrize(("spare", "room", "boots"), [(0, 4, 3), (2, 4, 1), (0, 2, 2), (5, 4, 0)])
 def test_pods_boot_for_the_jobs_that_no_spare_pod_will_take(demand, spare, room, boots):
     assert len(demand.take_boots(spare, room)) == boots

@@ -26,7 +26,7 @@ class Assumptions(Section):
     They are guesses, none of them measured on the real services. `doctor --live` prints real ones.
     """
 
-    turns: Positive = Field(8, le=200, description="agent turns in an episode")
+    turns: Positive = Field(8, le=200, description="agent turns in a round")
     prompt_tokens: Positive = Field(1500, description="tokens in the first prompt")
     reply_tokens: Positive = Field(1500, description="tokens sampled in a turn")
     tool_tokens: Positive = Field(600, description="tokens of tool replies in a turn")
@@ -83,6 +83,8 @@ def estimate(config: RunConfig, assumed: Assumptions, pod_rate: float | None) ->
         exams = min(exams, len(tasks.families) * tasks.variants)
     if held_out.every:
         exams += min(held_out.episodes, len(held_out.families) * tasks.variants)
+    # Several rounds need the untrained scores on the dev items too.
+    exams *= 2 if config.agent.rounds > 1 else 1
     baselines = exams * len(config.job.base_models) * assumed.eval_minutes
     pods = min(config.compute.pods, tasks.per_step * tasks.group_size)
     first_boot = 0 if _boots_for_each_step(config) else assumed.boot_minutes
@@ -124,8 +126,12 @@ def _step(
 ) -> tuple[float, float]:
     """Simulate one step, and return its minutes and its paid pod minutes."""
     limit, compute = (config.job.max_seconds or math.inf) / 60, config.compute
+    # An episode's rounds are taken as one long job, whose pod stays warm while the agent thinks.
+    rounds = config.agent.rounds
+    overhead = rounds * (assumed.start_minutes + assumed.eval_minutes)
+    overhead += (rounds - 1) * assumed.agent_minutes + (assumed.eval_minutes if rounds > 1 else 0)
     jobs = [
-        min(limit, assumed.job_minutes * draws.lognormvariate(0, assumed.job_spread))
+        min(limit, rounds * assumed.job_minutes * draws.lognormvariate(0, assumed.job_spread))
         for _ in range(math.ceil(size * assumed.valid_share))
     ]
     free_at, planned = [0.0] * min(compute.pods, len(jobs)), compute.schedule == "planned"
@@ -135,7 +141,7 @@ def _step(
             jobs[compute.pods :], key=lambda job: -job * draws.lognormvariate(0, _ESTIMATE_ERROR)
         )
     for training in jobs:
-        busy = assumed.start_minutes + training + assumed.eval_minutes
+        busy = overhead + training
         heapq.heappush(free_at, heapq.heappop(free_at) + busy)
     minutes = max(free_at, default=0) + assumed.update_minutes
     if _boots_for_each_step(config):
@@ -158,7 +164,10 @@ def _step(
 
 def _tokens(config: RunConfig, assumed: Assumptions) -> Tokens:
     """Every turn pays for its whole prompt again. No cache hit is counted on."""
-    turns, growth = assumed.turns, assumed.reply_tokens + assumed.tool_tokens
+    turns = assumed.turns
+    if (agent := config.agent).rounds > 1:
+        turns = min(turns * agent.rounds, agent.max_turns)
+    growth = assumed.reply_tokens + assumed.tool_tokens
     episodes = sum(size * times for size, times in _step_sizes(config).items())
     trained = config.steps * config.tasks.per_step * config.tasks.group_size
     length = min(config.agent.max_context_tokens, assumed.prompt_tokens + turns * growth)

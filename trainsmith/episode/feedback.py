@@ -43,8 +43,10 @@ def _feedback(episode: StoredEpisode, rounds: list[StoredRound]) -> Feedback:
             f"Dev score: {number(dev.score.score)} (95% interval {number(low)} to {number(high)}) "
             f"on {count(dev.score.items, 'item')}. Untrained: {number(untrained)}."
         )
-        if seen := max(each.training.read().dev_overlap for each in played.lineage()):
-            lines.append(f"It was trained on {seen} of those questions, so that is too high.")
+        seen = max(each.training.read().dev_overlap for each in played.lineage())
+        # With tools, a question that recurs by chance has other data behind it.
+        if seen and not episode.assignment.task.tools:
+            lines.append(f"Your training data has {seen} of the dev questions, which inflates it.")
         # Half of a small agent's context is left for its own turns, even if a character is a token.
         room = min(_MOST_CHARACTERS, agent.max_context_tokens // (2 * agent.rounds))
         lines += _breakdown_lines(dev.breakdown, room)

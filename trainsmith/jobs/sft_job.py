@@ -9,7 +9,7 @@ from typing import TypeGuard
 from trainsmith.config import JobLimits, RunConfig
 from trainsmith.errors import JobFault, UsageError
 from trainsmith.jobs.sft_data import Batches, ChatRow, read_rows
-from trainsmith.jobs.stages import TRAIN_ROWS
+from trainsmith.jobs.stages import TRAIN_ROWS, SftConfig
 from trainsmith.jobs.task_files import task_files
 from trainsmith.models.chat import ChatFormat
 from trainsmith.models.loading import load_chat
@@ -68,6 +68,14 @@ def sft_config(files: JobFiles, names: Sequence[str], model: str, limits: JobLim
     return dotted_table("sft", settings)
 
 
+def what_fits(files: JobFiles, job: SftConfig, limits: JobLimits) -> tuple[int, int]:
+    """How many of a job's supervised steps fit the limit, and their tokens. Raises JobFault."""
+    rows, chat = read_rows(files, job.files, limits.max_dataset_rows), load_chat(job.base_model)
+    batches = Batches(rows, chat, job.batch_size, job.seq_len, job.data_seed)
+    totals = _totals(batches, job.max_steps, limits)
+    return len(totals), max(totals, default=0)
+
+
 def unread_rows(task: Task, training: Training) -> int:
     """How many of a data task's training rows its job never came to."""
     given = len(task.splits.train) if isinstance(task, DataTask) else 0
@@ -77,6 +85,10 @@ def unread_rows(task: Task, training: Training) -> int:
 def _steps(rows: Sequence[ChatRow], chat: ChatFormat, size: int, limits: JobLimits) -> int:
     epoch = len(rows) / size
     wanted = math.ceil(max(EPOCHS * epoch, min(_ENOUGH_STEPS, _MOST_EPOCHS * epoch)))
-    batches = islice(Batches(rows, chat, size, limits.max_seq_len, seed=0), wanted)
-    used = accumulate(batch.tokens for batch in batches)
-    return sum(1 for _ in takewhile(lambda tokens: tokens <= limits.trained_tokens, used))
+    return len(_totals(Batches(rows, chat, size, limits.max_seq_len, seed=0), wanted, limits))
+
+
+def _totals(batches: Batches, steps: int, limits: JobLimits) -> list[int]:
+    """The tokens that have been trained after each step, while they are within the limit."""
+    used = accumulate(batch.tokens for batch in islice(batches, steps))
+    return list(takewhile(lambda tokens: tokens <= limits.trained_tokens, used))

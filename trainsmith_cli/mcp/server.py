@@ -30,7 +30,8 @@ _INSTRUCTIONS = (
     "trainsmith trains a small language model on a task, with training jobs that you write. Call "
     "start_episode, read INSTRUCTIONS.md with read_file, edit the job and call submit_job. Each "
     "trained job's results come back to you, and you may improve on it. Call finish to have the "
-    "best model written to a folder. The job's files exist only through these tools. Do not open "
+    "best model written to a folder; after the last round that happens by itself. "
+    "The job's files exist only through these tools. Do not open "
     "the user's data yourself: part of it is held back to score the model, and must stay unseen."
 )
 _START = ToolSpec(

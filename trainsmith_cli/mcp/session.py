@@ -97,7 +97,7 @@ class Session:
         """Say what the episode is busy with."""
         phase = self._episode.phase()
         if phase == "writing" and awaited_turn(self.run, self._episode) is None and self._is_over():
-            return "The best model is taking the final eval"
+            return "The rounds are over, and the best model is taking the final eval"
         progress = self._episode.progress.find() if phase == "training" else None
         return _DOING[phase] + (f", at {job_line(progress)}" if progress else "")
 

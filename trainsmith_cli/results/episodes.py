@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from trainsmith.errors import UsageError
+from trainsmith.results.export.chat_rows import chat_row
 from trainsmith.reward import TERMS
 from trainsmith.runs.records import EpisodeResult
-from trainsmith.runs.reruns import rerun_ids, versions
+from trainsmith.runs.reruns import rerun_ids, version, versions
 from trainsmith.runs.run import Run
 from trainsmith.runs.scores import mean, unchanged
 from trainsmith.types import Outcome
@@ -65,6 +66,9 @@ def episodes_command(
     ] = None,
     as_json: JsonLines = False,
     as_csv: Csv = False,
+    as_chat: Annotated[
+        bool, Option("--chat", help="Print each conversation as a chat row, to train an agent on.")
+    ] = False,
 ) -> int:
     """List a run's finished episodes."""
 
@@ -83,6 +87,8 @@ def episodes_command(
         )
 
     check_one_format(as_json, as_csv)
+    if as_chat and (as_json or as_csv):
+        raise UsageError("--chat is a format of its own; leave out --json and --csv")
     run = shown_run(name)
     found = _results(run, step, held_out, reruns)
     results = list(filter(is_wanted, found))
@@ -94,7 +100,11 @@ def episodes_command(
     flat: list[dict[str, Any]] = [
         dict(result) | {"integrity": note} for result, note in zip(results, notes, strict=True)
     ]
-    if as_json:
+    if as_chat:
+        for result in results:
+            if row := chat_row(version(run, result.id, result.revision)):
+                print(json.dumps(row))
+    elif as_json:
         for result in results:
             print(json.dumps(result.model_dump()))
     elif as_csv:

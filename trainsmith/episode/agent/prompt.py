@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trainsmith.config import RunConfig
+from trainsmith.config import JobLimits, RunConfig
 from trainsmith.jobs.files import template_files
 from trainsmith.jobs.sft_job import has_starting_job, starting_job
 from trainsmith.jobs.stages import TRAIN_ROWS
@@ -41,18 +41,8 @@ def task_spec(task: Task, variant: int, config: RunConfig) -> str:
         f"Task: {task.description}",
         *about,
         f"Base models: {', '.join(limits.base_models)}",
-        f"Limits: max_steps {limits.max_steps}, batch_size {limits.max_batch_size}, "
-        f"seq_len {limits.max_seq_len}, max_turns {limits.max_turns}, "
-        f"rows {limits.max_dataset_rows}, sampled tokens {limits.max_sampled_tokens}"
-        + (f", trained tokens {limits.max_trained_tokens}" if limits.max_trained_tokens else "")
-        + (f", seconds of training {limits.max_seconds:g}" if limits.max_seconds else ""),
-        f"You have {config.agent.max_turns} turns and {config.agent.max_attempts} attempts.",
+        *(_round_limits(task, config) if config.agent.rounds > 1 else _limits(config)),
     ]
-    if (rounds := config.agent.rounds) > 1:
-        lines.append(
-            f"You may train {rounds} jobs, one in each round, and see the results of each. "
-            "Attempts count anew in each round. All rounds share the turns, tokens and seconds."
-        )
     if job := starting_job(task, config):
         lines.append(f"{CONFIG} is now:\n{job[CONFIG].rstrip()}")
     elif not config.compute.trains_sft:
@@ -73,6 +63,38 @@ def opening_files(task: Task, config: RunConfig) -> JobFiles:
     """Return the first workspace: a working job on a data task, and otherwise a skeleton."""
     template, job = template_files(), starting_job(task, config)
     return {INSTRUCTIONS: template[INSTRUCTIONS], **job} if job else template
+
+
+def _limits(config: RunConfig) -> Iterator[str]:
+    limits = config.job
+    yield (
+        f"Limits: {_job_limits(limits)}, sampled tokens {limits.max_sampled_tokens}"
+        + (f", trained tokens {limits.max_trained_tokens}" if limits.max_trained_tokens else "")
+        + (f", seconds of training {limits.max_seconds:g}" if limits.max_seconds else "")
+    )
+    yield f"You have {config.agent.max_turns} turns and {config.agent.max_attempts} attempts."
+
+
+def _round_limits(task: Task, config: RunConfig) -> Iterator[str]:
+    limits, agent = config.job, config.agent
+    shared = [f"{limits.max_sampled_tokens} sampled tokens for RL"]
+    shared += [f"{limits.trained_tokens} trained tokens for [sft]"] * config.compute.trains_sft
+    shared += [f"{limits.max_seconds:g} seconds of training"] if limits.max_seconds else []
+    yield f"Limits: {_job_limits(limits)}"
+    yield f"You have {agent.max_turns} turns and {agent.rounds} rounds. A round trains one job."
+    yield f"Each round allows {agent.max_attempts} attempts to pass the check."
+    yield f"For all rounds together: {', '.join(shared)}."
+    if task.tools:
+        turns = task.max_calls + 1 + config.eval.spare_turns
+        yield f"The eval allows {turns} replies of {config.eval.max_turn_tokens} tokens each."
+
+
+def _job_limits(limits: JobLimits) -> str:
+    return (
+        f"max_steps {limits.max_steps}, batch_size {limits.max_batch_size}, "
+        f"seq_len {limits.max_seq_len}, max_turns {limits.max_turns}, "
+        f"rows {limits.max_dataset_rows}"
+    )
 
 
 def _data_lines(task: DataTask, config: RunConfig) -> Iterator[str]:

@@ -11,6 +11,7 @@ import structlog
 from trainsmith.config import FIXED_JOBS
 from trainsmith.episode.agent.messages import read_message
 from trainsmith.episode.agent.prompt import answers_to, opening_files, opening_messages
+from trainsmith.episode.agent.sizing import with_size
 from trainsmith.episode.agent.tools import SCHEMAS, apply_reply, calls_line
 from trainsmith.episode.agent.workspace import Workspace
 from trainsmith.episode.eval_sets import dev_set_of, eval_set_of
@@ -64,6 +65,8 @@ def take_turn(
         reply, text = agent.read(sampled)
         shown = opening.dev_baselines or opening.baselines
         answers, submitted = apply_reply(reply, sampled.cut_off, workspace, shown)
+        if episode.assignment.rounds > 1 and (submitted or workspace.files != files):
+            answers, submitted = with_size(episode, workspace.files, answers, submitted)
         stopped = not (reply.attempts or sampled.cut_off) and episode.round(0).is_finished()
         applied = slots.applied.commit(
             AppliedTurn(

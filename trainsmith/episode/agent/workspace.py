@@ -4,7 +4,8 @@ from trainsmith.config import AgentConfig
 from trainsmith.sandbox.folders import clean_path
 from trainsmith.types import JobFiles
 
-PAGE_LENGTH = 3000
+# In characters. Between these, a page takes about a thirtieth of the context.
+_SHORTEST_PAGE, _LONGEST_PAGE = 3000, 20_000
 
 
 class Workspace:
@@ -17,6 +18,7 @@ class Workspace:
     def __init__(self, files: JobFiles, limits: AgentConfig, given: JobFiles | None = None) -> None:
         self.files = dict(files)
         self._limits, self._given = limits, given or {}
+        self._page_length = min(max(_SHORTEST_PAGE, limits.max_context_tokens // 10), _LONGEST_PAGE)
 
     def list_files(self) -> str:
         """Return the files' names, one on each line."""
@@ -25,10 +27,12 @@ class Workspace:
     def read_file(self, path: str, page: int | None = None) -> str:
         """Return a file's text, or one page of it."""
         if (name := clean_path(path)) in self._given:
-            return _page(self._given[name], 1 if page is None else page)
+            return _page(self._given[name], 1 if page is None else page, self._page_length)
         if name not in self.files:
             raise ValueError(f"there is no {name}; the files are {', '.join(self._names)}")
-        return self.files[name] if page is None else _page(self.files[name], page)
+        return (
+            self.files[name] if page is None else _page(self.files[name], page, self._page_length)
+        )
 
     def write_file(self, path: str, content: str) -> str:
         """Create or replace a file, within the workspace's limits."""
@@ -73,10 +77,10 @@ class Workspace:
             raise ValueError(f"the file would have {size:,} bytes; the limit is {limit:,}")
 
 
-def _page(text: str, number: int) -> str:
-    """Whole lines, up to the one that passes `PAGE_LENGTH`."""
+def _page(text: str, number: int, length: int) -> str:
+    """Whole lines, up to the one that passes `length`."""
     starts = [0]
-    while 0 < (end := text.find("\n", starts[-1] + PAGE_LENGTH) + 1) < len(text):
+    while 0 < (end := text.find("\n", starts[-1] + length) + 1) < len(text):
         starts.append(end)
     if not 1 <= number <= len(starts):
         raise ValueError(f"the pages are 1 to {len(starts)}")
