@@ -130,7 +130,6 @@ TRAPS = {
     "hidden argument never supplied": (stateful("tool_args"), 15, "tool_signature"),
     "tool uses an unknown name": ({TOOL_BODY: "return a + c"}, TOOL_LINE, "tool_error.*NameError"),
     "tool takes a dict": ({"b: int": "b: dict"}, TOOL_DEFINITION, "tool_schema"),
-    "no turn left for a tool": ({"max_turns=4": "max_turns=1"}, CONSTRUCTOR_LINE, "never run"),
     "turns without end": ({"max_turns=4": "max_turns=-1"}, CONSTRUCTOR_LINE, "max_turns"),
     "too many turns": ({"max_turns=4": "max_turns=11"}, CONSTRUCTOR_LINE, "use 1 to 10"),
     "misspelt argument": ({"max_turns": "max_turn"}, CONSTRUCTOR_LINE, "Did you mean max_turns"),

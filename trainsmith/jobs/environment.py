@@ -65,6 +65,7 @@ class Outline(Frozen):
     """What an environment says of itself once it has loaded.
 
     `place` is the line that constructs it. If it is `grouped`, rewards need a whole group.
+    `outdated` are its methods that look written for an older verifiers.
     """
 
     rows: int = Field(ge=1)
@@ -73,6 +74,12 @@ class Outline(Frozen):
     answer_type: ShortText
     grouped: bool
     place: tuple[ShortText, int | None]
+    outdated: list[Finding] = Field([], max_length=16)
+
+    def problem(self, cause: str, message: str) -> Problem:
+        """A problem or note at the line that constructs the environment."""
+        file, line = self.place
+        return Problem(cause=cause, message=message, file=file, line=line)
 
 
 class PlainMessage(Frozen):

@@ -4,25 +4,17 @@ It reads the config, loads the environment, and runs scripted rollouts in which 
 as a small model's really do.
 """
 
-import json
 import math
-import string
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
 
 from trainsmith.config import JobLimits, RunConfig
 from trainsmith.errors import JobFault
 from trainsmith.jobs.config import has_table, no_sft, parse_job_config
-from trainsmith.jobs.environment import (
-    JobEnvironment,
-    ModelReply,
-    Outline,
-    ToolOutline,
-    open_environment,
-)
+from trainsmith.jobs.environment import JobEnvironment, Outline, open_environment
+from trainsmith.jobs.reward_notes import ScoredRow, reward_notes
+from trainsmith.jobs.scripts import Script, further_scripts, scripts
 from trainsmith.jobs.sft_data import read_rows
 from trainsmith.jobs.stages import RlConfig, SftConfig
 from trainsmith.jobs.task_files import with_task_files
@@ -35,20 +27,9 @@ MAX_PROBLEMS = 6
 ROWS_TRIED = 3
 _EXPECTED_OF_GARBLED_CALLS = {"tool_signature", "tool_raised"}
 # Findings that are often a bug and sometimes not.
-_NOTES = {"tool_raised"}
-
-Calls = list[tuple[str, str]]
-
-_LONGEST_ARGUMENTS = 10_000
-_SAMPLES: dict[str, Any] = {"string": "a", "integer": 1, "number": 1.5, "boolean": True}
-# A reward often looks for its format first, and only a reply in that format reaches the rest.
-_ANSWER_FORMS = (
-    "{}",
-    "Answer: {}",
-    "The answer is {}.",
-    "<think>So.</think>\n<answer>{}</answer>",
-    "\\boxed{{{}}}\n#### {}",
-)
+_NOTES = {"tool_raised", "parser_not_passed"}
+# Notes that say why a reward is not earned, which leaves nothing for the rewards to add.
+_REASONS = {"answer_type", "parser_not_passed"}
 
 
 def check_job(
@@ -75,6 +56,7 @@ def check_job(
         return Verdict(problems=problems)
     job, config_problems = parse_job_config(text, config.job)
     notes: list[Problem] = []
+    outdated: list[Problem] = []
     fatal = None
     rows = config.job.max_dataset_rows
     try:
@@ -89,15 +71,26 @@ def check_job(
                     box, files, config.sandbox, seed=seed, max_rows=rows, probing=True
                 ) as environment,
             ):
-                notes = list(_notes(environment.outline, task))
+                outline = environment.outline
+                notes = list(_notes(outline, task))
+                outdated = [finding.problem() for finding in outline.outdated]
                 problems += [finding.problem() for finding in environment.findings]
-                problems += _turn_problems(environment.outline, config.job)
-                problems = problems or _run_scripts(environment, config.job)
+                problems += _turn_problems(outline, config.job)
+                if not _refuses(problems):
+                    rollouts = _Rollouts(environment, config.job)
+                    problems += rollouts.problems()
+                    if not _refuses(problems):
+                        notes += rollouts.notes(task, [*notes, *problems])
         elif job and ENVIRONMENT in files:
             message = "there is no [prime_rl] table, so this is never run."
             notes.append(Problem(cause="unused_environment", message=message, file=ENVIRONMENT))
     except JobFault as fault:
         problems.append(fatal := Problem.of(fault))
+    # The first outdated method to fail hides the others, and each would cost an attempt.
+    if any(problem.cause == "outdated_signature" for problem in problems):
+        problems += outdated
+    else:
+        notes += outdated
     # One line can fail in many rollouts, each time in slightly different words.
     distinct = {(p.cause, p.file, p.line): p for p in reversed(problems)}
     problems = sorted(distinct.values(), key=lambda p: (p.file or "", p.line or 0))
@@ -112,37 +105,87 @@ def check_job(
     )
 
 
-def _run_scripts(environment: JobEnvironment, limits: JobLimits) -> list[Problem]:
-    outline = environment.outline
-    rows = sorted({(outline.rows - 1) * at // (ROWS_TRIED - 1) for at in range(ROWS_TRIED)})
-    scripted = [s for answer in environment.answers(rows) for s in scripts(outline.tools, answer)]
-    turns: Counter[int] = Counter()
-    requests = environment.start(rows, len(scripted) // len(rows))
-    while requests:
-        numbers = [request.rollout for request in requests]
-        replies = [scripted[number].reply(number, turns[number]) for number in numbers]
-        turns.update(numbers)
-        if max(turns.values()) > limits.max_turns:
-            message = f"a rollout went on past {limits.max_turns} turns; pass max_turns."
-            return [_at(outline, "max_turns", message)]
-        requests = environment.answer(replies)
-    garbled = {number for number, script in enumerate(scripted) if not script.well_formed}
-    problems = [
-        finding.problem()
-        for finding in environment.findings
-        if not (finding.cause in _EXPECTED_OF_GARBLED_CALLS and finding.rollout in garbled)
-    ]
-    if any(problem.cause not in _NOTES for problem in problems):
+class _Rollouts:
+    """Plays the scripts, and keeps what their rewards show."""
+
+    def __init__(self, environment: JobEnvironment, limits: JobLimits) -> None:
+        self._environment, self._outline, self._limits = environment, environment.outline, limits
+        self._called_model = self._interactive = False
+        self._rows: dict[int, ScoredRow] = {}
+
+    def problems(self) -> list[Problem]:
+        """Play the scripts. Returns what went wrong, which includes findings that are notes."""
+        environment, tools = self._environment, self._outline.tools
+        last, one_turn = self._outline.rows - 1, self._outline.max_turns == 1
+        rows = sorted({last * at // (ROWS_TRIED - 1) for at in range(ROWS_TRIED)})
+        for row, answer in zip(rows, environment.answers(rows), strict=True):
+            self._rows[row] = ScoredRow(answer, [])
+        problems = self._play(
+            {row: scripts(tools, self._rows[row].answer, one_turn) for row in rows}
+        )
+        if _refuses(problems):
+            return problems
+        if all(result.error for result in environment.results):
+            # prime-rl would wait for ever, since errors never fill a batch.
+            message = f"every rollout ended in an error: {environment.results[0].error}"
+            return [self._outline.problem("rollout_error", message)]
+        if not self._called_model:
+            return [self._outline.problem("rollout_error", "no rollout ever calls the model.")]
+        if all(row.tied for row in self._rows.values()):
+            answer = self._rows[last].answer
+            further = further_scripts(tools, answer, environment.prompts, one_turn)
+            problems += self._play({last: further})
         return problems
-    if not all(math.isfinite(result.reward) for result in environment.results):
-        return [_at(outline, "bad_reward", "the weighted reward is not a finite number.")]
-    if all(result.error for result in environment.results):
-        # prime-rl would wait for ever, since errors never fill a batch.
-        error = environment.results[0].error
-        return [_at(outline, "rollout_error", f"every rollout ended in an error: {error}")]
-    if not turns:
-        return [_at(outline, "rollout_error", "no rollout ever calls the model.")]
-    return problems
+
+    def notes(self, task: Task | None, noted: list[Problem]) -> Iterator[Problem]:
+        """What the rewards show, beyond what is `noted` already."""
+        outline, rows = self._outline, list(self._rows.values())
+        # With a task, `_notes` has compared the turns with those that its eval needs.
+        runs_no_tool = task is None and outline.tools and outline.max_turns == 1
+        if runs_no_tool and not any(row.scores_calls for row in rows):
+            message = (
+                "calls on the last turn never run, so max_turns=1 runs no tool. "
+                "That is fine if the reward reads the call itself."
+            )
+            yield outline.problem("few_turns", message)
+        if _REASONS.isdisjoint(note.cause for note in noted):
+            yield from reward_notes(outline, rows, self._environment.prompts, self._interactive)
+
+    def _play(self, by_row: dict[int, list[Script]]) -> list[Problem]:
+        environment, most = self._environment, self._limits.max_turns
+        scripted = [(row, script) for row, group in by_row.items() for script in group]
+        turns: Counter[int] = Counter()
+        earlier = len(environment.findings)
+        requests = environment.start(list(by_row), len(scripted) // len(by_row))
+        while requests:
+            numbers = [request.rollout for request in requests]
+            self._called_model = True
+            self._interactive |= bool(turns) or any(request.tools for request in requests)
+            replies = [scripted[number][1].reply(number, turns[number]) for number in numbers]
+            turns.update(numbers)
+            if max(turns.values()) > most:
+                message = f"a rollout went on past {most} turns; pass max_turns."
+                return [self._outline.problem("max_turns", message)]
+            requests = environment.answer(replies)
+        garbled = {number for number, (_, script) in enumerate(scripted) if not script.well_formed}
+        problems = [
+            finding.problem()
+            for finding in environment.findings[earlier:]
+            if not (finding.cause in _EXPECTED_OF_GARBLED_CALLS and finding.rollout in garbled)
+        ]
+        if _refuses(problems):
+            return problems
+        for (row, script), result in zip(scripted, environment.results, strict=True):
+            if not math.isfinite(result.reward):
+                message = "the weighted reward is not a finite number."
+                return [self._outline.problem("bad_reward", message)]
+            if not result.error:
+                self._rows[row].rewards.append((script, result.reward))
+        return problems
+
+
+def _refuses(problems: list[Problem]) -> bool:
+    return any(problem.cause not in _NOTES for problem in problems)
 
 
 def _turn_problems(outline: Outline, limits: JobLimits) -> Iterator[Problem]:
@@ -151,117 +194,22 @@ def _turn_problems(outline: Outline, limits: JobLimits) -> Iterator[Problem]:
     if turns in (None, -1):
         return
     if not isinstance(turns, int) or not 1 <= turns <= limits.max_turns:
-        yield _at(outline, "max_turns", f"it is {turns!r:.20}; use 1 to {limits.max_turns}.")
-    elif turns == 1 and outline.tools:
-        yield _at(outline, "max_turns", "calls on the last turn never run, so 1 runs no tool.")
+        yield outline.problem("max_turns", f"it is {turns!r:.20}; use 1 to {limits.max_turns}.")
 
 
 def _notes(outline: Outline, task: Task | None) -> Iterator[Problem]:
     if outline.answer_type in {"int", "float", "bool"}:
         message = f"the answer column holds {outline.answer_type}s, which never equal a reply."
-        yield _at(outline, "answer_type", message)
+        yield outline.problem("answer_type", message)
     if task is None:
         return
-    if isinstance(outline.max_turns, int) and 1 < outline.max_turns <= task.max_calls:
+    fewest = 1 if outline.tools else 2
+    if isinstance(outline.max_turns, int) and fewest <= outline.max_turns <= task.max_calls:
         message = (
             f"calls on the last turn never run; {task.max_calls} calls and an answer "
             f"take {task.max_calls + 1} turns."
         )
-        yield _at(outline, "few_turns", message)
+        yield outline.problem("few_turns", message)
     offered = {tool.name for tool in outline.tools}
     if missing := [tool.name for tool in task.tools if tool.name not in offered]:
-        yield _at(outline, "other_tools", f"the eval also uses {', '.join(missing)}.")
-
-
-def _at(outline: Outline, cause: str, message: str) -> Problem:
-    file, line = outline.place
-    return Problem(cause=cause, message=message, file=file, line=line)
-
-
-@dataclass(frozen=True)
-class Script:
-    """A scripted model. It makes `calls` one turn at a time, and then says `ending`.
-
-    With no ending it calls for ever.
-    """
-
-    calls: list[Calls]
-    ending: str | None
-    well_formed: bool = True
-    cut_off: bool = False
-
-    def reply(self, rollout: int, turn: int) -> ModelReply:
-        """What it says at that turn."""
-        if self.calls and (turn < len(self.calls) or self.ending is None):
-            return ModelReply(rollout, calls=self.calls[turn % len(self.calls)])
-        return ModelReply(rollout, content=self.ending or "", cut_off=self.cut_off)
-
-
-def scripts(tools: Sequence[ToolOutline], answer: str) -> list[Script]:
-    """The scripts to try on one row. Their number is fixed, so that they can form one group."""
-    sound = [(tool.name, _arguments(tool.parameters)) for tool in tools]
-    garbled = [
-        (tool.name, arguments)
-        for tool in tools
-        for arguments in ('{"a": ', "[]", "{}", _mistyped(tool.parameters))
-    ]
-    in_one_turn = [sound] if sound else []
-    endings = [
-        form.format(text, text) for form in _ANSWER_FORMS for text in (answer, _near(answer))
-    ]
-    return [
-        Script([[call] for call in sound], answer),
-        *(Script(in_one_turn, ending) for ending in endings[1:]),
-        Script(in_one_turn, "I do not know."),
-        Script([], answer),
-        Script([], ""),
-        Script(in_one_turn, None),
-        Script([], '<tool_call>{"name": \u00e9\u4e2d\n' * 5, cut_off=True),
-        Script([[("no_such_tool", "{}")]], "-1.5e3", well_formed=False),
-        Script([garbled] if garbled else [], "?", well_formed=False),
-    ]
-
-
-def _near(answer: str) -> str:
-    """A wrong answer of the right shape: its last digit or letter is moved on by one."""
-    for at in reversed(range(len(answer))):
-        for ring in (string.digits, string.ascii_lowercase, string.ascii_uppercase):
-            if answer[at] in ring:
-                following = ring[(ring.index(answer[at]) + 1) % len(ring)]
-                return f"{answer[:at]}{following}{answer[at + 1 :]}"
-    return f"{answer}1"
-
-
-def _arguments(schema: dict[str, Any]) -> str:
-    """A schema that refers to itself could multiply a long constant past our memory."""
-    text = ""
-    for part in json.JSONEncoder().iterencode(_sample(schema)):
-        if len(text := text + part) > _LONGEST_ARGUMENTS:
-            return "{}"
-    return text
-
-
-def _sample(schema: Any, root: Any = None, depth: int = 0) -> Any:
-    """A value that fits a JSON schema. The schema comes from the job, so it may be anything."""
-    if not isinstance(schema, dict) or depth > 4:
-        return None
-    root = root or schema
-    match schema, root:
-        case {"$ref": str(reference)}, {"$defs": dict(definitions)}:
-            return _sample(definitions.get(reference.rpartition("/")[2]), root, depth + 1)
-        case ({"const": value}, _) | ({"enum": [value, *_]}, _):
-            return value
-        case {"anyOf": [first, *_]}, _:
-            return _sample(first, root, depth + 1)
-        case {"type": "array"}, _:
-            return [_sample(schema.get("items"), root, depth + 1)]
-        case {"properties": dict(properties)}, _:
-            parts = list(properties.items())[: 32 if depth == 0 else 8]
-            return {name: _sample(part, root, depth + 1) for name, part in parts}
-    return _SAMPLES.get(str(schema.get("type")), "a")
-
-
-def _mistyped(schema: dict[str, Any]) -> str:
-    sample = _sample(schema)
-    fields = sample.items() if isinstance(sample, dict) else ()
-    return json.dumps({name: 7 if isinstance(value, str) else "x" for name, value in fields})
+        yield outline.problem("other_tools", f"the eval also uses {', '.join(missing)}.")

@@ -79,6 +79,7 @@ class _Guest:
             self.load(_import_job(), request["max_rows"])
             if request["probing"]:
                 self._environment.watch_dict_tests()
+                self._environment.watch_parsers()
             reply: Json = {"outline": self._environment.outline()}
         elif request["op"] == "answers":
             reply = {"answers": [self._environment.answer(row) for row in request["rows"]]}

@@ -16,14 +16,17 @@ from verifiers.utils import tool_utils
 
 from trainsmith.errors import JobFault
 from trainsmith.models.tool_template import NO_PARAMETERS
+from trainsmith.sandbox.guest import LONGEST_ANSWER
 from trainsmith.sandbox.guest.batch import Batch, Json
 from trainsmith.sandbox.guest.faults import Locator, Place
+from trainsmith.sandbox.guest.overrides import Overrides
 from trainsmith.sandbox.guest.rows import dataset_complaint, rows_complaint, size_complaint
 from trainsmith.sandbox.guest.schemas import plain_schema
 from trainsmith.sandbox.guest.watchers import Watchers, current_rollout
 from trainsmith.utils.toml import suggestion
 
 _MODEL = "policy"
+_MOST_SUSPECTS = 16
 _strict_schema = tool_utils.function_schema
 
 
@@ -37,6 +40,7 @@ class Environment:
         logging.getLogger("verifiers").handlers = [logging.NullHandler()]
         tool_utils.function_schema = _function_schema
         self._locator, self._watchers, self._max_rows = locator, watchers, max_rows
+        self._overrides = Overrides(locator, watchers.note)
         self._place: Place = locator.definition(build)
         try:
             with self._checked_constructor():
@@ -72,15 +76,30 @@ class Environment:
             "max_turns": getattr(self._env, "max_turns", None),
             "grouped": self._grouped,
             "place": self._place,
+            "outdated": list(
+                map(self._locator.describe, self._overrides.suspects[:_MOST_SUSPECTS])
+            ),
         }
 
     def answer(self, row: int) -> str:
         """The answer column of one row."""
-        return str(self._rows[row].get("answer") or "")[:2000]
+        answer = self._rows[row].get("answer")
+        return "" if answer is None else str(answer)[:LONGEST_ANSWER]
 
     def watch_dict_tests(self) -> None:
         """Notice when the job's code tests whether a message is a dict."""
         self._watchers.watch_dict_tests(CustomBaseModel)
+
+    def watch_parsers(self) -> None:
+        """Notice when a reward reads replies with the default parser, and not the environment's."""
+        for member in self._members:
+            if _is_default_parser(member.parser):
+                continue
+            for rubric in _leaf_rubrics(member.rubric):
+                for parser in (rubric.parser, rubric.class_objects.get("parser")):
+                    if _is_default_parser(parser) and "parse" not in vars(parser):
+                        kind = type(member.parser).__name__
+                        parser.parse = self._watchers.default_parser(parser.parse, kind)
 
     async def run_group(self, batch: Batch, row: int, numbers: range) -> list[Json]:
         """Run and score one group of rollouts on a row."""
@@ -100,14 +119,19 @@ class Environment:
 
     def _watch(self) -> None:
         for member in self._members:
+            self._overrides.watch(member)
             member.rollout = _tracked(member.rollout)
-            member._stop_conditions = list(map(_with_signature, member._stop_conditions))
+            conditions = map(self._overrides.stop_condition, member._stop_conditions)
+            member._stop_conditions = list(map(_with_signature, conditions))
             if isinstance(member, vf.MultiTurnEnv):
                 member.env_response = self._watchers.responder(member.env_response)
             if isinstance(member, vf.ToolEnv):
                 watched = self._watchers.tool_caller(member.call_tool, member.tool_map)
                 member.call_tool = _with_nulls(watched, member)
         rubrics = [rubric for member in self._members for rubric in _leaf_rubrics(member.rubric)]
+        suspects_before = len(self._overrides.suspects)
+        for rubric in dict.fromkeys(rubrics):
+            self._overrides.watch(rubric)
         for rubric in rubrics:
             rubric.funcs = [
                 self._watchers.reward(function, rubric._is_group_func(function))
@@ -116,6 +140,9 @@ class Environment:
         own_scoring = any(type(r).score_group is not vf.Rubric.score_group for r in rubrics)
         self._grouped = own_scoring or bool(self._env.requires_group_rollouts)
         if not (own_scoring or any(any(rubric.weights) for rubric in rubrics)):
+            # The reward may be there, in a method that verifiers no longer calls.
+            for fault in self._overrides.suspects[suspects_before:]:
+                raise fault
             message = "nothing gives a reward; pass rubric=vf.Rubric(funcs=[...])."
             raise JobFault("no_rubric", message, *self._place)
 
@@ -269,6 +296,10 @@ def _with_signature(function: Callable[..., Any]) -> Callable[..., Any]:
     signed: Any = functools.update_wrapper(functools.partial(function), function)
     signed.__signature__ = inspect.signature(function)
     return signed  # type: ignore[no-any-return]
+
+
+def _is_default_parser(parser: Any) -> bool:
+    return type(parser) is vf.Parser and parser.extract_fn is vf.Parser().extract_fn
 
 
 def _leaf_environments(env: Any) -> Iterator[Any]:

@@ -120,6 +120,23 @@ class Watchers:
 
         return watched
 
+    def default_parser(self, parse: Callable[..., Any], own_kind: str) -> Callable[..., Any]:
+        """Wrap `parse` of a rubric's default parser, to note its first use."""
+        unused = True
+
+        def watched(*positional: Any, **options: Any) -> Any:
+            nonlocal unused
+            if unused:
+                unused = False
+                message = (
+                    f"the environment's {own_kind} was not passed to the rubric, so this reward "
+                    "gets the whole reply, unparsed. Use vf.Rubric(funcs=[...], parser=parser)."
+                )
+                self.note(JobFault("parser_not_passed", message, *self._locator.here()))
+            return parse(*positional, **options)
+
+        return watched
+
     def watch_dict_tests(self, message_class: type) -> None:
         """See when job code asks `isinstance(message, dict)`, which is always false."""
 
