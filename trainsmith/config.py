@@ -1,5 +1,6 @@
 """The one typed config of a run. Its defaults are the `nano` preset."""
 
+import json
 import math
 import os
 import re
@@ -32,6 +33,19 @@ UNTRAINABLE = (
     "logprobs that an update needs, and its weights cannot be changed. "
     "Set agent.train = false to have it play episodes only"
 )
+# What `endpoint.extra_fields` may set. Each server has its own fields for more or longer replies,
+# dearer service or another model, so a list of those to refuse could not keep the cap.
+EXTRA_FIELDS = (
+    *("reasoning_effort", "reasoning.effort", "reasoning.summary", "reasoning.context"),
+    *("reasoning.enabled", "thinking.type", "thinking.budget_tokens"),
+    *("chat_template_kwargs.enable_thinking", "chat_template_kwargs.thinking"),
+    *("chat_template_kwargs.reasoning_effort", "verbosity", "text.verbosity"),
+    *("top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
+    *("repeat_penalty", "tool_choice", "parallel_tool_calls"),
+    *("provider.require_parameters", "provider.data_collection"),
+)
+# Too short to be a key.
+_WORD, _LITERAL = r"[a-z_]{1,16}", r"true|false|-?(0|[1-9][0-9]{0,8})(\.[0-9]{1,9})?"
 UNTRAINED = "untrained"
 REFERENCES = (UNTRAINED, *FIXED_JOBS)
 
@@ -237,9 +251,31 @@ class EndpointConfig(Section):
     key_variable: str = Field(
         "OPENAI_API_KEY", description="The environment variable with its key, ending in `_API_KEY`"
     )
+    api: Literal["chat", "responses"] = Field(
+        "chat", description="Chat Completions, or the Responses API for OpenAI's reasoning models"
+    )
+    extra_fields: tuple[str, ...] = Field(
+        (), description="Request fields for reasoning and sampling, such as `reasoning_effort=low`"
+    )
     prefill_price: Price = Field(None, description="For prompts")
     cached_prefill_price: Price = Field(None, description="For cached prompts; by default the same")
     sample_price: Price = Field(None, description="For replies")
+
+    def extra_values(self) -> dict[str, Any]:
+        """The extra fields by their dotted names."""
+        pairs = (field.split("=") for field in self.extra_fields)
+        return {name: json.loads(v) if re.fullmatch(_LITERAL, v) else v for name, v in pairs}
+
+    @field_validator("extra_fields")
+    @classmethod
+    def _cannot_raise_the_cost(cls, fields: tuple[str, ...]) -> tuple[str, ...]:
+        for name, _, value in (field.partition("=") for field in fields):
+            if name not in EXTRA_FIELDS or not re.fullmatch(f"{_WORD}|{_LITERAL}", value):
+                raise ValueError(
+                    "write each as name=value, with a word or a number for the value. The names "
+                    f"are {', '.join(EXTRA_FIELDS)}"
+                )
+        return fields
 
     @field_validator("url")
     @classmethod

@@ -52,7 +52,7 @@ OPERATOR_KEYS = _keys(
     job="base_models",
     checkpoints="keep_last keep_every",
     tinker="prefill_price cached_prefill_price sample_price train_price",
-    endpoint="url key_variable prefill_price cached_prefill_price sample_price",
+    endpoint="url key_variable api extra_fields prefill_price cached_prefill_price sample_price",
     sandbox="memory_mb probe_cpu_seconds train_cpu_seconds stall_seconds output_bytes without",
     runpod="gpu_types max_gpu_price cloud data_centers image registry min_cuda disk_gb disk_price "
     "eval_seconds watchdog_seconds poll_seconds max_boot_failures",

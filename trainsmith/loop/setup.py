@@ -26,7 +26,7 @@ CHANGEABLE = (
     *("steps", "retry.heartbeat_seconds", "retry.attempts", "sandbox.without"),
     *("retry.patience_seconds", "checkpoints.keep_last", "checkpoints.keep_every"),
     *("tinker.prefill_price", "tinker.cached_prefill_price", "tinker.sample_price"),
-    *("tinker.train_price", "endpoint.key_variable"),
+    *("tinker.train_price", "endpoint.key_variable", "endpoint.api"),
     *("endpoint.prefill_price", "endpoint.cached_prefill_price", "endpoint.sample_price"),
     *("compute.pods", "compute.lease_seconds", "compute.idle_seconds", "compute.boot_seconds"),
     *("compute.schedule", "held_out.every", "tasks.share_twins", "agent.max_kl"),
@@ -35,6 +35,11 @@ CHANGEABLE = (
     *("budget.usd", "prime_rl.start_seconds", "prime_rl.stall_seconds"),
     # Another GPU type can change a job's speed, and a run that finds no stock must go on somehow.
     *(f"runpod.{key}" for key in RunpodConfig.model_fields),
+)
+# Only a request shows that an endpoint refuses these, so they may change until it plays a turn.
+_CHANGEABLE_UNTIL_PLAYED = (
+    *("agent.model", "agent.temperature", "agent.max_context_tokens", "agent.max_turn_tokens"),
+    *("endpoint.url", "endpoint.extra_fields"),
 )
 
 
@@ -166,13 +171,21 @@ def _failed_before_any_work(run: Run) -> bool:
     return run.state == "failed" and not run.store.keys(f"{run.folder}/steps")
 
 
+def _endpoint_never_played(run: Run) -> bool:
+    if run.config.agent.policy != "openai" or run.state in {"running", "finished"}:
+        return False
+    episodes = (
+        e for step in range(run.steps_begun) for e in (*run.step(step), *run.held_out(step))
+    )
+    return not (run.steps_done or any(episode.turn(0).sampled.find() for episode in episodes))
+
+
 def _refuse_changes(run: Run, config: RunConfig) -> None:
-    changes = [
-        f"{key} is {old!r}, not {new!r}"
-        for key, (old, new) in differences(run.config, config).items()
-        if key not in CHANGEABLE
-    ]
-    if changes:
+    changed = {k: v for k, v in differences(run.config, config).items() if k not in CHANGEABLE}
+    if changed and not (
+        changed.keys() <= set(_CHANGEABLE_UNTIL_PLAYED) and _endpoint_never_played(run)
+    ):
+        changes = [f"{key} is {old!r}, not {new!r}" for key, (old, new) in changed.items()]
         raise UsageError(
             f"the run {run.name!r} exists with other settings: {'; '.join(changes)}. "
             "Leave them as they were to resume it, or choose another name."
