@@ -134,7 +134,7 @@ def test_an_endpoint_is_unknown_until_it_has_prices_and_then_held_to_the_cap(
     assert status() == (230, 0)
     turn(1)
     endpoint.answer = lambda _: (400, "no")
-    with pytest.raises(RequestRefused):
+    with pytest.raises(ProviderDown):
         turn(2)
     assert status() == (460, 0)
     create_or_resume(home.store, {"budget.usd": 600}, "a")

@@ -108,7 +108,7 @@ def test_a_paid_run_starts_once_it_is_allowed_and_a_failed_first_turn_is_retried
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    answers = [(400, "not now")]
+    answers = [(400, "the prompt was flagged")]
     fake = FakeEndpoint(lambda _: answers.pop() if answers else calling(("list_files", {})))
     with serving(fake.app) as url:
         settings = ("agent.policy=openai", "agent.train=false", f"endpoint.url={url}/v1")

@@ -1,7 +1,7 @@
 """The policy: the agent's model, sampled from and updated by checkpoint.
 
 `local.py` and `tinker/` implement `Policy`, and `factory.py` chooses between them. `endpoint.py`
-can only sample.
+can only sample, with the help of the `endpoint_*.py` beside it.
 """
 
 from collections.abc import Sequence

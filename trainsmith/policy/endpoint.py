@@ -1,4 +1,4 @@
-"""A sample-only policy: any model behind an OpenAI-compatible chat completions endpoint.
+"""A sample-only policy: any model behind an OpenAI-compatible endpoint.
 
 The endpoint's tokenizer is unknown. So the context is counted from the usage that it reports, and
 estimated at three characters a token for what it has not yet seen. A request reserves a token for
@@ -7,44 +7,73 @@ each byte of its prompt, and is charged that if the endpoint reports nothing.
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import openai
 
 from trainsmith.billing.budget import reserve
-from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed, RequestRefused
-from trainsmith.models.chat import ToolSchema, as_functions
+from trainsmith.config import RunConfig
+from trainsmith.errors import Interrupt, ProviderDown, ProviderFailed
+from trainsmith.models.chat import ToolSchema
+from trainsmith.policy.endpoint_apis import APIS, Answer, Json
+from trainsmith.policy.endpoint_context import cut_prompt, cut_reply, ollama_context, too_small
+from trainsmith.policy.endpoint_faults import ContextFull, Refusal, translate
 from trainsmith.policy.retry import Busy, Retrier, never_served
 from trainsmith.runs.records import Tokens
-from trainsmith.runs.run import Run
+from trainsmith.runs.run import Run, open_ref
 from trainsmith.utils.keys import quote
 from trainsmith.utils.seeds import provider_seed
+from trainsmith.utils.toml import nest
 
-_TOO_LONG = re.compile(
-    r"context.(length|size|window)|prompt is too long|maximum model length", re.I
-)
 _SHORTEST_REPLY = 128
 # For what a server's chat template adds to a request.
 _TEMPLATE_TOKENS = 1000
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
-class ContextFull(RequestRefused):
-    """The conversation is longer than the endpoint's model can hold."""
+@dataclass
+class _Request:
+    """One turn's request, as it bends to the server. `refused` are fields that it does without."""
 
+    config: RunConfig
+    messages: Sequence[Json]
+    tools: Sequence[ToolSchema]
+    max_tokens: int
+    seed: int
+    refused: frozenset[str]
 
-@dataclass(frozen=True)
-class Answer:
-    """An endpoint's reply.
+    @property
+    def is_opening(self) -> bool:
+        return all(message["role"] != "assistant" for message in self.messages)
 
-    `message` is as the endpoint gave it, so that it can be sent back with all of its fields.
-    """
+    def fields(self) -> Json:
+        agent, api = self.config.agent, APIS[self.config.endpoint.api]
+        # Sent even at 1, since vLLM and llama.cpp have other defaults.
+        fields: Json = {"model": agent.model, "temperature": agent.temperature}
+        fields |= api.request(self.messages, self.tools, self.max_tokens, self.seed)
+        if "max_tokens" in self.refused & fields.keys():
+            fields["max_completion_tokens"] = fields["max_tokens"]
+        return {name: value for name, value in fields.items() if name not in self.refused}
 
-    message: dict[str, Any]
-    cut_off: bool
-    usage: Tokens | None
+    def adapt(self, refusal: Refusal, failure: Exception) -> bool:
+        """Change what the server may have minded. False if there is nothing left to try."""
+        if isinstance(failure, ContextFull):
+            # Some servers count the whole of the allowed reply against the context.
+            self.max_tokens //= 2
+            return self.max_tokens >= _SHORTEST_REPLY
+        signs = {
+            "max_tokens": "max_completion_tokens",
+            "seed": r"\bseed\b",
+            "include": "encrypted.content is not supported",
+        }
+        # A model that takes no temperature samples at 1, so no other may be dropped.
+        signs |= {"temperature": "temperature"} if self.config.agent.temperature == 1 else {}
+        minded = {name for name in signs.keys() & self.fields() if refusal.says(signs[name])}
+        if not (minded and refusal.is_about_the_request):
+            return False
+        self.refused |= minded
+        return True
 
 
 class EndpointPolicy:
@@ -52,7 +81,7 @@ class EndpointPolicy:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._config = config = run.config
+        config = run.config
         self._client = openai.OpenAI(
             base_url=config.endpoint.url,
             # A server of one's own often takes no key, but the SDK insists on one.
@@ -60,100 +89,105 @@ class EndpointPolicy:
             max_retries=0,
             timeout=config.retry.patience_seconds,
         )
+        # Kept between turns, since a refused request counts against the rate limit.
+        self._refused: dict[tuple[str, float], frozenset[str]] = {}
+        self.stated_context: int | None = None
 
     def reply(
         self,
-        messages: Sequence[dict[str, Any]],
+        messages: Sequence[Json],
         tools: Sequence[ToolSchema],
         max_tokens: int,
         seed: int,
         interrupt: Interrupt,
     ) -> Answer:
-        """Ask for the next message, retrying while the endpoint is busy. Each try is charged."""
-        request = {
-            "model": self._config.agent.model,
-            "messages": list(messages),
-            "tools": as_functions(tools),
-            "temperature": self._config.agent.temperature,
-            "max_tokens": max_tokens,
-            "seed": provider_seed(seed),
-        }
-        seconds = self._config.retry.patience_seconds
-        with Retrier(self._config.endpoint.url, seconds, self._run.waits, interrupt) as retrier:
-            return retrier.repeat(lambda: self._send(retrier, request))
+        """Ask for the next message, retrying while the endpoint is busy. Each try is charged.
 
-    def _send(self, retrier: Retrier, request: dict[str, Any]) -> Answer:
-        create = self._client.chat.completions.create
-        with reserve(self._run, _worst_case(request), "the agent's turn") as bill:
+        Raises ContextFull if the agent's own turns may have filled the context.
+        """
+        # Read again, since a resume may have mended the agent's settings.
+        config = open_ref(self._run.store, self._run.ref).config
+        key = config.agent.model, config.agent.temperature
+        refused = self._refused.get(key, frozenset())
+        request = _Request(config, messages, tools, max_tokens, provider_seed(seed), refused)
+        url, seconds = config.endpoint.url, config.retry.patience_seconds
+        try:
+            with Retrier(url, seconds, self._run.waits, interrupt) as retrier:
+                answer, response = retrier.repeat(lambda: self._send(retrier, request))
+            stated = ollama_context(self._client, config, response)
+            self._refused[key], self.stated_context = request.refused, stated
+            if stated and stated < config.agent.max_context_tokens:
+                raise too_small(config, f"Ollama has {stated:,} and cuts longer prompts unasked")
+            if evidence := cut_prompt(messages, answer):
+                raise ContextFull(evidence)
+        except ContextFull as full:
+            if request.is_opening:
+                raise too_small(config, full) from None
+            raise
+        if evidence := cut_reply(config, max_tokens, answer):
+            raise too_small(config, evidence)
+        return answer
+
+    def _send(self, retrier: Retrier, request: _Request) -> tuple[Answer, Json]:
+        config, fields, refusal = request.config, request.fields(), None
+        api, extra = APIS[config.endpoint.api], nest(config.endpoint.extra_values())
+        with reserve(self._run, _worst_case(fields), "the agent's turn") as bill:
             try:
-                answer = _answer(retrier.call(lambda: create(**request)))
-                bill.tokens = answer.usage or bill.tokens
-                return answer
+                given = retrier.call(lambda: api.send(self._client, fields, extra))
+                response = _as_json(given)
+                if answer := api.read(response):
+                    bill.tokens = answer.usage or bill.tokens
+                    return answer, response
+                failure = _failure_in(response or given, request)
             except openai.APIConnectionError as error:
-                failure: Exception = Busy(f"it cannot be reached ({quote(error)})")
+                failure = Busy(f"it cannot be reached ({quote(error)})")
                 if never_served(None, error):
                     bill.waive()
             except openai.APIStatusError as error:
-                failure = self._translate(error.status_code, quote(error))
-                if never_served(error.status_code, error):
+                refusal = _refusal(error)
+                failure = translate(refusal, config, request.is_opening)
+                if refusal.is_free(error):
                     bill.waive()
-        if isinstance(failure, RequestRefused) and _adapt(request, failure):
+        if refusal and request.adapt(refusal, failure):
             return self._send(retrier, request)
         # Raised out here, the SDK's error is not attached. It holds the request, with its key.
         raise failure
 
-    def _translate(self, status: int, detail: str) -> Exception:
-        endpoint = self._config.endpoint
-        if status in {401, 403}:
-            return ProviderDown(
-                f"{endpoint.url} refused the key in {endpoint.key_variable}: {detail}"
-            )
-        if status == 404:
-            return ProviderDown(f"check endpoint.url and agent.model: {detail}")
-        if status in {402, 408, 409, 429} or status >= 500:
-            return Busy(detail)
-        kind = ContextFull if _TOO_LONG.search(detail) else RequestRefused
-        return kind(f"{endpoint.url} refused the request: {detail}")
 
-
-def _worst_case(request: dict[str, Any]) -> Tokens:
+def _worst_case(fields: Json) -> Tokens:
     """We have no tokenizer, but no token is shorter than a byte."""
-    prompt = json.dumps([request["messages"], request["tools"]], ensure_ascii=False)
+    conversation = fields.get("messages") or fields["input"]
+    prompt = json.dumps([conversation, fields["tools"]], ensure_ascii=False)
     return Tokens(
         prefill=len(prompt.encode(errors="replace")) + _TEMPLATE_TOKENS,
-        sampled=request.get("max_tokens") or request["max_completion_tokens"],
+        sampled=max(fields.get(limit, 0) for limit in _LIMITS),
     )
 
 
-def _adapt(request: dict[str, Any], refusal: RequestRefused) -> bool:
-    """Change what the server may have minded. False if there is nothing left to try."""
-    limit = "max_tokens" if "max_tokens" in request else "max_completion_tokens"
-    if isinstance(refusal, ContextFull):
-        # Some servers count the whole of the allowed reply against the context.
-        request[limit] //= 2
-        return bool(request[limit] >= _SHORTEST_REPLY)
-    if "max_completion_tokens" in str(refusal) and limit == "max_tokens":
-        request["max_completion_tokens"] = request.pop(limit)
-        return True
-    return "seed" in str(refusal) and request.pop("seed", None) is not None
+def _as_json(response: object) -> Json:
+    if isinstance(response, openai.BaseModel):
+        return response.to_dict(mode="json", exclude_none=True, warnings=False)
+    return {}
 
 
-def _answer(response: Any) -> Answer:
-    choices = getattr(response, "choices", None)
-    if not choices or not choices[0].message or choices[0].finish_reason == "error":
-        raise ProviderFailed(f"the endpoint's answer is a failure: {quote(response):.300}")
-    return Answer(
-        choices[0].message.model_dump(mode="json", exclude_none=True, warnings=False),
-        choices[0].finish_reason == "length",
-        _tokens(response.usage),
-    )
+def _refusal(error: openai.APIStatusError) -> Refusal:
+    """From the body, since the SDK's own message leaves out the codes."""
+    seconds = error.response.headers.get("retry-after", "").partition(".")[0]
+    text = f"{error.status_code} {error.body or ''}"
+    return Refusal(error.status_code, text, float(seconds) if seconds.isdecimal() else 0)
 
 
-def _tokens(usage: Any) -> Tokens | None:
-    if not (usage and usage.prompt_tokens):
-        return None
-    prefill, details = usage.prompt_tokens, usage.prompt_tokens_details
-    # Some servers count thinking in the total alone.
-    sampled = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prefill)
-    cached = min(prefill, (details and details.cached_tokens) or 0)
-    return Tokens(prefill=prefill, cached=cached, sampled=sampled)
+def _failure_in(response: object, request: _Request) -> Exception:
+    """The error in a response with status 200, as OpenRouter gives once a model has begun."""
+    if not isinstance(response, dict):
+        if request.is_opening and "<html" in str(response).lower():
+            return ProviderDown(f"check endpoint.url: {request.config.endpoint.url} is a web page")
+    elif isinstance(error := (response.get("choices") or [response])[0].get("error"), dict):
+        code = error.get("code")
+        refusal = Refusal(code if isinstance(code, int) else 500, str(error))
+        failure = translate(refusal, request.config, request.is_opening)
+        # Each such try is charged its worst case, so they must be few.
+        if not isinstance(failure, Busy):
+            return failure
+        response = error
+    return ProviderFailed(f"the endpoint's answer is a failure: {quote(response):.300}")

@@ -23,7 +23,14 @@ _POLL_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 60
 
 
 class Busy(Exception):
-    """The provider cannot serve now and may do so later. The message says why."""
+    """The provider cannot serve now and may do so later. The message says why.
+
+    `retry_after` is the wait that it asked for, in seconds.
+    """
+
+    def __init__(self, reason: str, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
 
 
 def never_served(status: int | None, error: BaseException) -> bool:
@@ -34,6 +41,12 @@ def never_served(status: int | None, error: BaseException) -> bool:
     if status is None:
         return type(error.__cause__).__name__ in {"ConnectError", "ConnectTimeout"}
     return status not in {504, 524}
+
+
+def _pause(state: RetryCallState) -> float:
+    busy = state.outcome and state.outcome.exception()
+    asked = busy.retry_after if isinstance(busy, Busy) else 0
+    return max(asked, wait_exponential(max=_LONGEST_PAUSE_SECONDS)(state))
 
 
 class Retrier:
@@ -94,7 +107,7 @@ class Retrier:
         """Repeat `attempt` for as long as it raises Busy."""
         return Retrying(
             retry=retry_if_exception_type(Busy),
-            wait=wait_exponential(max=_LONGEST_PAUSE_SECONDS),
+            wait=_pause,
             before_sleep=self._note_reason,
             sleep=self._sleep,
         )(attempt)

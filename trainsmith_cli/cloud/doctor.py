@@ -36,6 +36,8 @@ Check = Callable[[RunConfig], str]
 
 # How long a failing provider is retried. A run would wait for hours, but here somebody watches.
 _FREE_RETRY_SECONDS, _LIVE_RETRY_SECONDS = 60, 900
+# The longest trial prompt: above the usual small contexts, and still only cents.
+_LONGEST_PROMPT_TOKENS, _SHORT_REPLY_TOKENS = 40_000, 64
 
 
 def doctor_command(
@@ -179,10 +181,29 @@ def _resume(run: Run, _: RunConfig) -> str:
 
 def _endpoint(run: Run, config: RunConfig) -> str:
     from trainsmith.policy.endpoint import EndpointPolicy
+    from trainsmith.policy.endpoint_context import filler, too_small
+    from trainsmith.policy.endpoint_faults import ContextFull
 
     policy = EndpointPolicy(run)
     request = [{"role": "user", "content": "List the files in the workspace."}]
     answer = policy.reply(request, SCHEMAS, config.agent.max_turn_tokens, 0, never_interrupt)
     if not answer.message.get("tool_calls"):
         raise TrainsmithError("it answered with no tool call; is its tool parser switched on?")
-    return f"{config.agent.model} answered with a tool call"
+    found = f"{config.agent.model} answered with a tool call"
+    if policy.stated_context:
+        return f"{found}, and has a context of {policy.stated_context:,} tokens"
+    if not answer.usage:
+        return f"{found}, but reports no tokens, so a prompt that it cuts would go unseen"
+    room = config.agent.max_context_tokens - answer.usage.prefill - 2 * _SHORT_REPLY_TOKENS
+    padding = filler(max(1, min(room, _LONGEST_PROMPT_TOKENS)))
+    # The padding gets a message of its own, which a server that drops old messages loses whole.
+    padded = [
+        {"role": "user", "content": padding},
+        {"role": "assistant", "content": "OK"},
+        *request,
+    ]
+    try:
+        long = policy.reply(padded, SCHEMAS, _SHORT_REPLY_TOKENS, 0, never_interrupt)
+    except ContextFull as full:
+        raise too_small(config, full) from None
+    return f"{found}, and read a prompt of {(long.usage or answer.usage).prefill:,} tokens"
