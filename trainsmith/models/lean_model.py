@@ -70,7 +70,7 @@ def without_wrapper(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
-def drops_out(module: Any) -> bool:
+def _drops_out(module: Any) -> bool:
     """Whether any dropout within it is switched on."""
     return any(isinstance(m, torch.nn.Dropout) and m.training and m.p for m in module.modules())
 
@@ -125,7 +125,7 @@ def _projection(module: Any) -> _Function:
     if type(module) is torch.nn.Linear:
         return partial(linear, weight=module.weight, bias=module.bias)
     adapted: _Function = module
-    if not hasattr(module, "lora_A") or drops_out(module):
+    if not hasattr(module, "lora_A") or _drops_out(module):
         return adapted
     base, scale = _projection(module.base_layer), module.scaling["default"]
     down, up = module.lora_A["default"].weight, module.lora_B["default"].weight

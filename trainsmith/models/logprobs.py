@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from trainsmith.models.lean_model import LeanModel, drops_out
+from trainsmith.models.lean_model import LeanModel
 from trainsmith.models.sequences import Trajectory, shared_length
 
 # Tokens times width times layers in one pass. A backward pass keeps about 300 bytes for each.
@@ -34,8 +34,8 @@ def score(model: Any, trajectories: Sequence[Trajectory], temperature: float) ->
 
     Call `backward` on each part before taking the next, so that one graph is held at a time.
     """
-    # Under dropout, trajectories that shared a token would share its noise.
-    if LeanModel.fits(model) and not drops_out(model):
+    # Under dropout, trajectories that share a token share its noise. The mean gradient is the same.
+    if LeanModel.fits(model):
         lean = LeanModel(model)
         for tree in prefix_trees(trajectories):
             yield _scored(tree.trajectories, tree.logprobs(lean, temperature))
