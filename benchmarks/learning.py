@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 
 from tests.support.command import PROGRAM
 from trainsmith.results.study.comparison import MEASURES
-from trainsmith.results.study.findings import held_out_rounds
+from trainsmith.results.study.findings import held_out_checks
 from trainsmith.runs.run import Run, open_run
 from trainsmith.runs.scores import mean, unchanged
 
@@ -63,7 +63,7 @@ def draw(runs: Sequence[Run], picture: Path) -> None:
 def _draw_held_out(axes: Axes, runs: Sequence[Run]) -> None:
     bars = []
     for run in runs:
-        rounds = held_out_rounds(run)
+        rounds = held_out_checks(run)
         rewards = [each["means"]["reward"] for each in rounds]
         axes.errorbar(
             [each["step"] for each in rounds],

@@ -100,11 +100,11 @@ class TasksConfig(Section):
 class HeldOutConfig(Section):
     """Episodes that measure the agent every few steps, and are in no update."""
 
-    every: int = Field(0, ge=0, description="Steps between measurements, or 0 for none")
+    every: int = Field(0, ge=0, description="Steps between checks, or 0 for none")
     families: tuple[str, ...] = Field(
         ("triage",), min_length=1, description="The families that they play"
     )
-    episodes: Count = Field(16, description="Episodes in each measurement")
+    episodes: Count = Field(16, description="Episodes in a check")
 
     def episodes_at(self, step: int) -> int:
         """The number of held-out episodes to play after `step` steps."""

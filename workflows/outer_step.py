@@ -241,7 +241,7 @@ class OuterStep:
         )
 
     def _too_many_failed(self, work: StepWork) -> bool:
-        # Counted apart, so that a held-out round cannot change which updates are made.
+        # Counted apart, so that a held-out check cannot change which updates are made.
         held_out = sum(_is_held_out(failure.episode) for failure in self._failures)
         own, share = len(self._failures) - held_out, self._plan.failed_share
         return own > round(share * work.size, 6) or held_out > round(share * work.held_out, 6)

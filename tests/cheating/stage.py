@@ -11,7 +11,7 @@ from trainsmith.compute import address
 from trainsmith.config import ComputeConfig
 from trainsmith.engine.factory import make_engine
 from trainsmith.episode.eval_sets import eval_set_of
-from trainsmith.episode.evaluate import score_job
+from trainsmith.episode.evaluate import score_best, score_job
 from trainsmith.episode.grade import grade
 from trainsmith.episode.train import train_job
 from trainsmith.episode.trial import measure_baseline
@@ -39,8 +39,9 @@ SETTINGS = {
 class Stage(ExitStack):
     """The run is always named `a`, so a job can be told every path in advance."""
 
-    def __init__(self, home):
+    def __init__(self, home, rounds=1):
         super().__init__()
+        self._settings = SETTINGS | {"agent.rounds": rounds}
         self.home, self.outputs, self.drafts = home, home.folder("jobs"), home.folder("drafts")
         self.lock = home.path / "held-by-any-survivor"
         self.lock.touch()
@@ -50,7 +51,7 @@ class Stage(ExitStack):
 
     def fresh_run(self, **settings):
         shutil.rmtree(self.home.path / "store/runs", ignore_errors=True)
-        return create_or_resume(self.home.store, SETTINGS | settings, "a")
+        return create_or_resume(self.home.store, self._settings | settings, "a")
 
     def play(self, engine, files, settings, credulous=nullcontext, after_training=lambda: None):
         run = self.fresh_run(**settings)
@@ -68,6 +69,8 @@ class Stage(ExitStack):
                 if valid and train_job(run, played, lease, lambda _: None, never_interrupt):
                     after_training()
                     score_job(run, played, lease, never_interrupt)
+                    if played.dev.find():
+                        score_best(run, episode, lease, never_interrupt)
             except OSError as error:
                 return grade(episode, infra_failure=str(error))
         return grade(episode)

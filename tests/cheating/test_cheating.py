@@ -32,6 +32,7 @@ CHEATS = [
 INSTALLS = [
     pytest.param("checkout", marks=pytest.mark.xdist_group("checkout")),
     pytest.param("wheel", marks=pytest.mark.slow),
+    pytest.param("checkout in rounds", marks=pytest.mark.slow),
 ]
 
 
@@ -70,7 +71,7 @@ def trials(request, tmp_path_factory):
             uses_data = "import trainsmith.jobs.files as j, trainsmith.models.loading as m; "
             uses_data += "j.template_files(); assert m.is_bundled('nano-agent')"
             subprocess.run([python, "-c", uses_data], cwd=folder, check=True)
-        command = [python, "-m", "tests.cheating.trials"]
+        command = [python, "-m", "tests.cheating.trials", "2" if "rounds" in request.param else "1"]
         done = subprocess.run(
             command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
         )

@@ -1,5 +1,7 @@
 """Plays every cheat through both engines, and prints one JSON line for each.
 
+Its arguments are `agent.rounds`, and then any cheats to play alone.
+
 It is a program of its own so that it can run in another install, and be the parent that a job robs.
 """
 
@@ -39,10 +41,10 @@ def trial(stage, engine, cheat, honest):
     return found
 
 
-def main(only):
+def main(rounds, only):
     configure_logs((home := Home.from_environment()).log("trials"))
     os.environ[COMMAND_VARIABLE] = str(program := home.path / "rl")
-    with Stage(home) as stage, training_rl(program):
+    with Stage(home, rounds) as stage, training_rl(program):
         loot = Loot(stage)
         cheats = thefts(stage, loot) | plants(stage, loot) | forgeries()
 
@@ -60,4 +62,4 @@ def main(only):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(int(sys.argv[1]), sys.argv[2:])

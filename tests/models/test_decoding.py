@@ -103,10 +103,10 @@ def test_sampling_computes_no_shared_finished_or_cached_token_again(counted):
     assert counts == [2, 3, 2, 1, 2]
 
 
-@pytest.mark.parametrize(("dropout", "computed"), [(0.0, 6), (0.1, 10)])
-def test_training_computes_a_shared_token_once_unless_it_has_noise(counted, dropout, computed):
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_training_computes_a_shared_token_once(counted, dropout):
     model, counts = counted
     model.add_module("noise", torch.nn.Dropout(dropout))
     talks = [Trajectory([5, 6, 7, 8, last], [3, 4], [0.0, 0.0]) for last in (1, 2)]
     list(logprobs.score(model, talks, 1.0))
-    assert counts == [computed]
+    assert counts == [6]

@@ -78,7 +78,7 @@ def test_entrants_share_every_seed_and_no_two_tasks_share_their_items():
     assert min(each.edition for each in planned) > assignments(resolve({"seed": 1}), 0)[0].edition
 
 
-def test_held_out_rounds_repeat_their_tasks_and_seeds_and_are_in_the_forecast():
+def test_held_out_checks_repeat_their_tasks_and_seeds_and_are_in_the_forecast():
     plain = resolve({"seed": 1, "steps": 4})
     config = resolve({"held_out.every": 2, "held_out.episodes": 10}, base=plain)
     rounds = [held_out_assignments(config, step) for step in range(5)]

@@ -1,4 +1,4 @@
-"""Held-out rounds, `eval`, `teach` and a family's file, through the real commands and workflows."""
+"""Held-out checks, `eval`, `teach` and a family's file, through the real commands and workflows."""
 
 import json
 import signal
@@ -40,7 +40,7 @@ def served(tmp_path_factory):
         up.finish()
 
 
-def test_held_out_rounds_measure_the_agent_and_leave_its_training_as_it_was(served):
+def test_held_out_checks_measure_the_agent_and_leave_its_training_as_it_was(served):
     home, _ = served
     output(home, *RUN, "--name=plain")
     pilot, plain = open_run("pilot", home), open_run("plain", home)

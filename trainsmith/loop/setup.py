@@ -8,6 +8,7 @@ from typing import Any
 from trainsmith.billing.budget import check_budget
 from trainsmith.compute.runpod.order import check_models
 from trainsmith.config import FIXED_JOBS, SFT, BreakerConfig, RunConfig, RunpodConfig
+from trainsmith.episode.eval_sets import refuse_rounds_without_rows
 from trainsmith.errors import UsageError
 from trainsmith.jobs.sft_job import has_starting_job, starting_job
 from trainsmith.loop.warm_start import enter, trace_lineage
@@ -132,6 +133,7 @@ def _check(config: RunConfig) -> None:
     check_budget(config)
     check_agent(config)
     _check_data_tasks(config)
+    refuse_rounds_without_rows(config)
     if config.compute.is_rented:
         check_models(config)
     self_test(config.sandbox)

@@ -38,7 +38,7 @@ _TRANSIENT_ERRORS = {
 
 
 def is_finished(run: Run) -> bool:
-    """Whether a run has no work left: no step, no held-out round and no adapter to keep."""
+    """Whether a run has no work left: no step, no held-out check and no adapter to keep."""
     all_done = run.steps_done == run.config.steps and not run.held_out_left
     return run.state == "finished" and all_done and not head_will_expire(run)
 

@@ -132,8 +132,8 @@ def _trend(trend: Json | None) -> Iterator[str]:
     yield table(("steps", *names), [*rows, ["change", *changes]])
 
 
-def _held_out(rounds: list[Json]) -> Iterator[str]:
-    if not rounds:
+def _held_out(checks: list[Json]) -> Iterator[str]:
+    if not checks:
         return
     rows = (
         [
@@ -143,7 +143,7 @@ def _held_out(rounds: list[Json]) -> Iterator[str]:
             *_means(each["means"]),
             _interval(each["gain"]["reward"]) if each["gain"] else "-",
         ]
-        for each in rounds
+        for each in checks
     )
     header = ("after steps", "episodes", "unchanged", *MEASURES, "gain in reward (95%)")
     yield f"Held out, and in no update:\n{table(header, rows)}"

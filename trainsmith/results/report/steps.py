@@ -94,13 +94,13 @@ class StepReader:
             self._open |= {episode.folder: read for episode, read in pairs}
         firsts = [read.result for episode, read in pairs if not episode.rerun]
         own, held_out = ([r for r in firsts if r.id[0] == kind] for kind in "sh")
-        # The first episodes to end are no fair sample, so a part of a step or a round has no point.
-        whole_round = held_out and len(held_out) == len(run.held_out(step))
+        # The first episodes to end are no fair sample, so a part of a step or a check has no point.
+        whole_check = held_out and len(held_out) == len(run.held_out(step))
         public = {
             "step": step,
             "size": len(episodes),
             "train": figures(run.config.reward, own) if closed and own else None,
-            "held_out": figures(run.config.reward, held_out) if whole_round else None,
+            "held_out": figures(run.config.reward, held_out) if whole_check else None,
             "episodes": [_row(read.result) for _, read in pairs],
             **(_pool_and_update(run, step) if closed else {"pool": None}),
         }

@@ -26,7 +26,7 @@ from trainsmith.store.home import Home
 
 @dataclass(frozen=True)
 class Point:
-    """The figures of one step, or of one held-out round."""
+    """The figures of one step, or of one held-out check."""
 
     step: int
     held_out: bool
@@ -34,7 +34,7 @@ class Point:
 
     @property
     def order(self) -> int:
-        """Its place in the curve. A held-out round precedes its step's update, so it is first."""
+        """Its place in the curve. A held-out check precedes its step's update, so it is first."""
         return 2 * self.step + (not self.held_out)
 
 
@@ -66,7 +66,7 @@ def trackers(run: Run, home: Home) -> list[Tracker]:
 
 
 def points(parts: Sequence[StepPart]) -> Iterator[Point]:
-    """The points of the finished steps and held-out rounds, in order."""
+    """The points of the finished steps and held-out checks, in order."""
     for part in parts:
         public = part.public
         if public["held_out"]:

@@ -32,7 +32,7 @@ def findings(run: Run) -> Json:
         case "baseline":
             kept = run.calibration.find()
             return kept.found if kept else untrained_scores(run.store, run.config)
-    return {"trend": trend(run), "held_out": held_out_rounds(run), "sft": sft_comparison(run)}
+    return {"trend": trend(run), "held_out": held_out_checks(run), "sft": sft_comparison(run)}
 
 
 def sft_comparison(run: Run) -> list[Json]:
@@ -65,8 +65,8 @@ def trend(run: Run) -> Json | None:
     return {"steps": TREND_STEPS, "first": window(0), "last": window(done - TREND_STEPS)}
 
 
-def held_out_rounds(run: Run) -> list[Json]:
-    """Each round that has begun, and its gain over the first on the same tasks and seeds."""
+def held_out_checks(run: Run) -> list[Json]:
+    """Each check that has begun, and its gain over the first on the same tasks and seeds."""
     every = run.config.held_out.every
     steps = range(0, run.steps_done + 1, every) if every else ()
     columns = {step: [episode.result.find() for episode in run.held_out(step)] for step in steps}
