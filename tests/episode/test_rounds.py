@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.marked import marked_family
 from trainsmith.billing.forecast import Assumptions, estimate
+from trainsmith.episode.agent.prompt import task_spec
 from trainsmith.episode.eval_sets import FRESH, dev_set_of, eval_set_for, eval_set_of
 from trainsmith.episode.rounds import is_used_up, limits_left
 from trainsmith.errors import UsageError
@@ -16,7 +17,7 @@ from trainsmith.runs.planning import Assignment
 from trainsmith.runs.records import Checkpoint
 from trainsmith.settings import resolve
 from trainsmith.tasks.copies import pin
-from trainsmith.tasks.loading import data_task, installed_families
+from trainsmith.tasks.loading import data_task, installed_families, make_task
 from trainsmith.types import Training
 from trainsmith_cli.teach.teach import open_teach
 
@@ -65,6 +66,15 @@ def test_teach_gives_rounds_where_rows_are_left_to_quote_a_score_on(home, tmp_pa
     with pytest.raises(UsageError, match="none are left to score it on"):
         rounds("pilot", bare, **{"agent.rounds": 2})
     assert rounds("pilot", bare) == 1
+
+
+def test_an_agent_is_told_of_its_rounds_unless_it_knows_only_one_wording():
+    def spec(**settings):
+        return task_spec(make_task("ledger", 0, "small"), 0, resolve({"agent": settings}))
+
+    assert spec(rounds=2) == spec() == spec(model="some/model")
+    told = spec(rounds=2, model="some/model")
+    assert "2 rounds" in told and "60000 sampled tokens for RL, 60000 trained tokens" in told
 
 
 def test_a_round_has_what_the_others_left():

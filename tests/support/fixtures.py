@@ -36,6 +36,8 @@ def engine(sandbox):
 
 @pytest.fixture
 def scripted(client, home, sandbox, monkeypatch):
+    """Serves a run whose agent follows `scripts`, or with none, is the real nano agent."""
+
     @asynccontextmanager
     async def serving(scripts, **more):
         settings = {
@@ -56,8 +58,10 @@ def scripted(client, home, sandbox, monkeypatch):
             "sandbox.memory_mb": 128,
             **more,
         }
-        policy, compute = ScriptedPolicy(resolve(settings), scripts), LocalCompute(home)
-        monkeypatch.setattr(policies, "open_policy", lambda _: policy)
+        policy, compute = None, LocalCompute(home)
+        if scripts:
+            policy = ScriptedPolicy(resolve(settings), scripts)
+            monkeypatch.setattr(policies, "open_policy", lambda _: policy)
         async with AsyncExitStack() as running:
             access = await running.enter_async_context(standing(client, home))
             workers = controller_workers(client, access, compute, sandbox)

@@ -6,12 +6,16 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 from tests.support.command import logged
+from tests.support.evidence import logprob_shift
 from tests.support.marked import marked_family, marks_in, sft
 from tests.support.scripted import write_and_submit
+from trainsmith.config import AgentConfig
 from trainsmith.engine import TrainRequest
 from trainsmith.episode.agent.turns import TokenAgent
 from trainsmith.episode.eval_sets import EvalSet
 from trainsmith.errors import ProviderDown
+from trainsmith.loop.update import build_batch
+from trainsmith.policy.factory import open_policy
 from trainsmith.runner.client import RunnerClient
 from trainsmith.runs.messages import WORKFLOW_QUEUE
 from trainsmith.runs.run import open_run
@@ -132,3 +136,20 @@ async def test_no_pod_is_leased_while_the_agent_thinks_and_no_round_is_played_tw
     begun = [event["job"] for event in logged(home.path, "training_started")]
     assert [begun.count(played.job_id("")) for played in episode.rounds()] == [1, 1]
     assert (episode.result.read().outcome, holders) == ("trained", [[], [], []])
+
+
+async def test_the_nano_agent_is_updated_on_episodes_of_two_rounds(scripted):
+    usual = {key: getattr(AgentConfig(), key) for key in ("max_turn_tokens", "max_context_tokens")}
+    settings = {f"agent.{key}": value for key, value in usual.items()}
+    settings |= {"agent.rounds": 2, "agent.max_turns": 6, "tasks.group_size": 4}
+    async with scripted([], **settings) as (handle, _, _):
+        await handle.result()
+    run = open_run("a")
+    update, policy = run.update(0).read(), open_policy(run)
+    assert update.updated and update.max_logprob_gap < 1e-3
+    after_feedback = [
+        policy.chat.text(each.tokens[: each.sampled[-1]]) for each in build_batch(run, 0)
+    ]
+    assert sum("Round 1 of 2:" in text for text in after_feedback) >= 2
+    shift = logprob_shift(run, 0)
+    assert shift.above_average > 0 > shift.below_average

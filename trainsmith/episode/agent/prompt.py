@@ -8,6 +8,7 @@ from trainsmith.jobs.sft_job import has_starting_job, starting_job
 from trainsmith.jobs.stages import TRAIN_ROWS
 from trainsmith.jobs.task_files import SCORER, task_files
 from trainsmith.models.chat import Message
+from trainsmith.models.loading import is_bundled
 from trainsmith.runs.episodes import Turn
 from trainsmith.runs.records import Feedback
 from trainsmith.sandbox.folders import CONFIG, INSTRUCTIONS
@@ -37,11 +38,13 @@ def task_spec(task: Task, variant: int, config: RunConfig) -> str:
         tools = (f"{tool.signature()}: {tool.description}" for tool in task.tools)
         shown = (f"{item.question} Answer: {item.answer}" for item in examples)
         about = ["Tools in the eval:", *tools, "Examples:", *shown]
+    # Any other wording derails a bundled agent, so it learns of rounds from its first feedback.
+    in_rounds = config.agent.rounds > 1 and not is_bundled(config.agent.model)
     lines = [
         f"Task: {task.description}",
         *about,
         f"Base models: {', '.join(limits.base_models)}",
-        *(_round_limits(task, config) if config.agent.rounds > 1 else _limits(config)),
+        *(_round_limits(task, config) if in_rounds else _limits(config)),
     ]
     if job := starting_job(task, config):
         lines.append(f"{CONFIG} is now:\n{job[CONFIG].rstrip()}")
