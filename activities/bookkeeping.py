@@ -13,6 +13,7 @@ from activities.endings import is_driving
 from activities.episodes import open_episode, work_on_episode
 from activities.running import Work, in_thread
 from trainsmith.billing.budget import check_budget
+from trainsmith.episode.evaluate import close_rounds
 from trainsmith.episode.feedback import give_feedback
 from trainsmith.episode.grade import grade, grade_episode
 from trainsmith.errors import UsageError
@@ -25,7 +26,6 @@ from trainsmith.runs.messages import (
     EpisodeFailure,
     EpisodeRef,
     EpisodeSummary,
-    RoundEnd,
     RoundRef,
     RunEnding,
     RunOpening,
@@ -115,10 +115,17 @@ class Bookkeeping:
         return await self.access.work_on(ref.run, count)
 
     @activity.defn
-    async def give_feedback(self, ref: RoundRef) -> RoundEnd:
-        """Between rounds: store what the agent is told of its job."""
+    async def give_feedback(self, ref: RoundRef) -> bool:
+        """Between rounds: store what the agent is told. Return whether it may go on."""
         return await work_on_episode(
             self.access, ref, lambda _run, episode, _: give_feedback(episode, ref.round)
+        )
+
+    @activity.defn
+    async def close_rounds(self, ref: EpisodeRef) -> bool:
+        """After the last round: return whether a model is left to score on a pod."""
+        return await work_on_episode(
+            self.access, ref, lambda run, episode, _: close_rounds(run, episode)
         )
 
     @activity.defn
@@ -126,7 +133,7 @@ class Bookkeeping:
         """Stop 5: compute and store the episode's reward."""
 
         def finish(run: Run, episode: StoredEpisode, _: Work) -> EpisodeSummary:
-            result = grade_episode(run.store, episode)
+            result = grade_episode(run, episode)
             return EpisodeSummary(**result.model_dump(include=set(EpisodeSummary.model_fields)))
 
         return await work_on_episode(self.access, ref, finish)

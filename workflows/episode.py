@@ -32,7 +32,6 @@ from trainsmith.runs.messages import (
     Lease,
     LeaseAnswer,
     LeasedEpisode,
-    RoundEnd,
     RoundRef,
     TurnEnd,
     TurnRef,
@@ -106,16 +105,16 @@ class Episode:
 
     async def _play_rounds(self) -> None:
         """Each round has a lease of its own, so no pod is held while the agent thinks."""
-        end = RoundEnd()
-        while end.goes_on and (job := await self._write_job()).valid:
+        retry, goes_on = self._retry, True
+        while goes_on and (job := await self._write_job()).valid:
             if job.needs_training:
                 self._labels.waiting_for_pod()
                 await self._leases.on_a_pod(self._train_and_score, job.size, again=True)
             ref = RoundRef(**self._ref, round=self._round)
             summary = self._labels.giving_feedback(self._round)
-            end = await call(Bookkeeping.give_feedback, ref, "trainsmith", self._retry, summary)
+            goes_on = await call(Bookkeeping.give_feedback, ref, "trainsmith", retry, summary)
             self._round += 1
-        if end.has_model:
+        if await call(Bookkeeping.close_rounds, EpisodeRef(**self._ref), "trainsmith", retry):
             await self._leases.on_a_pod(self._score_best)
         else:
             await self._leases.need_no_pod()

@@ -109,7 +109,7 @@ class PlainLoop:
         if await self._needs_training(episode):
             async with self._lease() as lease:
                 await asyncio.to_thread(self._train_and_score, episode, lease)
-        await asyncio.to_thread(grade_episode, self._run.store, episode)
+        await asyncio.to_thread(grade_episode, self._run, episode)
 
     async def _needs_training(self, episode: StoredEpisode) -> bool:
         run, limits = self._run, self._run.config.agent

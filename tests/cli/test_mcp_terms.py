@@ -1,6 +1,8 @@
 """What an MCP client may ask for. tests/system plays a whole episode."""
 
+import asyncio
 import os
+import threading
 
 import pytest
 from mcp.shared.memory import create_connected_server_and_client_session
@@ -11,9 +13,9 @@ from trainsmith.billing.spend import Spend
 from trainsmith.errors import TrainsmithError, UsageError
 from trainsmith.runs.records import RunStatus
 from trainsmith.runs.run import run_names
-from trainsmith_cli.mcp import opening
+from trainsmith_cli.mcp import opening, server
 from trainsmith_cli.mcp.opening import Terms, open_study
-from trainsmith_cli.mcp.server import make_server
+from trainsmith_cli.mcp.server import Tools, make_server
 from trainsmith_cli.mcp.session import Session
 
 NANO = {"preset": "nano"}
@@ -49,12 +51,18 @@ async def refusal(terms, name, arguments):
         ("start_episode", {**FILE, "test": "../other.csv"}, "must be in"),
         ("start_episode", {"task": "ledger", "out": "home/store/x"}, "own state"),
         ("start_episode", {"task": "ledger", "out": "."}, "not an empty folder"),
+        ("start_episode", {"task": "ledger", "out": ".claude/commands"}, "is hidden"),
+        ("start_episode", {"task": "ledger", "test": "final.csv"}, "a family has its own"),
+        ("start_episode", {"task": "outside.toml"}, "must be in"),
+        ("start_episode", {"task": "hub.toml"}, "only the user can name"),
         ("submit_job", {}, "call start_episode"),
         ("run_shell", {}, "there is no tool"),
     ],
 )
 async def test_a_bad_call_is_refused_and_starts_nothing(home, folder, name, arguments, words):
     (folder / "link.csv").symlink_to(os.devnull)
+    for stem, rows in (("outside", "../other.csv"), ("hub", "hf:some/set")):
+        (folder / f"{stem}.toml").write_text(f'description = "Any."\nquestions = "{rows}"')
     assert words in await refusal(Terms(home, NANO), name, arguments)
     assert run_names(home.store) == []
 
@@ -79,9 +87,11 @@ def test_the_same_file_and_folder_is_the_same_episode(home, folder):
 def test_another_episode_brings_no_new_cap(home, monkeypatch):
     terms = Terms(home, RENTED | {"budget.usd": 10}, "ledger")
     first, _ = open_study(terms, {})
-    with pytest.raises(UsageError, match=f"held by other episodes: {first.name}"):
-        open_study(terms, {"out": "second"})
-    first.status.write(RunStatus(state="failed"))
+    for state in ("running", "paused", "failed"):
+        first.status.write(RunStatus(state=state))
+        with pytest.raises(UsageError, match=f"held by other episodes: {first.name}"):
+            open_study(terms, {"out": "second"})
+    first.status.write(RunStatus(state="cancelled"))
     monkeypatch.setattr(opening, "spend", lambda run: Spend(runpod=4 * (run.uid == first.uid)))
     assert open_study(terms, {"out": "second"})[0].config.budget.usd == 6
     assert open_study(terms, {})[0].config.budget.usd == 4
@@ -102,3 +112,23 @@ async def test_one_client_plays_at_a_time_and_none_undoes_the_users_stop(home, s
         Session(home, run, out)
     with pytest.raises(TrainsmithError, match="the user stopped"):
         await session.look()
+
+
+async def test_a_call_returns_although_the_store_hangs_and_a_bad_start_keeps_the_episode(
+    home, monkeypatch
+):
+    async def look(session):
+        await asyncio.to_thread(store_works.wait)
+        return session.run.name
+
+    monkeypatch.setattr(Session, "look", look)
+    monkeypatch.setattr(server, "_GRACE_SECONDS", 0)
+    (store_works := threading.Event()).set()
+    tools = Tools(Terms(home, NANO))
+    name = await tools.call("start_episode", {"task": "ledger"}, lambda *_: asyncio.sleep(0))
+    with pytest.raises(UsageError, match="no file"):
+        await tools.call("start_episode", {"task": "absent.csv"}, None)
+    store_works.clear()
+    assert "store is slow" in await tools.call("wait", {"seconds": 1}, None)
+    store_works.set()
+    assert await tools.call("wait", {}, None) == name

@@ -49,14 +49,14 @@ def test_only_the_same_files_seed_and_items_share_a_result(run, first, second, f
     first.score.write(Score(score=0.7, items=200))
     assert needs_training(run, second) != same
     if same:
-        assert grade_episode(run.store, second).reward == grade_episode(run.store, first).reward
+        assert grade_episode(run, second).reward == grade_episode(run, first).reward
 
 
 def test_a_duplicates_own_fault_is_shared_too(run):
     first, second = submit(run, "s000-g00-e00"), submit(run, "s000-g00-e01")
     first.round(0).training.write(Training(fault=Problem(cause="exit", message="it left")))
     assert not needs_training(run, second)
-    assert grade_episode(run.store, second).outcome == "job_failed"
+    assert grade_episode(run, second).outcome == "job_failed"
 
 
 @pytest.mark.parametrize(("last", "tied"), [(JOB, 1), (OTHER, 0)])
@@ -66,7 +66,7 @@ def test_duplicates_that_were_both_trained_still_tie(home, last, tied):
         episode = submit(run, f"s000-g00-e0{number}", files)
         episode.round(0).training.write(Training(sampled_tokens=100 * number))
         episode.score.write(Score(score=0.7, items=200))
-        grade_episode(run.store, episode)
+        grade_episode(run, episode)
     assert len({result.reward for result in run.results(0)}) == 3
     batch = build_batch(run, 0)
     found, _ = diagnose(run, 0, rewarded_groups(run, 0), batch)

@@ -4,22 +4,36 @@ import json
 
 import pytest
 
+from tests.support.jobs import DEEP_HOPS
 from tests.support.marked import marked_family
 from trainsmith.billing.forecast import Assumptions, estimate
 from trainsmith.episode.agent.prompt import task_spec
 from trainsmith.episode.eval_sets import FRESH, dev_set_of, eval_set_for, eval_set_of
+from trainsmith.episode.evaluate import close_rounds
+from trainsmith.episode.grade import grade_episode
 from trainsmith.episode.rounds import is_used_up, limits_left
-from trainsmith.errors import UsageError
+from trainsmith.episode.trained_models import keep_weights, read_weights
+from trainsmith.errors import UsageError, never_interrupt
 from trainsmith.jobs.files import template_files
 from trainsmith.jobs.sft_data import read_rows
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.runs.planning import Assignment
-from trainsmith.runs.records import Checkpoint
+from trainsmith.runs.records import (
+    AppliedTurn,
+    Breakdown,
+    Checkpoint,
+    DevResult,
+    OpeningPrompt,
+    TrainedModel,
+)
+from trainsmith.runs.reruns import episode_to_play
 from trainsmith.settings import resolve
 from trainsmith.tasks.copies import pin
 from trainsmith.tasks.loading import data_task, installed_families, make_task
-from trainsmith.types import Training
+from trainsmith.types import Score, Training, Verdict
 from trainsmith_cli.teach.teach import open_teach
+
+FEW_WORDINGS = "depth=(1, 1), relations=('boss',)"
 
 
 def episode_of(kind, family, entrants=("untrained",)):
@@ -108,3 +122,28 @@ def test_the_instructions_row_with_a_call_is_sound():
     line = template_files()["INSTRUCTIONS.md"].partition("```json\n")[2].partition("\n")[0]
     (row,) = read_rows({"rows": line}, ["rows"], 1)
     assert row.messages[1].tool_calls[0].name == json.loads(line)["tools"][0]["name"]
+
+
+def test_a_family_with_few_wordings_has_dev_items_too(tmp_path):
+    (file := tmp_path / "few.py").write_text(DEEP_HOPS.replace("depth=(4, 4)", FEW_WORDINGS))
+    own = episode_of("train", pin(str(file)))
+    dev, hidden = dev_set_of(own).items, eval_set_of(own).items
+    assert {item.question for item in dev} <= {item.question for item in hidden}
+    assert len(dev) == 200 and not [item for item in dev if item in hidden]
+
+
+def test_a_rerun_leaves_the_model_that_teach_kept(home):
+    run = open_teach(home, {}, "untrained", "ledger")
+    first, score = run.step(0)[0], Score(score=1, items=1)
+    first.prompt.write(OpeningPrompt(messages=[], baselines={"nano-small": 0}))
+    first.turn(0).applied.write(AppliedTurn(text="", replies=[], files={}, submitted=True))
+    first.turn(0).verdict.write(Verdict(base_model="nano-small"))
+    first.round(0).training.write(Training())
+    weights = dict(keep_weights(run.store, first, [b"weights"], never_interrupt))
+    first.round(0).dev.write(DevResult(**weights, score=score, breakdown=Breakdown()))
+    first.trained_model.write(kept := TrainedModel(**weights, fresh=score, untrained={}))
+    first.score.write(score)
+    grade_episode(run, first)
+    rerun = episode_to_play(run, first.assignment.id, "a reset", rerun=True)
+    assert not close_rounds(run, rerun) and grade_episode(run, rerun).revision == 1
+    assert list(read_weights(run.store, kept)) == [b"weights"]

@@ -293,13 +293,14 @@ def test_a_fault_of_one_conversation_stops_no_other(endpoint):
     flagged = errors.openrouter(403, "Your input was flagged", flagged_input="credit balance")
     unparsed = errors.openai(500, "error parsing tool call: raw='{seed'", kind="api_error")
     failed = 200, {"status": "failed", "error": {"code": "server_error", "message": "Oops"}}
-    endpoint.script = [flagged, unparsed, failed, LIST, errors.openai(400, "Something new")]
-    for kind in (RequestRefused, ProviderFailed, ProviderFailed):
+    endpoint.script = [flagged, failed, unparsed, errors.openai(400, "Something new")]
+    for kind in (RequestRefused, ProviderFailed):
         with pytest.raises(kind):
             endpoint.turn(0)
     endpoint.turn(0)
     with pytest.raises(RequestRefused, match="Something new"):
         endpoint.turn(1)
+    assert "did not parse" in endpoint.requests[-1]["messages"][-1]["content"]
 
 
 def test_a_server_with_less_context_than_the_run_stops_the_run(endpoint):

@@ -2,6 +2,7 @@ import json
 
 from tests.support.scripted import SUBMIT, ScriptedPolicy, call
 from tests.support.steps import give_baselines
+from trainsmith.episode.agent.messages import exchange
 from trainsmith.episode.agent.turns import TokenAgent, take_turn
 from trainsmith.errors import never_interrupt
 from trainsmith.jobs.sft_data import as_trajectory, read_rows
@@ -34,3 +35,9 @@ def test_a_call_that_could_not_be_read_is_left_out_with_its_error(home):
     assert [each["id"] for each in listing["tool_calls"]] == [answer["tool_call_id"]]
     assert "config.toml" in answer["content"] and "submit_job" in json.dumps(submission)
     assert chat_row(silent) is None
+
+
+def test_half_of_a_surrogate_pair_in_a_call_can_be_sent_again():
+    said = {"tool_calls": [{"function": {"name": "write_file", "arguments": '{"a": "\\ud83d"}'}}]}
+    again, _ = exchange(said, [{"role": "tool", "content": ""}], 0)
+    assert again["tool_calls"][0]["function"]["arguments"].encode() == b'{"a": "\\ud83d"}'

@@ -22,6 +22,8 @@ def plan(job: SftConfig, batches: Batches, usage: JobUsage, interrupt: Interrupt
         interrupt()
         usage.add_trained_tokens(batch.tokens, len(planned))
         planned.append(batch)
+    # They count again as they are trained, so a job that fails early leaves the rest to others.
+    usage.trained_tokens = 0
     usage.rows_used, usage.long_rows = batches.rows_used, batches.long_rows
     return planned
 
@@ -45,6 +47,7 @@ def train(
                 (share := -part.logprobs.sum() / tokens).backward()
                 loss += share.item()
         usage.losses.append(loss)
+        usage.add_trained_tokens(batch.tokens, step)
         report(usage.training([], 0))
         usage.check_time()
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from heapq import nlargest
 
@@ -50,8 +51,14 @@ class EvalSet:
         if self._edition == FRESH:
             return hidden_items(*drawing, "fresh", apart_from=self._items_of(0))
         quoted = self._items_of(FRESH) if self._config.study.kind == "teach" else []
-        secret = {item.question for item in (*self._items_of(DEV - self._edition), *quoted)}
-        return hidden_items(*drawing, "practice", never_asking=secret)
+        secret = [*self._items_of(DEV - self._edition), *quoted]
+        with suppress(UsageError):
+            return hidden_items(*drawing, "practice", never_asking={i.question for i in secret})
+        # A family may have few wordings, and other data behind each.
+        try:
+            return hidden_items(*drawing, "practice", apart_from=secret)
+        except UsageError as error:
+            raise UsageError(f"{error}, as dev items for rounds; set agent.rounds = 1") from None
 
     @property
     def source(self) -> str:

@@ -46,8 +46,19 @@ def score_job(run: Run, played: StoredRound, lease: Lease, interrupt: Interrupt)
         discard_round(runner, played, job)
 
 
+def close_rounds(run: Run, episode: StoredEpisode) -> bool:
+    """Once the agent has stopped, return whether its best model has yet to be scored on a pod."""
+    best = episode.best_round()
+    if episode.score.find() or not (dev := best and best.dev.find()):
+        return False
+    if _is_scored_on_dev(episode) and not _is_to_be_kept(run, episode, dev.score):
+        episode.score.commit(dev.score)
+        return False
+    return True
+
+
 def score_best(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interrupt) -> None:
-    """Once the agent has stopped, send the model that is best on dev to a pod, and score it."""
+    """Send the model that is best on dev to a pod, and score it."""
     if not (best := episode.best_round()) or not (dev := best.dev.find()):
         raise UsageError(f"{episode.assignment.id} has no model of a round to score")
     job = upload_id(best.job_id(run.uid))
@@ -86,15 +97,23 @@ def _score_on_hidden(
     run: Run, played: StoredRound, runner: RunnerClient, job: str, interrupt: Interrupt
 ) -> None:
     episode, dev = played.episode, played.dev.find()
-    if dev and dev_edition(episode.assignment) == episode.assignment.edition:
+    if dev and _is_scored_on_dev(episode):
         score = dev.score
     else:
         eval_set = eval_set_of(episode.assignment)
         score = _evaluate(eval_set, runner, played.job.base_model, job, interrupt)
     # Before the score is stored, since no retry comes back for the weights after that.
-    if run.config.study.kind == "teach" and not episode.rerun and could_win(run, score):
+    if _is_to_be_kept(run, episode, score):
         _keep_model(run, played, runner, job, interrupt)
     episode.score.commit(score.without_replies())
+
+
+def _is_scored_on_dev(episode: StoredEpisode) -> bool:
+    return dev_edition(episode.assignment) == episode.assignment.edition
+
+
+def _is_to_be_kept(run: Run, episode: StoredEpisode, score: Score) -> bool:
+    return run.config.study.kind == "teach" and not episode.rerun and could_win(run, score)
 
 
 def _keep_model(

@@ -11,7 +11,6 @@ from trainsmith.config import JobLimits, RunConfig
 from trainsmith.episode.breakdown import interval
 from trainsmith.episode.rounds import is_used_up, limits_left, models_to_go_on_from, used_by
 from trainsmith.runs.episodes import StoredEpisode, StoredRound
-from trainsmith.runs.messages import RoundEnd
 from trainsmith.runs.records import Breakdown, Feedback
 from trainsmith.types import ScoredReply, Training
 from trainsmith.utils.words import count, cut, number
@@ -19,15 +18,13 @@ from trainsmith.utils.words import count, cut, number
 _CURVE_POINTS, _LONGEST_TEXT, _MOST_CHARACTERS = 10, 400, 6000
 
 
-def give_feedback(episode: StoredEpisode, round_number: int) -> RoundEnd:
-    """Store the feedback on a finished round, and return what may follow it."""
+def give_feedback(episode: StoredEpisode, round_number: int) -> bool:
+    """Store the feedback on a finished round, and return whether another may follow."""
     if episode.assignment.rounds == 1:
-        return RoundEnd(goes_on=False)
+        return False
     rounds = episode.rounds()[: round_number + 1]
     slot = episode.turn(episode.round(round_number).job.turn).feedback
-    feedback = slot.find() or slot.commit(_feedback(episode, rounds))
-    has_model = any(played.dev.find() for played in rounds)
-    return RoundEnd(goes_on=not feedback.last, has_model=has_model)
+    return not (slot.find() or slot.commit(_feedback(episode, rounds))).last
 
 
 def _feedback(episode: StoredEpisode, rounds: list[StoredRound]) -> Feedback:

@@ -10,15 +10,15 @@ from trainsmith.episode.trained_models import drop_round_weights
 from trainsmith.reward import RewardTerms, episode_reward
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.records import EpisodeResult
-from trainsmith.store import Store
+from trainsmith.runs.run import Run
 from trainsmith.types import Outcome, Training
 
 
-def grade_episode(store: Store, episode: StoredEpisode) -> EpisodeResult:
+def grade_episode(run: Run, episode: StoredEpisode) -> EpisodeResult:
     """Compute the episode's result and store it, unless one is stored already."""
     if episode.assignment.rounds > 1:
         # First, since nothing comes back to an episode that has a result.
-        drop_round_weights(store, episode)
+        drop_round_weights(run, episode)
     return episode.result.commit(grade(episode))
 
 

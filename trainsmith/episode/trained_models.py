@@ -67,11 +67,11 @@ def send_weights(store: Store, trained: StoredWeights, runner: RunnerClient, job
     runner.send_weights(job, read_weights(store, trained), trained.sha256)
 
 
-def drop_round_weights(store: Store, episode: StoredEpisode) -> None:
+def drop_round_weights(run: Run, episode: StoredEpisode) -> None:
     """Delete the stored weights of an ended episode, but for a model that `teach` keeps."""
-    # A rerun's earlier rounds lie with the episode that failed.
+    # A rerun's earlier rounds lie with the episode as it was first played, and so does that model.
     folders = [dev.folder for played in episode.rounds() if (dev := played.dev.find())]
-    kept = episode.trained_model.find()
+    store, kept = run.store, run.episode(episode.assignment.id).trained_model.find()
     for folder in (f"{episode.folder}/weights", *folders):
         for key in store.keys(folder):
             if not (kept and key.startswith(kept.folder)):

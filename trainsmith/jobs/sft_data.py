@@ -156,13 +156,14 @@ class Batches:
             yield Batch(sorted(islice(rows, self._batch_size), key=lambda row: row.tokens))
 
     def _shuffled(self) -> Iterator[Trajectory]:
-        rng, size = random.Random(self._seed), len(self._rows)
-        while self.long_rows < size:
-            for number in rng.sample(range(size), size):
+        rng, numbers = random.Random(self._seed), list(range(len(self._rows)))
+        while numbers:
+            for number in rng.sample(numbers, len(numbers)):
                 if number not in self._rendered:
                     self._rendered[number] = self._render(self._rows[number])
                 if row := self._rendered[number]:
                     yield row
+            numbers = [number for number in numbers if self._rendered[number]]
         message = f"every row is longer than data.seq_len ({self._seq_len})."
         raise JobFault("prompt_too_long", message, CONFIG)
 

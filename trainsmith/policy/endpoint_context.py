@@ -14,6 +14,7 @@ import openai
 from trainsmith.config import RunConfig
 from trainsmith.errors import ProviderDown
 from trainsmith.policy.endpoint_apis import Answer, Json
+from trainsmith.policy.endpoint_faults import LOWER_THE_LIMITS
 
 _OLLAMA_PORT, _OLLAMA_SECONDS = 11434, 5
 # Not single letters, which JSON's escapes would add to.
@@ -27,8 +28,9 @@ def too_small(config: RunConfig, cause: object) -> ProviderDown:
     """The error that stops a run whose server holds less than the agent was promised."""
     return ProviderDown(
         f"{config.endpoint.url} holds less than the {config.agent.max_context_tokens:,} tokens of "
-        f"agent.max_context_tokens, as {cause}. Lower that setting, or restart the server with "
-        "more: OLLAMA_CONTEXT_LENGTH for Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM"
+        f"agent.max_context_tokens, as {cause}. Restart the server with more "
+        "(OLLAMA_CONTEXT_LENGTH for Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM), "
+        f"or {LOWER_THE_LIMITS}"
     )
 
 

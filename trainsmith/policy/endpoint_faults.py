@@ -8,10 +8,14 @@ import re
 from dataclasses import dataclass
 
 from trainsmith.config import RunConfig
-from trainsmith.errors import ProviderDown, ProviderFailed, RequestRefused
+from trainsmith.errors import ProviderDown, RequestRefused
 from trainsmith.policy.retry import Busy, never_served
 from trainsmith.utils.keys import quote
 
+LOWER_THE_LIMITS = (
+    "lower agent.max_context_tokens or agent.max_turn_tokens, which after the first turn takes a "
+    "new run"
+)
 _BAD_CALL = r"tool_use_failed|(failed to parse|error parsing) tool call"
 _FLAGGED = r"flagged|content_filter|content_policy|bio_policy|policy_violation"
 _NO_CREDIT = (
@@ -32,6 +36,10 @@ _LIMITS = r"max_(completion_|output_)?tokens"
 
 class ContextFull(RequestRefused):
     """The conversation is longer than the endpoint's model can hold."""
+
+
+class UnreadableCall(RequestRefused):
+    """The server could not parse its model's tool call. That is the model's fault, and its turn."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ def translate(refusal: Refusal, config: RunConfig, opening: bool) -> Exception:
     detail = quote(refusal.text)
     # First, since these quote the conversation, which may have any words in it.
     if says(_BAD_CALL):
-        return ProviderFailed(f"{url} could not parse its model's tool call: {detail}")
+        return UnreadableCall(f"{url} could not parse its model's tool call: {detail}")
     if status in {400, 403} and says(_FLAGGED):
         return RequestRefused(f"{url} refused the conversation: {detail}")
     if cause := _lasting_cause(refusal, config):
@@ -92,7 +100,7 @@ def _lasting_cause(refusal: Refusal, config: RunConfig) -> str | None:
     if status in {413, 429} and says(r"request too large.*per min"):
         return (
             f"one request is over the account's limit for a whole minute at {url}; have that "
-            "raised, or lower agent.max_context_tokens and agent.max_turn_tokens"
+            f"raised, or {LOWER_THE_LIMITS}"
         )
     if refusal.retry_after > config.retry.patience_seconds:
         return f"{url} asks for a wait of {refusal.retry_after:,.0f} s (retry.patience_seconds)"

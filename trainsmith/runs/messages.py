@@ -200,13 +200,6 @@ class RoundRef(EpisodeRef):
     round: int = 0
 
 
-class RoundEnd(Frozen):
-    """Whether the agent may play another round, and whether a model awaits the hidden eval."""
-
-    goes_on: bool = True
-    has_model: bool = False
-
-
 # `waiting` is for a turn that an MCP client has yet to send.
 NoTurn = Literal["out_of_context", "waiting"]
 TurnEnd = Literal["continued", "submitted", "stopped"] | NoTurn

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from trainsmith.billing.spend import spend
 from trainsmith.config import UNTRAINED
 from trainsmith.errors import UsageError
@@ -60,14 +62,19 @@ def open_study(terms: Terms, asked: Mapping[str, Any]) -> tuple[Run, Path]:
     if not (exists and already_delivered(Run(home.store, name), folder)):
         empty_target(folder)
     settings = ({} if exists else _DEFAULTS) | terms.settings | _AGENT
-    if isinstance(cap := settings.get(_CAP), int | float) and cap > 0:
-        settings[_CAP] = _cap_left(home, cap, name)
-    return open_teach(home, settings, UNTRAINED, family, terms.variant, name=name), folder
+    # Or two servers that start together would each take the whole cap.
+    with FileLock(home.folder("mcp") / "opening.lock"):
+        if isinstance(cap := settings.get(_CAP), int | float) and cap > 0:
+            settings[_CAP] = _cap_left(home, cap, name)
+        return open_teach(home, settings, UNTRAINED, family, terms.variant, name=name), folder
 
 
 def _family(home: Home, given: dict[str, Any]) -> str:
     if not (task := given.pop("task", None)):
         raise UsageError("give `task`: a file of examples, a family's .toml file, or its name")
+    is_family = task in installed_families() or task.lower().endswith(".toml")
+    if is_family and (unused := sorted(given.keys() - {"description"})):
+        raise UsageError(f"`{unused[0]}` goes with a file of examples; a family has its own")
     if task in installed_families():
         return str(task)
     file = _inside(home, task)
@@ -78,9 +85,15 @@ def _family(home: Home, given: dict[str, Any]) -> str:
         )
     if not file.is_file():
         raise UsageError(f"there is no file {file}")
-    if file.suffix.lower() == ".toml":
-        return pin(str(file))
-    return pin(str(_family_file(home, file, given)))
+    if file.suffix.lower() != ".toml":
+        file = _family_file(home, file, given)
+    # A client can have a family's file written, as part of a job.
+    spec = parse_data_spec(str(file), read_text(file, _LONGEST_SPEC))
+    for name in filter(None, (spec.questions, spec.test)):
+        if name.startswith(("hf:", "~")):
+            raise UsageError(f"only the user can name {file}, with `trainsmith mcp --family`")
+        _inside(home, str(file.parent / name))
+    return pin(str(file))
 
 
 def _family_file(home: Home, examples: Path, given: dict[str, Any]) -> Path:
@@ -111,8 +124,11 @@ def _inside(home: Home, name: str) -> Path:
         path = (here / name).resolve()
     except (OSError, ValueError, RuntimeError):
         raise UsageError(f"{name[:200]!r} is not a path") from None
-    if not path.is_relative_to(here) or path.is_relative_to(home.path):
-        raise UsageError(f"{name[:200]!r} must be in {here}, and outside trainsmith's own state")
+    if not path.is_relative_to(here):
+        raise UsageError(f"{name[:200]!r} must be in {here}")
+    hidden = any(part.startswith(".") for part in path.relative_to(here).parts)
+    if hidden or path.is_relative_to(home.path):
+        raise UsageError(f"{name[:200]!r} is hidden, or is part of trainsmith's own state")
     return path
 
 
@@ -123,7 +139,8 @@ def _cap_left(home: Home, cap: float, name: str) -> float:
         if other.config.agent.policy == "mcp" and other.config.is_paid:
             spent, its_cap = spend(other), other.config.budget.usd or 0
             used = spent.runpod + spent.reserved
-            taken[other.name] = max(used, its_cap) if other.state == "running" else used
+            ended = other.state in {"finished", "cancelled"}
+            taken[other.name] = used if ended else max(used, its_cap)
     if (left := cap - sum(taken.values())) < 0.01:
         raise UsageError(
             f"the cap of {usd(cap)} is spent or held by other episodes: {', '.join(taken)}. Only "

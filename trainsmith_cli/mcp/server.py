@@ -24,8 +24,9 @@ from trainsmith_cli.mcp.session import Session
 Report = Callable[[float, str], Awaitable[None]]
 
 # Several clients give up on a call after 60 s, whatever progress it reports.
-CALL_SECONDS, _LONGEST_WAIT = 45, 3600
+CALL_SECONDS, _GRACE_SECONDS, _LONGEST_WAIT = 45, 5, 3600
 _REPORT_SECONDS, _FIRST_PAUSE, _LONGEST_PAUSE = 5, 0.02, 1
+_READING = "The task is being read"
 _INSTRUCTIONS = (
     "trainsmith trains a small language model on a task, with training jobs that you write. Call "
     "start_episode, read INSTRUCTIONS.md with read_file, edit the job and call submit_job. Each "
@@ -76,7 +77,8 @@ class Tools:
         own = _START_FIXED if terms.family else _START, _WAIT, _FINISH
         self.specs = {spec.name: spec for spec in own} | TOOLS
         self._terms, self._one_at_a_time = terms, asyncio.Lock()
-        self._opening: asyncio.Task[Session] | None = None
+        self._opening: asyncio.Task[None] | None = None
+        self._session: Session | None = None
 
     async def call(self, name: str, arguments: Mapping[str, Any], report: Report) -> str:
         """Do what a call asks, and return its answer, or before long what is being waited for."""
@@ -86,46 +88,60 @@ class Tools:
             raise UsageError(complaint)
         asked = arguments.get("seconds") or CALL_SECONDS
         deadline = time.monotonic() + min(max(asked, 1), _LONGEST_WAIT)
+        work = asyncio.create_task(self._answer(name, dict(arguments), deadline, report))
+        # A store that hangs must not hold the call. The work goes on, and `wait` has its answer.
+        try:
+            await asyncio.wait([work], timeout=deadline + _GRACE_SECONDS - time.monotonic())
+        except asyncio.CancelledError:
+            work.cancel()
+            raise
+        return work.result() if work.done() else "The store is slow to answer. Call wait."
+
+    async def _answer(
+        self, name: str, arguments: dict[str, Any], deadline: float, report: Report
+    ) -> str:
         try:
             await asyncio.wait_for(self._one_at_a_time.acquire(), deadline - time.monotonic())
         except TimeoutError:
             raise UsageError("an earlier call is under way, so this one did nothing") from None
         try:
-            await self._act(name, dict(arguments))
+            await self._act(name, arguments)
             return await self._wait(deadline, report)
         finally:
             self._one_at_a_time.release()
 
     async def _act(self, name: str, arguments: dict[str, Any]) -> None:
-        opening = self._opening
-        if opening and not opening.done() and name != _WAIT.name:
+        if self._opening and name != _WAIT.name:
             raise UsageError("an episode is being opened, so this call did nothing; call wait")
         if name == _START.name:
-            if opening and not opening.exception():
-                opening.result().close()
             # In the background, since reading a large file may take longer than a call may.
             self._opening = asyncio.create_task(asyncio.to_thread(self._open, arguments))
-        elif opening is None:
+        elif not (self._session or self._opening):
             raise UsageError(f"no episode is attached; call {_START.name}")
-        elif name != _WAIT.name:
+        elif self._session and name != _WAIT.name:
             call = None if name == _FINISH.name else ToolCall(name, arguments)
-            await asyncio.to_thread(opening.result().send, call)
+            await asyncio.to_thread(self._session.send, call)
 
-    def _open(self, arguments: dict[str, Any]) -> Session:
-        return Session(self._terms.home, *open_study(self._terms, arguments))
+    def _open(self, arguments: dict[str, Any]) -> None:
+        """A request that is refused leaves the client with the episode that it had."""
+        run, folder = open_study(self._terms, arguments)
+        if old := self._session:
+            self._session = None
+            old.close()
+        self._session = Session(self._terms.home, run, folder)
 
     async def _wait(self, deadline: float, report: Report) -> str:
-        assert self._opening
         began = reported = time.monotonic()
         pause = _FIRST_PAUSE
         while True:
-            session = self._opening.result() if self._opening.done() else None
+            if (opening := self._opening) and opening.done():
+                self._opening = None
+                opening.result()
+            session = None if self._opening else self._session
             if session and (answer := await session.look()) is not None:
                 return answer
             if (now := time.monotonic()) >= min(deadline, reported + _REPORT_SECONDS):
-                doing = (
-                    await asyncio.to_thread(session.doing) if session else "The task is being read"
-                )
+                doing = await asyncio.to_thread(session.doing) if session else _READING
                 if now >= deadline:
                     return f"{doing}. Call wait."
                 await report((reported := now) - began, doing)

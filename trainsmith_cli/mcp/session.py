@@ -75,8 +75,8 @@ class Session:
             over = episode.result.find() is not None
             why = "the episode is over" if over else "an earlier call has yet to be answered"
             raise UsageError(f"{why}, so this one did nothing; call wait")
-        if call is None and not episode.round(0).is_finished():
-            raise UsageError("there is no model yet; call submit_job first")
+        if call is None and not any(played.dev.find() for played in episode.rounds()):
+            raise UsageError("no job has trained a model yet; call submit_job")
         message = assistant_message("", [call] if call else [])
         most = self.run.config.agent.max_file_bytes
         # An edit holds a file's text twice, and JSON's quoting may double that.

@@ -9,8 +9,9 @@ from trainsmith.episode.agent.tools import SCHEMAS
 from trainsmith.errors import Interrupt
 from trainsmith.models.tool_calls import Reply
 from trainsmith.policy.endpoint import EndpointPolicy
+from trainsmith.policy.endpoint_apis import Answer
 from trainsmith.policy.endpoint_context import too_small
-from trainsmith.policy.endpoint_faults import ContextFull
+from trainsmith.policy.endpoint_faults import ContextFull, UnreadableCall
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.messages import NoTurn
 from trainsmith.runs.records import SampledTurn
@@ -20,6 +21,11 @@ from trainsmith.runs.run import Run
 _CHARACTERS_PER_TOKEN = 3
 # A context with less than this left is as good as full.
 _SLACK_TOKENS = 256
+# Stands for a call that the server kept to itself, and is answered as any that does not parse.
+_UNREADABLE: Message = {
+    "role": "assistant",
+    "tool_calls": [{"type": "function", "function": {"name": "unreadable", "arguments": "?"}}],
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class EndpointAgent:
         seed = episode.assignment.sampling_seed(number)
         try:
             answer = self.policy.reply(messages, SCHEMAS, max_tokens, seed, interrupt)
+        except UnreadableCall:
+            answer = Answer(_UNREADABLE, cut_off=False, usage=None)
         except ContextFull as full:
             # The agent is at fault only if it may have used up what the run allows.
             if at_most + _SLACK_TOKENS < run.config.agent.max_context_tokens:

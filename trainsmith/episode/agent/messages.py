@@ -32,9 +32,9 @@ def exchange(said: Message, answers: list[dict[str, str]], serial: int) -> list[
         attempt = _attempt(call)
         # Some servers parse old calls again, and refuse the whole request over a broken one.
         arguments = attempt.arguments if isinstance(attempt, ToolCall) else {}
-        function = (call.get("function") or {}) | {
-            "arguments": json.dumps(arguments, ensure_ascii=False)
-        }
+        # Half of a surrogate pair could not be sent at all.
+        text = json.dumps(arguments, ensure_ascii=False).encode(errors="backslashreplace").decode()
+        function = (call.get("function") or {}) | {"arguments": text}
         calls.append(
             call | {"id": call.get("id") or f"call{serial}x{number}", "function": function}
         )

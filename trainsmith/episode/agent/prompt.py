@@ -85,7 +85,7 @@ def _round_limits(task: Task, config: RunConfig) -> Iterator[str]:
     shared += [f"{limits.max_seconds:g} seconds of training"] if limits.max_seconds else []
     yield f"Limits: {_job_limits(limits)}"
     yield f"You have {agent.max_turns} turns and {agent.rounds} rounds. A round trains one job."
-    yield f"Each round allows {agent.max_attempts} attempts to pass the check."
+    yield f"Each round allows {agent.max_attempts} attempts to pass the check, or all ends there."
     yield f"For all rounds together: {', '.join(shared)}."
     if task.tools:
         turns = task.max_calls + 1 + config.eval.spare_turns

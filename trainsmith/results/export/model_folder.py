@@ -54,10 +54,10 @@ def write_folder(model: TrainedModel, target: Path) -> None:
         tools = [tool.schema() for tool in task.tools]
         scores = {"format_version": 1, **model.scores, "tools": tools}
         (draft / SCORES_FILE).write_text(json.dumps(scores, indent=2))
-        earlier = "".join(
-            f" It went on from the model of `{name}/`." for name in list(jobs)[1:][-1:]
-        )
-        about = model.base_model, model.origin + earlier, model.rows, sampling, _how_to_ask(task)
+        origin = model.origin
+        if earlier := ", ".join(f"`{folder}/`" for folder in jobs if folder != "job"):
+            origin += f" Before it, the model was trained by {earlier}."
+        about = model.base_model, origin, model.rows, sampling, _how_to_ask(task)
         card = model_card(
             target.name, *about, has_code=any(ENVIRONMENT in job for job in jobs.values())
         )
