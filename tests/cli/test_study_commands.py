@@ -67,7 +67,7 @@ def test_eval_adds_the_sft_job_only_where_it_can_be_trained(home, bikes):
 
 @pytest.mark.parametrize(
     ("in_run", "in_teach", "expected"),
-    [(6000, None, 3 * 400_000), (9000, None, 9000), (6000, 6000, 6000)],
+    [(6000, None, 400_000), (9000, None, 9000), (6000, 6000, 6000)],
 )
 def test_teach_lifts_the_smol_limit_unless_somebody_chose_it(
     home, bikes, tmp_path, in_run, in_teach, expected

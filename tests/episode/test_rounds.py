@@ -80,6 +80,8 @@ def test_teach_gives_rounds_where_rows_are_left_to_quote_a_score_on(home, tmp_pa
     with pytest.raises(UsageError, match="none are left to score it on"):
         rounds("pilot", bare, **{"agent.rounds": 2})
     assert rounds("pilot", bare) == 1
+    smol = open_teach(home, {}, "untrained", with_test).config
+    assert (smol.preset, smol.job.max_trained_tokens) == ("smol", 3 * 400_000)
 
 
 def test_an_agent_is_told_of_its_rounds_unless_it_knows_only_one_wording():
