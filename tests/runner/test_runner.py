@@ -1,5 +1,6 @@
 """The contract of `Compute` and the runner's routes, against real runner processes."""
 
+import hashlib
 import itertools
 import uuid
 
@@ -97,6 +98,20 @@ def test_weights_come_in_parts_that_add_up(lease, job, monkeypatch):
         train(runner, job)
         parts = list(runner.weight_parts(job))
         assert len(parts) == 3 and b"".join(parts) == runner.weights(job)
+
+
+def test_weights_that_are_sent_back_in_parts_are_checked_and_sampled(lease, job):
+    whole, short = uuid.uuid4().hex, uuid.uuid4().hex
+    with lease() as runner:
+        train(runner, job)
+        sha256 = hashlib.sha256(weights := runner.weights(job)).hexdigest()
+        parts = [weights[:1000], weights[1000:]]
+        for _ in range(2):
+            runner.send_weights(whole, parts, sha256)
+        assert sample(runner, whole) == sample(runner, job) != sample(runner, None)
+        runner.send_weights(short, parts[:1], sha256)
+        with pytest.raises(PodLost, match="is damaged"):
+            sample(runner, short)
 
 
 def test_bad_requests_are_refused(site):

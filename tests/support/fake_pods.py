@@ -78,7 +78,7 @@ class IdleEngine:
             self._site.training.discard(self._pod)
         if self._site.breaks(weights.parent.name):
             raise OSError("the GPU fell off the bus")
-        weights.write_bytes(b"")
+        weights.write_bytes(b"weights")
         return Training(curve=[0.5], updates=1)
 
     def generate(self, request, weights, interrupt):

@@ -52,6 +52,15 @@ async def cause_of(handle):
     return failure.value.cause.message
 
 
+async def test_rounds_keep_their_pods_warm_and_leave_none(controller, runpod, home):
+    async with controller.serving():
+        handle = await controller.start(episodes=2, **{"agent.rounds": 2, "compute.pods": 2})
+        assert (await handle.result())["state"] == "finished"
+        await assert_all_settled(runpod, home)
+    assert [result.best_round for result in open_run("a").episodes()] == [1, 1]
+    assert (len(runpod.pods), runpod.jobs_begun.total()) == (2, 2)
+
+
 async def test_a_step_comes_through_every_fault_at_once(controller, runpod, home):
     foreign = [runpod.add_foreign_pod(name) for name in ("notebook", "trainsmith-0123456789-pod-a")]
     runpod.sold_out, runpod.listing_lag, runpod.jobs_may_end = {A40}, 0.7, False

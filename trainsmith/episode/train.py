@@ -49,6 +49,9 @@ def train_job(
         show(training)
 
     with connect(run.store, lease, interrupt) as runner:
+        if played.number:
+            # It is still that of the round before.
+            episode.progress.delete()
         played.training_began.commit(Marker(job=job))
         if (start := played.job.start) is not None:
             send_weights(run.store, episode.round(start).dev.read(), runner, upload_id(job))

@@ -142,6 +142,7 @@ class Session:
             None if best["better"] else "That is NO BETTER than the best untrained model.",
             self.run.sandbox_warning,
             f"The model, its job and its scores are in {self._folder}",
+            "The README.md there says how to load and ask it.",
         ]
         return "\n".join(filter(None, lines))
 

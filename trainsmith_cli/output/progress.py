@@ -50,7 +50,8 @@ def step_line(run: Run, step: int, seen: Seen) -> tuple[str, int]:
     )
     training = (e for e in episodes if seen[e.folder][1] == "training")
     for episode in [e for e in training if e.progress.key in stored[e.folder]][:1]:
-        line += f" | {episode.assignment.id} at {job_line(episode.progress.read())}"
+        if progress := episode.progress.find():
+            line += f" | {episode.assignment.id} at {job_line(progress)}"
     return line, phases["done"]
 
 

@@ -83,10 +83,15 @@ def _round_limits(task: Task, config: RunConfig) -> Iterator[str]:
     shared = [f"{limits.max_sampled_tokens} sampled tokens for RL"]
     shared += [f"{limits.trained_tokens} trained tokens for [sft]"] * config.compute.trains_sft
     shared += [f"{limits.max_seconds:g} seconds of training"] if limits.max_seconds else []
-    yield f"Limits: {_job_limits(limits)}"
+    yield f"Limits of one job: {_job_limits(limits)}. [sft] is not bound by max_steps."
     yield f"You have {agent.max_turns} turns and {agent.rounds} rounds. A round trains one job."
     yield f"Each round allows {agent.max_attempts} attempts to pass the check, or all ends there."
     yield f"For all rounds together: {', '.join(shared)}."
+    data = isinstance(task, DataTask) and task.splits.dev
+    dev = min(len(data), config.eval.items) if data else config.eval.items
+    yield f"Each round's model is scored on {dev} dev items."
+    if has_starting_job(task, config):
+        yield "You may add rows of your own. To know what the starting job scores, submit it."
     if task.tools:
         turns = task.max_calls + 1 + config.eval.spare_turns
         yield f"The eval allows {turns} replies of {config.eval.max_turn_tokens} tokens each."
