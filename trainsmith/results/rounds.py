@@ -11,7 +11,7 @@ from trainsmith.sandbox.folders import INSTRUCTIONS
 from trainsmith.types import JobFiles
 from trainsmith.utils.words import count, cut, number
 
-_MOST_LINES_SHOWN, _LONGEST_LINE = 40, 200
+_MOST_LINES_SHOWN, _LONGEST_LINE = 20, 120
 # Matching lines takes quadratic time, and a file of rows may have thousands that are alike.
 _MOST_LINES_MATCHED = 2000
 
