@@ -46,6 +46,13 @@ SETTINGS: dict[str, Settings] = {
     "intents": _ON_DATA,
     "slots": _ON_DATA,
     "multi_hop": {"job.base_models": ["nano-large"], "eval.items": 1000},
+    # Its agent had no tokens for `[sft]`, as on prime-rl, and so more for RL.
+    "ledger": {
+        "job.base_models": ["nano-large"],
+        "eval.items": 1000,
+        "job.max_sampled_tokens": 200_000,
+        "job.max_trained_tokens": 60_000,
+    },
 }
 _TEACH: Settings = {
     "seed": 0,

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.support.jobs import DEEP_HOPS
-from tests.support.marked import marked_family
+from tests.support.marked import marked_family, sft
+from trainsmith import check_job
 from trainsmith.billing.forecast import Assumptions, estimate
 from trainsmith.episode.agent.prompt import task_spec
 from trainsmith.episode.eval_sets import FRESH, dev_set_of, eval_set_for, eval_set_of
@@ -86,10 +87,12 @@ def test_teach_gives_rounds_where_rows_are_left_to_quote_a_score_on(home, tmp_pa
 
 def test_an_agent_is_told_of_its_rounds_unless_it_knows_only_one_wording():
     def spec(**settings):
-        return task_spec(make_task("ledger", 0, "small"), 0, resolve({"agent": settings}))
+        return task_spec(make_task("ledger", 0, "small"), 0, resolve({"agent": settings}), dev)
 
+    dev = dev_set_of(episode_of("train", "ledger")).items
     assert spec(rounds=2) == spec() == spec(model="some/model")
     told = spec(rounds=2, model="some/model")
+    assert dev[0].question in told
     assert "2 rounds" in told and "60000 sampled tokens for RL, 60000 trained tokens" in told
 
 
@@ -149,3 +152,10 @@ def test_a_rerun_leaves_the_model_that_teach_kept(home):
     rerun = episode_to_play(run, first.assignment.id, "a reset", rerun=True)
     assert not close_rounds(run, rerun) and grade_episode(run, rerun).revision == 1
     assert list(read_weights(run.store, kept)) == [b"weights"]
+
+
+def test_the_untouched_skeleton_gets_no_note_in_a_supervised_job():
+    rows = template_files()["INSTRUCTIONS.md"].partition("```json\n")[2].partition("\n")[0]
+    job = template_files() | {"config.toml": sft() + 'data.name = "rows"', "rows": rows}
+    assert check_job(job).lines() == []
+    assert check_job(job | {"environment.py": ""}).notes[0].cause == "unused_environment"

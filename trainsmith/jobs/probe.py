@@ -13,6 +13,7 @@ from trainsmith.config import JobLimits, RunConfig
 from trainsmith.errors import JobFault
 from trainsmith.jobs.config import has_table, no_sft, parse_job_config
 from trainsmith.jobs.environment import JobEnvironment, Outline, open_environment
+from trainsmith.jobs.files import template_files
 from trainsmith.jobs.reward_notes import ScoredRow, reward_notes
 from trainsmith.jobs.scripts import Script, further_scripts, scripts
 from trainsmith.jobs.sft_data import read_rows
@@ -81,7 +82,7 @@ def check_job(
                     problems += rollouts.problems()
                     if not _refuses(problems):
                         notes += rollouts.notes(task, [*notes, *problems])
-        elif job and ENVIRONMENT in files:
+        elif job and files.get(ENVIRONMENT) not in {None, template_files()[ENVIRONMENT]}:
             message = "there is no [prime_rl] table, so this is never run."
             notes.append(Problem(cause="unused_environment", message=message, file=ENVIRONMENT))
     except JobFault as fault:

@@ -1,6 +1,6 @@
 """What the agent is told: the task spec at the start, and what came of its jobs later."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trainsmith.config import JobLimits, RunConfig
 from trainsmith.jobs.files import template_files
@@ -25,21 +25,23 @@ DATA_SYSTEM_PROMPT = (
     "Improve a training job that teaches a small model the task. INSTRUCTIONS.md explains how. "
     "It works as it is. Edit config.toml, then call submit_job."
 )
-_MOST_LABELS_SHOWN, _LONGEST_EXAMPLE = 200, 600
+_MOST_LABELS_SHOWN, _LONGEST_EXAMPLE, _DEV_EXAMPLES = 200, 600, 20
 
 
-def task_spec(task: Task, variant: int, config: RunConfig) -> str:
-    """Return all that the agent is told of its task."""
+def task_spec(task: Task, variant: int, config: RunConfig, dev: Sequence[Item] = ()) -> str:
+    """Return all that the agent is told of its task. `dev` are the items that score its rounds."""
     limits = config.job
     examples = dev_examples(task, variant)
+    # Any other wording derails a bundled agent, so it learns of rounds from its first feedback.
+    in_rounds = config.agent.rounds > 1 and not is_bundled(config.agent.model)
     if isinstance(task, DataTask):
         about = [*_data_lines(task, config), "Examples:", *map(_short_example, examples)]
     else:
         tools = (f"{tool.signature()}: {tool.description}" for tool in task.tools)
+        # Or the agent spends its first round on finding out what the questions are like.
+        examples += dev[:_DEV_EXAMPLES] if in_rounds else []
         shown = (f"{item.question} Answer: {item.answer}" for item in examples)
         about = ["Tools in the eval:", *tools, "Examples:", *shown]
-    # Any other wording derails a bundled agent, so it learns of rounds from its first feedback.
-    in_rounds = config.agent.rounds > 1 and not is_bundled(config.agent.model)
     lines = [
         f"Task: {task.description}",
         *about,
@@ -53,12 +55,14 @@ def task_spec(task: Task, variant: int, config: RunConfig) -> str:
     return "\n".join(lines)
 
 
-def opening_messages(task: Task, variant: int, config: RunConfig) -> list[Message]:
+def opening_messages(
+    task: Task, variant: int, config: RunConfig, dev: Sequence[Item] = ()
+) -> list[Message]:
     """Return the system and user messages with which an episode begins."""
     system = DATA_SYSTEM_PROMPT if has_starting_job(task, config) else SYSTEM_PROMPT
     return [
         {"role": "system", "content": system},
-        {"role": "user", "content": task_spec(task, variant, config)},
+        {"role": "user", "content": task_spec(task, variant, config, dev)},
     ]
 
 

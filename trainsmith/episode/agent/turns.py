@@ -93,8 +93,9 @@ def _hand_in_fixed_job(episode: StoredEpisode, number: int, opening: OpeningProm
 def _opening_prompt(run: Run, episode: StoredEpisode) -> OpeningPrompt:
     assignment = episode.assignment
     eval_set = eval_set_of(assignment)
-    messages = opening_messages(eval_set.task, assignment.variant, run.config)
-    on_dev = dev_set_of(assignment).baselines(run.store) if assignment.rounds > 1 else {}
+    dev = dev_set_of(assignment) if assignment.rounds > 1 else None
+    dev_items, on_dev = (dev.items, dev.baselines(run.store)) if dev else ([], {})
+    messages = opening_messages(eval_set.task, assignment.variant, run.config, dev_items)
     return OpeningPrompt(
         messages=messages, baselines=eval_set.baselines(run.store), dev_baselines=on_dev
     )
