@@ -32,6 +32,7 @@ _INSTRUCTIONS = (
     "start_episode, read INSTRUCTIONS.md with read_file, edit the job and call submit_job. Each "
     "trained job's results come back to you, and you may improve on it. Call finish to have the "
     "best model written to a folder; after the last round that happens by itself. "
+    "Each call but wait is one turn. "
     "The job's files exist only through these tools. Do not open "
     "the user's data yourself: part of it is held back to score the model, and must stay unseen."
 )

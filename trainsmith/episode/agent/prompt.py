@@ -38,10 +38,10 @@ def task_spec(task: Task, variant: int, config: RunConfig, dev: Sequence[Item] =
         about = [*_data_lines(task, config), "Examples:", *map(_short_example, examples)]
     else:
         tools = (f"{tool.signature()}: {tool.description}" for tool in task.tools)
+        about = ["Tools in the eval:", *tools, "Examples:", *map(_example, examples)]
         # Or the agent spends its first round on finding out what the questions are like.
-        examples += dev[:_DEV_EXAMPLES] if in_rounds else []
-        shown = (f"{item.question} Answer: {item.answer}" for item in examples)
-        about = ["Tools in the eval:", *tools, "Examples:", *shown]
+        if in_rounds and dev:
+            about += ["Some dev items, not to be copied:", *map(_example, dev[:_DEV_EXAMPLES])]
     lines = [
         f"Task: {task.description}",
         *about,
@@ -124,6 +124,10 @@ def _data_lines(task: DataTask, config: RunConfig) -> Iterator[str]:
     else:
         yield "You get no rows of this task: write your own."
     yield f"{SCORER} has the eval's scorer."
+
+
+def _example(item: Item) -> str:
+    return f"{item.question} Answer: {item.answer}"
 
 
 def _short_example(item: Item) -> str:
