@@ -29,6 +29,7 @@ from trainsmith.billing.ledger import ledger_of
 from trainsmith.billing.rentals import Rentals
 from trainsmith.billing.spend import spend
 from trainsmith.compute import connect
+from trainsmith.compute.runpod.api import runpod_api
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.compute.runpod.order import bundle, create_body
 from trainsmith.compute.runpod.provider import RunpodCompute
@@ -258,6 +259,20 @@ def test_a_deadline_never_passes_what_is_reserved(rent, runpod, home):
         Rentals(home.store).fund_lease(compute.run, LEASE)
     time.sleep(2)
     assert (pod.ended_by, 0.5 < runpod.bill() < 0.75) == ("its watchdog", True)
+
+
+def test_an_overdue_pod_is_paid_in_full_when_two_processes_delete_it(rent, home, monkeypatch):
+    def another_is_first(api, pod_id):
+        delete(api, pod_id)
+        return False
+
+    boot(rent())
+    hour_ago, delete = time.time() - 3600, type(runpod_api()).delete
+    times = dict.fromkeys(("since", "deadline", "listed_by"), hour_ago)
+    meter = Rentals(home.store).amend("pod-a", **times)
+    monkeypatch.setattr(type(runpod_api()), "delete", another_is_first)
+    Fleet(home.store).delete("pod-a")
+    assert ledger_total(home.store)[0] == pytest.approx(meter.usd_per_hour, rel=0.01)
 
 
 def test_the_spend_on_a_pod_that_nobody_looks_after_stops_at_its_deadline(rent, monkeypatch):

@@ -162,15 +162,22 @@ class Fleet:
             if meter.asked and not found and time.time() > meter.deadline:
                 # Nobody looked in time, so it may have lived until its watchdog ended it.
                 return meter.cost_if_gone(time.time())
-            return sum(self._end_by_id(pod.id, meter) for pod in found)
-        return self._end_by_id(meter.pod_id, meter)
+            return sum(self._end_by_id(name, pod.id, meter) for pod in found)
+        return self._end_by_id(name, meter.pod_id, meter)
 
-    def _end_by_id(self, pod_id: str, meter: Meter) -> float:
-        api, stopped = runpod_api(), False
+    def _end_by_id(self, name: str, pod_id: str, meter: Meter) -> float:
+        api, rentals, stopped = runpod_api(), Rentals(self.store), False
         if time.time() > meter.deadline:
-            with suppress(OSError):
-                stopped = any(pod.id == pod_id and pod.stopped for pod in api.pods(time.time()))
+            with suppress(OSError, StoreError):
+                listed = [pod for pod in api.pods(time.time()) if pod.id == pod_id]
+                stopped = any(pod.stopped for pod in listed)
+                if listed and not stopped:
+                    # Another process that deletes it too would think that it ended in time.
+                    rentals.amend(name, deadline=time.time(), lost=None)
         while not (existed := api.delete(pod_id)) and time.time() <= meter.listed_by:
             # A new pod can read as missing, even once its runner has answered.
             time.sleep(min(1, meter.listed_by - (meter.asked or 0)) / 4)
-        return (meter.cost if existed and not stopped else meter.cost_if_gone)(time.time())
+        if existed and not stopped:
+            return meter.cost(time.time())
+        latest = rentals.best_known().get(name)
+        return (latest.meter if latest else meter).cost_if_gone(time.time())
