@@ -237,9 +237,9 @@ def guest_in_the_probe(text):
         environment = JobEnvironment(Script(text), 0, 10, probing=True)
         outline, limits = environment.outline, JobLimits()
         problems = [*probe._notes(outline, solved()[0][0]), *probe._turn_problems(outline, limits)]
-        json.dumps(
-            Verdict(problems=problems + probe._run_scripts(environment, limits)).model_dump()
-        )
+        problems += (rollouts := probe._Rollouts(environment, limits)).problems()
+        notes = [] if problems else list(rollouts.notes(None, []))
+        json.dumps(Verdict(problems=problems, notes=notes).model_dump())
 
 
 @target(guest_lines(8))

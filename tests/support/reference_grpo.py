@@ -19,7 +19,7 @@ from trainsmith.models.sequences import Completion
 class ReferenceEngine(TorchEngine):
     """For a constant learning rate and at most one pass over the rows. `groups` has the rewards."""
 
-    def _train(self, job, request, usage, scratch, report, interrupt):
+    def _train(self, job, request, usage, start, scratch, report, interrupt):
         with self._environment(request, usage, interrupt) as environment:
             return self._plain_grpo(job.rl, request, usage, environment)
 
