@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3.11 python3.12 python3.13 python3; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test acceptance chaos fuzz conformance setup lint format docs bench bench-teach evidence results models constraints
+.PHONY: run test acceptance chaos fuzz conformance setup lint format docs bench bench-teach bench-rounds evidence results models constraints
 
 run: setup
 	$(BIN)/trainsmith run $(ARGS)
@@ -57,6 +57,10 @@ bench: setup
 bench-teach: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
 	$(BIN)/python -m benchmarks.teach $(ARGS)
+
+bench-rounds: setup
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+	$(BIN)/python -m benchmarks.rounds $(ARGS)
 
 evidence: setup
 	$(BIN)/python -m benchmarks.jobs

@@ -102,7 +102,9 @@ def test_the_example_runs_load_and_the_chain_links_up():
 
 
 def test_the_job_in_the_instructions_is_valid(sandbox):
-    _, code, settings, _ = re.findall(r"```\w+\n(.*?)```", template_files()[INSTRUCTIONS], re.DOTALL)
+    _, code, settings, _ = re.findall(
+        r"```\w+\n(.*?)```", template_files()[INSTRUCTIONS], re.DOTALL
+    )
     job = {"environment.py": code, "config.toml": settings.replace("BASE MODEL", "nano-small")}
     assert check_job(job, sandbox=sandbox).lines() == []
 

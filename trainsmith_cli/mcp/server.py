@@ -31,10 +31,9 @@ _INSTRUCTIONS = (
     "trainsmith trains a small language model on a task, with training jobs that you write. Call "
     "start_episode, read INSTRUCTIONS.md with read_file, edit the job and call submit_job. Each "
     "trained job's results come back to you, and you may improve on it. Call finish to have the "
-    "best model written to a folder; after the last round that happens by itself. "
-    "Each call but wait is one turn. "
-    "The job's files exist only through these tools. Do not open "
-    "the user's data yourself: part of it is held back to score the model, and must stay unseen."
+    "best model written to a folder; after the last round that happens by itself. Each call but "
+    "wait is one turn. The job's files exist only through these tools. Do not open the user's data "
+    "in another way: part of it is held back to score the model, and must stay unseen."
 )
 _START = ToolSpec(
     "start_episode",
@@ -61,7 +60,8 @@ _START_FIXED = ToolSpec(
 _WAIT = ToolSpec(
     "wait",
     "Wait for the answer to the last call, such as a job's results, or have it repeated. It "
-    f"returns within {CALL_SECONDS} s; give more `seconds` only if your calls may last longer.",
+    f"returns within {CALL_SECONDS} s; give more `seconds`, up to {_LONGEST_WAIT}, only if your "
+    "calls may last longer.",
     {"seconds": int | None},
 )
 _FINISH = ToolSpec(
