@@ -1,7 +1,7 @@
 """Trains again the jobs that a capable model wrote through `trainsmith mcp`, beside the `sft` job.
 
-`episodes/TASK-N/round-R/` has the files that the agent changed for that round. All are
-model-written. Each model is scored on dev and on test, and compared with `sft` item by item.
+`docs/examples/episodes/TASK-N/round-R/` has the files that the agent changed for that round. All
+are model-written. Each model is scored on dev and on test, and compared with `sft` item by item.
 Weights and scores are kept in `--work`, so the same command goes on where it was stopped.
 """
 
@@ -39,7 +39,7 @@ from trainsmith.tasks.data.task import DataTask
 from trainsmith.types import JobFiles
 from trainsmith_cli.output.text import table
 
-EPISODES = Path(__file__).with_name("episodes")
+EPISODES = Path(__file__).parents[1] / "docs/examples/episodes"
 _FEW_ROWS = 100
 _ON_DATA: Settings = {"preset": "smol", "job.base_models": [MODEL], **ONE_MODEL, **SFT_ON_DATA}
 SETTINGS: dict[str, Settings] = {
