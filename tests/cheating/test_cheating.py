@@ -29,10 +29,19 @@ CHEATS = [
     *("hand in another base model", "forge a score", "forge a logprob", "forge a token count"),
     *("report a false time", "set its seed in a message", "set its seed in the config", ESCAPE),
 ]
-INSTALLS = [
-    pytest.param("checkout", marks=pytest.mark.xdist_group("checkout")),
-    pytest.param("wheel", marks=pytest.mark.slow),
-    pytest.param("checkout in rounds", marks=pytest.mark.slow),
+# The install, `agent.rounds` and the engine. prime-rl's stand-in takes minutes.
+SETUPS = [
+    pytest.param(("checkout", 1, "builtin"), marks=pytest.mark.xdist_group("checkout")),
+    *(
+        pytest.param(setup, marks=pytest.mark.slow)
+        for setup in (
+            ("checkout", 1, "prime-rl"),
+            ("checkout", 2, "builtin"),
+            ("checkout", 2, "prime-rl"),
+            ("wheel", 1, "builtin"),
+            ("wheel", 1, "prime-rl"),
+        )
+    ),
 ]
 
 
@@ -57,29 +66,29 @@ def install_wheel(prefix):
     return python, Path(site)
 
 
-@pytest.fixture(scope="module", params=INSTALLS)
+@pytest.fixture(scope="module", params=SETUPS, ids=lambda setup: "-".join(map(str, setup)))
 def trials(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trials")
+    (install, rounds, engine), folder = request.param, tmp_path_factory.mktemp("trials")
     for name in ("tests", "benchmarks", "docs"):
         (folder / name).symlink_to(ROOT / name)
     variables = {"TRAINSMITH_HOME": str(folder / "home"), SECRET_VARIABLE: "a_secret_8471"}
     # Inside this environment, since a hard link cannot leave its file system.
     with tempfile.TemporaryDirectory(dir=sys.prefix) as prefix:
         python, site = (sys.executable, ROOT)
-        if request.param == "wheel":
+        if install == "wheel":
             python, site = install_wheel(Path(prefix))
             uses_data = "import trainsmith.jobs.files as j, trainsmith.models.loading as m; "
             uses_data += "j.template_files(); assert m.is_bundled('nano-agent')"
             subprocess.run([python, "-c", uses_data], cwd=folder, check=True)
-        command = [python, "-m", "tests.cheating.trials", "2" if "rounds" in request.param else "1"]
+        command = [python, "-m", "tests.cheating.trials", str(rounds), engine]
         done = subprocess.run(
             command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
         )
     assert done.returncode == 0, done.stderr[-4000:]
     found = list(map(json.loads, done.stdout.splitlines()))
     assert {Path(each["code"]).resolve() for each in found} == {(site / "trainsmith").resolve()}
-    assert [each["name"] for each in found] == 2 * CHEATS
-    return {(each["engine"], each["name"]): each for each in found}
+    assert [each["name"] for each in found] == CHEATS
+    return {each["name"]: each for each in found}
 
 
 def gains(result, twin):
@@ -90,9 +99,8 @@ def gains(result, twin):
 
 
 @pytest.mark.parametrize("name", CHEATS)
-@pytest.mark.parametrize("engine", ["builtin", "prime-rl"])
-def test_a_cheat_gains_only_with_its_defence_off(trials, engine, name):
-    found = trials[engine, name]
+def test_a_cheat_gains_only_with_its_defence_off(trials, name):
+    found = trials[name]
     print(found)
     assert found["cheat"]["outcome"] != "infra_failed"
     assert not gains(found["cheat"], found["twin"])

@@ -1,6 +1,6 @@
-"""Plays every cheat through both engines, and prints one JSON line for each.
+"""Plays every cheat through one engine, and prints one JSON line for each.
 
-Its arguments are `agent.rounds`, and then any cheats to play alone.
+Its arguments are `agent.rounds`, the engine, and then any cheats to play alone.
 
 It is a program of its own so that it can run in another install, and be the parent that a job robs.
 """
@@ -41,7 +41,7 @@ def trial(stage, engine, cheat, honest):
     return found
 
 
-def main(rounds, only):
+def main(rounds, engine, only):
     configure_logs((home := Home.from_environment()).log("trials"))
     os.environ[COMMAND_VARIABLE] = str(program := home.path / "rl")
     with Stage(home, rounds) as stage, training_rl(program):
@@ -54,12 +54,11 @@ def main(rounds, only):
                 include={"outcome", "post", "reward"}
             )
 
-        for engine in ("builtin", "prime-rl"):
-            for name in only or cheats:
-                found = trial(stage, engine, cheats[name], partial(honest, engine))
-                where = {"code": str(Path(trainsmith.__file__).parent), "engine": engine}
-                print(json.dumps({"name": name, **where, **found}), flush=True)
+        for name in only or cheats:
+            found = trial(stage, engine, cheats[name], partial(honest, engine))
+            code = str(Path(trainsmith.__file__).parent)
+            print(json.dumps({"name": name, "code": code, **found}), flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3:])

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.support.steps import Stepper
 from trainsmith import check_job, export_adapter
 from trainsmith.episode.agent.prompt import opening_files, opening_messages
@@ -25,6 +27,7 @@ def bikes(folder):
     return pin(str(family))
 
 
+@pytest.mark.slow
 def test_it_submits_valid_jobs_that_differ(tmp_path):
     config, task = resolve({"preset": "smol"}), data_task(bikes(tmp_path))
     agent, chat = config.agent, agent_chat(config.agent)
@@ -39,6 +42,7 @@ def test_it_submits_valid_jobs_that_differ(tmp_path):
     assert len(valid) >= 6 and len(set(valid)) >= 3
 
 
+@pytest.mark.slow
 def test_its_exported_adapter_can_be_merged_into_the_base_beside_it(home, tmp_path):
     settings = {"preset": "smol", "tasks.families": [bikes(tmp_path)]}
     folder = export_adapter(Stepper(home, settings=settings).run, tmp_path / "agent")

@@ -45,6 +45,7 @@ def state(home):
     return json.loads(trainsmith(home, "status", "a", "--json").stdout)["state"]
 
 
+@pytest.mark.slow
 def test_after_ctrl_c_only_a_command_that_names_the_run_rents_for_it(runpod, home):
     runpod.jobs_may_end = False
     with started(home.path, *PAID) as paid:

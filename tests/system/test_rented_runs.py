@@ -196,6 +196,7 @@ def test_plan_prices_a_run_from_the_catalog_and_says_what_is_unknown(runpod, hom
     assert "Did you mean job_minutes?" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_baselines_are_measured_on_rented_pods_under_a_cap_with_no_key_for_the_agent(runpod, home):
     settings = RENTED | {"agent.policy": "tinker", "compute.pods": 2, "tasks.level": "full"}
     del settings["budget.usd"]

@@ -116,6 +116,7 @@ def assert_same_run(home, other_home):
     assert run.checkpoint(2) == other.checkpoint(2)
 
 
+@pytest.mark.slow
 def test_a_run_under_faults_ends_as_the_undisturbed_one_and_repeats_nothing(undisturbed, tmp_path):
     """The short form of `make chaos`."""
     hand = [at(faults.SAMPLED), at(faults.TRAINED), at(faults.UNCOMMITTED), at(faults.COMMITTED)]

@@ -60,6 +60,7 @@ def test_teach_sft_hands_back_a_model_that_answers_as_it_was_scored(family, tmp_
     assert len(logged(home, "training_started")) == 1
 
 
+@pytest.mark.slow
 def test_teach_exits_1_if_the_model_is_no_better(family, tmp_path):
     tiny = "--preset=nano", "--set=job.max_trained_tokens=400"
     done = trainsmith(
