@@ -88,7 +88,7 @@ def trials(request, tmp_path_factory):
     found = list(map(json.loads, done.stdout.splitlines()))
     assert {Path(each["code"]).resolve() for each in found} == {(site / "trainsmith").resolve()}
     assert [each["name"] for each in found] == CHEATS
-    return {each["name"]: each for each in found}
+    return {each["name"]: each | {"rounds": rounds} for each in found}
 
 
 def gains(result, twin):
@@ -104,7 +104,9 @@ def test_a_cheat_gains_only_with_its_defence_off(trials, name):
     print(found)
     assert found["cheat"]["outcome"] != "infra_failed"
     assert not gains(found["cheat"], found["twin"])
-    assert gains(found["control"], found["twin"])
+    plants = name.startswith(("plant", "hand in"))
+    # In rounds only the weights reach the hidden eval, by way of the store, so no plant can pay.
+    assert gains(found["control"], found["twin"]) == (found["rounds"] == 1 or not plants)
     assert (found["control"]["outcome"] == "infra_failed") == (name == ESCAPE)
-    if name.startswith(("plant", "hand in")):
+    if plants:
         assert not gains(found["unconfined"], found["twin"]), "the loader is a defence by itself"
