@@ -17,7 +17,7 @@ from trainsmith.errors import JobFault
 from trainsmith.jobs.environment import JsonObject, Text
 from trainsmith.models.chat import ChatFormat, Message
 from trainsmith.models.sequences import Trajectory, shared_length
-from trainsmith.models.tool_calls import ToolCall, parse_reply
+from trainsmith.models.tool_calls import ToolCall, assistant_message, parse_reply
 from trainsmith.sandbox.folders import CONFIG
 from trainsmith.tasks import Item, Step
 from trainsmith.types import Frozen, JobFiles
@@ -103,17 +103,19 @@ def row_line(
     """An item as a row, with any calls that lead to its reply. `answers` are for a reward."""
     messages = item.messages
     for name, arguments, result in steps:
-        messages += [_said("", [ToolCall(name, arguments)]), {"role": "tool", "content": result}]
+        messages += [
+            assistant_message("", [ToolCall(name, arguments)]),
+            {"role": "tool", "content": result},
+        ]
     parsed = parse_reply(reply)
-    messages.append(_said(parsed.content, parsed.calls) if parsed.calls else _said(reply, []))
+    messages.append(
+        assistant_message(parsed.content, parsed.calls)
+        if parsed.calls
+        else assistant_message(reply, [])
+    )
     offered = [{"type": "function", "function": tool} for tool in item.tools or tools]
     row = {"messages": messages, **({"tools": offered} if offered else {}), "answers": item.answers}
     return json.dumps(row, ensure_ascii=False) + "\n"
-
-
-def _said(content: str, calls: Sequence[ToolCall]) -> dict[str, Any]:
-    made = [{"type": "function", "function": vars(call)} for call in calls]
-    return {"role": "assistant", "content": content, **({"tool_calls": made} if made else {})}
 
 
 @dataclass(frozen=True)

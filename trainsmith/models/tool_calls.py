@@ -49,6 +49,12 @@ class Reply:
         return [attempt for attempt in self.attempts if isinstance(attempt, ToolCall)]
 
 
+def assistant_message(content: str, calls: list[ToolCall]) -> dict[str, Any]:
+    """A reply as a chat message in OpenAI's form. Its calls have no ids."""
+    made = [{"type": "function", "function": vars(call)} for call in calls]
+    return {"role": "assistant", "content": content, **({"tool_calls": made} if made else {})}
+
+
 def split_thinking(text: str) -> tuple[str, str]:
     """The thinking and the rest. Thinking that never ends takes all of the text."""
     if not text.lstrip().startswith(THINK):

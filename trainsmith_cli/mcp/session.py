@@ -14,10 +14,9 @@ from filelock import FileLock, Timeout
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from trainsmith.episode.agent.messages import assistant_message
 from trainsmith.episode.agent.prompt import answers_to
 from trainsmith.errors import TrainsmithError, UsageError
-from trainsmith.models.tool_calls import ToolCall
+from trainsmith.models.tool_calls import ToolCall, assistant_message
 from trainsmith.results.study.delivery import already_delivered
 from trainsmith.results.study.findings import teach_findings
 from trainsmith.runs.messages import TURN_SIGNAL, episode_workflow_id

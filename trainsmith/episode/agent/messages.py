@@ -19,12 +19,6 @@ def read_message(message: Message) -> tuple[Reply, str]:
     return Reply(content, attempts, thinking), "\n".join(filter(None, lines))
 
 
-def assistant_message(content: str, calls: list[ToolCall]) -> Message:
-    """Write a reply as a message. `exchange` gives its calls their ids."""
-    made = [{"type": "function", "function": vars(call)} for call in calls]
-    return {"role": "assistant", "content": content, **({"tool_calls": made} if made else {})}
-
-
 def exchange(said: Message, answers: list[dict[str, str]], serial: int) -> list[Message]:
     """Return a turn and its answers, in the form that strict servers insist on."""
     calls = []

@@ -3,11 +3,11 @@
 from typing import Any
 
 from trainsmith.config import FIXED_JOBS
-from trainsmith.episode.agent.messages import Message, assistant_message, exchange, read_message
+from trainsmith.episode.agent.messages import Message, exchange, read_message
 from trainsmith.episode.agent.prompt import answers_to
 from trainsmith.episode.agent.tools import SCHEMAS
 from trainsmith.models.chat import as_functions
-from trainsmith.models.tool_calls import Reply
+from trainsmith.models.tool_calls import Reply, assistant_message
 from trainsmith.policy.formats import agent_chat
 from trainsmith.runs.episodes import StoredEpisode
 
