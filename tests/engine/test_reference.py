@@ -9,7 +9,7 @@ from tests.support.reference_grpo import ReferenceEngine
 from trainsmith.config import JobLimits, SandboxConfig
 from trainsmith.engine import TrainRequest
 from trainsmith.errors import never_interrupt
-from trainsmith.models import logprobs
+from trainsmith.models import logprobs, prefix_tree
 from trainsmith.models.lean_model import LeanModel
 from trainsmith.models.loading import load_model, load_tokenizer
 from trainsmith.models.sequences import Trajectory
@@ -82,7 +82,8 @@ def test_the_engine_learns_what_plain_grpo_does(
     base = load_model(model)
     assert LeanModel.fits(base)
     # So that a batch is trained in several parts, as a real one is.
-    monkeypatch.setattr(logprobs, "_MOST_BRANCH_TOKENS", 12)
+    monkeypatch.setattr(logprobs, "_tokens_a_pass", lambda _: 100)
+    monkeypatch.setattr(prefix_tree, "_BRANCH_TOKENS", 12)
     if not lean:
         monkeypatch.setattr(LeanModel, "fits", lambda _: False)
     config = f"{CONFIG}model.name = '{model}'\n{settings}"

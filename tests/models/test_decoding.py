@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.support.architectures import ARCHITECTURES, save_tiny_model
-from trainsmith.models import logprobs
+from trainsmith.models import logprobs, prefix_tree
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.lean_model import LeanModel
 from trainsmith.models.loading import load_model
@@ -47,12 +47,12 @@ def test_batched_cached_sampling_matches_a_plain_forward_pass(model):
         assert talk.logprobs == pytest.approx(plain_logprobs(model, talk), abs=1e-3)
 
 
-@pytest.mark.parametrize("activations", [1, 2**23])
-def test_the_trainer_matches_it_too_however_the_batch_is_split(model, activations, monkeypatch):
-    monkeypatch.setattr(logprobs, "_ACTIVATIONS", activations)
-    monkeypatch.setattr(logprobs, "_MOST_TOKENS", activations)
+@pytest.mark.parametrize("tokens", [1, 2**23])
+def test_the_trainer_matches_it_too_however_the_batch_is_split(model, tokens, monkeypatch):
+    monkeypatch.setattr(logprobs, "_tokens_a_pass", lambda _: tokens)
+    monkeypatch.setattr(prefix_tree, "_BRANCH_TOKENS", 0)
     talks = converse(model)
-    scored = torch.cat([part.logprobs for part in logprobs.score(model, talks, 0.7)])
+    scored = torch.cat([part.logprobs for part in logprobs.Scorer(model).score(talks, 0.7)])
     expected = [value for talk in talks for value in plain_logprobs(model, talk)]
     assert scored.tolist() == pytest.approx(expected, abs=1e-3)
 
@@ -107,6 +107,6 @@ def test_sampling_computes_no_shared_finished_or_cached_token_again(counted):
 def test_training_computes_a_shared_token_once(counted, dropout):
     model, counts = counted
     model.add_module("noise", torch.nn.Dropout(dropout))
-    talks = [Trajectory([5, 6, 7, 8, last], [3, 4], [0.0, 0.0]) for last in (1, 2)]
-    list(logprobs.score(model, talks, 1.0))
+    talks = [Trajectory([5, 6, 7, 8, last, 0], [4, 5], [0.0, 0.0]) for last in (1, 2)]
+    list(logprobs.Scorer(model).score(talks, 1.0))
     assert counts == [6]

@@ -14,7 +14,7 @@ from trainsmith.engine.usage import MAX_EMPTY_BATCHES, tied
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.stages import RlConfig
 from trainsmith.models.decoding import Decoder
-from trainsmith.models.logprobs import score
+from trainsmith.models.logprobs import Scorer
 from trainsmith.models.sequences import Trajectory
 from trainsmith.reward import advantages
 
@@ -67,7 +67,7 @@ def _with_advantages(group: Sequence[Rollout]) -> Iterator[Trajectory]:
 def _backward(model: Any, job: RlConfig, batch: Sequence[Trajectory]) -> None:
     tokens = sum(len(trajectory.sampled) for trajectory in batch)
     # In this order, neighbours begin alike, and `score` computes what they share once.
-    for part in score(model, sorted(batch, key=lambda t: t.tokens), job.temperature):
+    for part in Scorer(model).score(sorted(batch, key=lambda t: t.tokens), job.temperature):
         loss = summed_loss(job, part.logprobs, part.sampler_logprobs, part.advantages)
         (loss / tokens).backward()
 

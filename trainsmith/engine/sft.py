@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-import torch
-
 from trainsmith.engine import Report, TrainRequest
 from trainsmith.engine.optimizer import Optimizer
 from trainsmith.engine.usage import JobUsage
@@ -13,7 +11,8 @@ from trainsmith.errors import Interrupt
 from trainsmith.jobs.sft_data import Batch, Batches, read_rows
 from trainsmith.jobs.stages import SftConfig
 from trainsmith.models.loading import load_chat
-from trainsmith.models.logprobs import score
+from trainsmith.models.logprobs import Scorer
+from trainsmith.models.projections import precision
 
 
 def plan(
@@ -44,11 +43,12 @@ def train(
 ) -> None:
     """Train `model` in place on the batches, reporting after every step. Raises JobFault."""
     optimizer = Optimizer(model, job)
+    scorer = Scorer(model, precision(model, supervised=True))
     usage.begin()
     for step, batch in enumerate(batches):
         tokens, loss = sum(len(row.sampled) for row in batch.rows), 0.0
-        with optimizer.step(step), _mixed_precision(model.device):
-            for part in score(model, batch.rows, temperature=1):
+        with optimizer.step(step):
+            for part in scorer.score(batch.rows, temperature=1):
                 interrupt()
                 (share := -part.logprobs.sum() / tokens).backward()
                 loss += share.item()
@@ -56,12 +56,3 @@ def train(
         usage.add_trained_tokens(batch.tokens, step)
         report(usage.training([], 0))
         usage.check_time()
-
-
-def _mixed_precision(device: torch.device) -> torch.autocast:
-    """Multiplies in bfloat16 where the hardware can, which saves a third of the time."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.autocast(device.type, torch.bfloat16, enabled=native, cache_enabled=False)

@@ -11,8 +11,10 @@ from typing import Any
 import torch
 
 from trainsmith.errors import Interrupt, never_interrupt
-from trainsmith.models.kv_cache import Cache, LeanCache, PaddedCache
+from trainsmith.models.kv_cache import Cache, LeanCache
 from trainsmith.models.lean_model import LeanModel
+from trainsmith.models.padded_cache import PaddedCache
+from trainsmith.models.projections import precision
 from trainsmith.models.sequences import Completion, Prompt, shared_length
 
 
@@ -27,9 +29,13 @@ class Decoder:
         interrupt: Interrupt = never_interrupt,
     ) -> None:
         self._stop_tokens, self._temperature, self._interrupt = stop_tokens, temperature, interrupt
-        self._cache: Cache = (
-            LeanCache(LeanModel(model)) if LeanModel.fits(model) else PaddedCache(model)
-        )
+        dtype = precision(model)
+        with torch.no_grad():
+            self._cache: Cache = (
+                LeanCache(LeanModel(model, dtype))
+                if LeanModel.fits(model)
+                else PaddedCache(model, dtype)
+            )
         # By a conversation's key: its row, and the tokens that the row holds.
         self._cached: dict[int, tuple[int, list[int]]] = {}
 
@@ -87,7 +93,8 @@ class Decoder:
     def _feed(self, rows: list[int], feed: list[tuple[int, ...]]) -> tuple[list[int], torch.Tensor]:
         """Appends to each conversation. Returns its new row, and the logits of the rows fed."""
         steps = list(zip(rows, feed, strict=True))
-        distinct = sorted(dict.fromkeys(steps), key=lambda step: not step[1])
+        # Longest first, so that neighbours need little padding, and idle rows come last.
+        distinct = sorted(dict.fromkeys(steps), key=lambda step: -len(step[1]))
         new_rows = {step: row for row, step in enumerate(distinct)}
         logits = self._cache.feed([row for row, _ in distinct], [tokens for _, tokens in distinct])
         return [new_rows[step] for step in steps], logits
@@ -96,7 +103,7 @@ class Decoder:
         self, logits: torch.Tensor, rows: list[int], draws: list[float]
     ) -> tuple[list[int], list[float]]:
         if not self._temperature:
-            best = logits.nan_to_num(0, 1e30, -1e30).argmax(dim=-1).tolist()
+            best = logits.nan_to_num_(0, 1e30, -1e30).argmax(dim=-1).tolist()
             return [best[row] for row in rows], [0.0] * len(rows)
         # Ruined weights can overflow. Such a model should score badly, not crash the sampler.
         logprobs = (logits.double().nan_to_num(0, 1e30, -1e30) / self._temperature).log_softmax(-1)

@@ -1,17 +1,16 @@
-"""The keys and values that a decoder keeps between tokens: a fast cache, and a general one."""
+"""The keys and values that a decoder keeps between tokens, and the fast way to keep them."""
 
-import inspect
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
-from transformers.cache_utils import DynamicLayer
 
-from trainsmith.models.lean_model import LeanModel, without_wrapper
+from trainsmith.models.lean_model import LeanModel, attention
 
-_SPARE_COLUMNS = 64
+_SPARE_COLUMNS = 16
+# Tokens in one pass, with their padding. A CPU is fastest while a layer's work fits its cache.
+_CPU_TOKENS, _GPU_TOKENS = 512, 8192
 
 
 class Cache(Protocol):
@@ -41,14 +40,15 @@ class LeanCache:
 
     def __init__(self, model: LeanModel) -> None:
         self._model = model
+        self._most_tokens = _CPU_TOKENS if model.device.type == "cpu" else _GPU_TOKENS
         self.clear(1)
 
     def clear(self, most_rows: int) -> None:
         """Forget everything, and make room for that many rows."""
         shape = (most_rows, 2 * self._model.key_heads, 0, self._model.head_size)
         # Of each layer: the keys' heads, then the values'.
-        self._layers = [torch.zeros(shape) for _ in range(self._model.layers)]
-        self._rotations = torch.empty(0)
+        empty = torch.zeros(shape, dtype=self._model.dtype, device=self._model.device)
+        self._layers, self._rotations = [empty] * self._model.layers, empty
         self._slots, self._lengths = [0], [0]
 
     def feed(self, parents: Sequence[int], rows: Sequence[Sequence[int]]) -> Tensor:
@@ -59,16 +59,32 @@ class LeanCache:
         self._make_room(len(rows), max(self._lengths))
         self._place([self._slots[parent] for parent in parents], fed, max(starts))
         by_slot = sorted(range(fed), key=self._slots.__getitem__)
-        logits = self._forward([starts[row] for row in by_slot], [rows[row] for row in by_slot])
-        return logits[self._slots[:fed]]
+        starts, rows = [starts[row] for row in by_slot], [rows[row] for row in by_slot]
+        logits = [self._forward(part, starts[part], rows[part]) for part in self._passes(rows)]
+        return torch.cat(logits)[self._tensor(self._slots[:fed])]
+
+    def _passes(self, rows: Sequence[Sequence[int]]) -> Iterator[slice]:
+        first = width = 0
+        for slot, row in enumerate(rows):
+            width = max(width, len(row))
+            if slot > first and (slot + 1 - first) * width > self._most_tokens:
+                yield slice(first, slot)
+                first, width = slot, len(row)
+        yield slice(first, len(rows))
+
+    def _tensor(self, numbers: Sequence[object]) -> Tensor:
+        return torch.tensor(numbers, device=self._model.device)
 
     def _make_room(self, rows: int, columns: int) -> None:
         slots, heads, width, size = self._layers[0].shape
         if rows <= slots and columns <= width:
             return
-        shape = (max(rows, slots), heads, max(columns + _SPARE_COLUMNS, width), size)
+        if columns > width:
+            # In proportion, so that a long reply is not copied ever more often.
+            columns += max(_SPARE_COLUMNS, columns // 4)
+        shape = (max(rows, slots), heads, max(columns, width), size)
         for number, old in enumerate(self._layers):
-            self._layers[number] = torch.zeros(shape)
+            self._layers[number] = old.new_zeros(shape)
             self._layers[number][:slots, :, :width] = old
         self._rotations = self._model.rotations(shape[2])
 
@@ -85,86 +101,35 @@ class LeanCache:
                 if slot != sources[row]:
                     moves.append((slot, sources[row]))
         if moves and columns:
-            targets, origins = torch.tensor(moves).unbind(1)
+            targets, origins = self._tensor(moves).unbind(1)
             for layer in self._layers:
                 used = layer[:, :, :columns]
                 used.index_copy_(0, targets, used.index_select(0, origins))
 
-    def _forward(self, starts: list[int], rows: list[Sequence[int]]) -> Tensor:
-        count, width, key_heads = len(rows), max(map(len, rows)), self._model.key_heads
+    def _forward(self, part: slice, starts: list[int], rows: Sequence[Sequence[int]]) -> Tensor:
+        count, width, model = len(rows), max(map(len, rows)), self._model
         places = [
             (token, slot, offset, starts[slot] + offset)
             for slot, row in enumerate(rows)
             for offset, token in enumerate(row)
         ]
-        tokens, slots, offsets, positions = torch.tensor(places).unbind(1)
+        tokens, slots, offsets, positions = self._tensor(places).unbind(1)
         columns = max(start + len(row) for start, row in zip(starts, rows, strict=True))
         mask = None
         if any(starts):
-            last_seen = torch.tensor(starts).view(-1, 1, 1, 1) + torch.arange(width)[:, None]
-            mask = torch.where(torch.arange(columns) <= last_seen, 0.0, -torch.inf)
+            steps = torch.arange(columns, device=model.device)
+            last_seen = self._tensor(starts).view(-1, 1, 1, 1) + steps[:width, None]
+            mask = model.mask(steps <= last_seen, model.dtype)
 
         def attend(number: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            layer = self._layers[number]
-            layer[slots, :, positions] = torch.cat([keys, values], dim=1)
-            keys, values = layer[:count, :, :columns].chunk(2, dim=1)
+            layer = self._layers[number][part]
+            layer[slots, :, positions] = torch.cat([keys, values], dim=1).to(model.dtype)
+            keys, values = layer[:, :, :columns].chunk(2, dim=1)
             if width == 1:
-                # The heads that share a key attend as if they were so many positions.
-                shared = queries.view(count, key_heads, -1, queries.shape[-1])
-                return scaled_dot_product_attention(shared, keys, values, mask)
+                return attention(queries[:, None], keys, values, mask)[:, 0]
             padded = queries.new_zeros(count, width, *queries.shape[1:])
             padded[slots, offsets] = queries
-            found = scaled_dot_product_attention(
-                padded.transpose(1, 2), keys, values, mask, is_causal=mask is None, enable_gqa=True
-            )
-            return found[slots, :, offsets]
+            return attention(padded, keys, values, mask)[slots, offsets]
 
-        ends = torch.tensor([len(row) for row in rows]).cumsum(0) - 1 if width > 1 else None
-        return self._model.logits(tokens, self._rotations[positions], attend, ends)
-
-
-class PaddedCache:
-    """The cache of any Hugging Face causal model, fed through the model's own `forward`."""
-
-    def __init__(self, model: Any) -> None:
-        self._model, self._device = model, model.device
-        takes = inspect.signature(without_wrapper(model).forward).parameters
-        self._options = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
-        # prime-rl's image has an older transformers, with the longer name.
-        self._cache_name = "cache" if "cache" in takes else "past_key_values"
-        self.clear(1)
-
-    @property
-    def resumable(self) -> bool:
-        """Whether padding is harmless. A sliding window or a recurrent state would count it."""
-        return all(type(layer) is DynamicLayer for layer in getattr(self._cache, "layers", [None]))
-
-    def clear(self, most_rows: int) -> None:
-        """Forget everything, leaving one empty row."""
-        self._cache: Any = None
-        # Which cached columns are real. Padding is masked wherever it falls, not only on the left.
-        self._mask = torch.zeros(1, 0, dtype=torch.bool, device=self._device)
-
-    def feed(self, parents: Sequence[int], rows: Sequence[Sequence[int]]) -> torch.Tensor:
-        """Extend the rows, as `Cache.feed` describes."""
-        if list(parents) != list(range(len(self._mask))):
-            kept = torch.tensor(parents, device=self._device)
-            self._mask = self._mask[kept]
-            if self._cache is not None:
-                self._cache.reorder_cache(kept)
-        width = max(map(len, rows))
-        padded = torch.tensor(
-            [[*[-1] * (width - len(row)), *row] for row in rows], device=self._device
-        )
-        self._mask = torch.cat([self._mask, padded >= 0], dim=1)
-        output = self._model(
-            input_ids=padded.clamp(min=0),
-            attention_mask=self._mask,
-            position_ids=(self._mask.cumsum(dim=1)[:, -width:] - 1).clamp(min=0),
-            use_cache=True,
-            **{self._cache_name: self._cache},
-            **self._options,
-        )
-        self._cache = getattr(output, self._cache_name)
-        logits: torch.Tensor = output.logits[: sum(map(bool, rows)), -1]
-        return logits
+        ends = self._tensor([len(row) for row in rows]).cumsum(0) - 1 if width > 1 else None
+        return model.logits(tokens, self._rotations[positions], attend, ends)

@@ -27,7 +27,7 @@ from trainsmith.models.loading import (
     pick_device,
     untie,
 )
-from trainsmith.models.logprobs import Scored, score
+from trainsmith.models.logprobs import Scored, Scorer
 from trainsmith.models.sequences import Completion, Prompt, Trajectory
 from trainsmith.policy import ADAM_BETAS, ADAM_EPSILON, Policy, Update
 from trainsmith.policy.agreement import Agreement
@@ -93,7 +93,7 @@ class LocalPolicy(Policy):
             self._load(checkpoint)
             return [
                 row.tolist()
-                for part in score(self._model, batch, self._config.temperature)
+                for part in Scorer(self._model).score(batch, self._config.temperature)
                 for row in part.logprobs.split([len(t.sampled) for t in part.trajectories])
             ]
 
@@ -105,7 +105,7 @@ class LocalPolicy(Policy):
             optimizer = self._optimizer(self._load(parent))
             optimizer.zero_grad()
             agreement = Agreement()
-            for part in score(self._model, batch, self._config.temperature):
+            for part in Scorer(self._model).score(batch, self._config.temperature):
                 interrupt()
                 agreement.add(part.sampler_logprobs.tolist(), part.logprobs.tolist())
                 self._loss(part).backward()
