@@ -29,9 +29,14 @@ class PublicTask:
             raise SystemExit("set TRAINSMITH_DATA to the folder of the public data sets")
         return Path(data, self.folder, f"{split}.{self.suffix}").resolve()
 
-    def family_new(self, path: Path, questions: Path | None = None) -> list[str]:
+    def family_new(
+        self, path: Path, questions: Path | None = None, test: Path | None = None
+    ) -> list[str]:
         """The arguments that write its family to `path`."""
-        files = f"--questions={questions or self.file('train')}", f"--test={self.file('test')}"
+        files = (
+            f"--questions={questions or self.file('train')}",
+            f"--test={test or self.file('test')}",
+        )
         return ["family", "new", str(path), *files, "--description", self.description, *self.flags]
 
 

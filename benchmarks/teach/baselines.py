@@ -65,15 +65,15 @@ def few_shot(task: DataTask) -> list[str]:
     return replies
 
 
-def plain_peft(task: DataTask) -> list[str]:
+def plain_peft(task: DataTask, epochs: str | int = PEFT_EPOCHS, seed: str | int = 0) -> list[str]:
     """What a short script does: LoRA on every linear layer, with the loss on the answer alone."""
     from peft import LoraConfig, get_peft_model
     from transformers import get_linear_schedule_with_warmup
 
-    torch.manual_seed(0)
-    (model, tokenizer), rows, rng = _load(MODEL), _all_rows(task), random.Random(0)
+    torch.manual_seed(int(seed))
+    (model, tokenizer), rows, rng = _load(MODEL), _all_rows(task), random.Random(int(seed))
     model = get_peft_model(model, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
-    orders = (rng.sample(rows, len(rows)) for _ in range(PEFT_EPOCHS))
+    orders = (rng.sample(rows, len(rows)) for _ in range(int(epochs)))
     batches = [batch for order in orders for batch in _batches(order, PEFT_BATCH)]
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-3)
     schedule = get_linear_schedule_with_warmup(optimizer, 0, len(batches))
@@ -90,12 +90,12 @@ def plain_peft(task: DataTask) -> list[str]:
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    return _generate(model.merge_and_unload(), tokenizer, task)
+    return generate(model.merge_and_unload(), tokenizer, task.splits.test)
 
 
 def in_transformers(task: DataTask, folder: str) -> list[str]:
     """A model that `teach` handed back, with none of trainsmith's own decoding."""
-    return _generate(*_load(folder), task)
+    return generate(*_load(folder), task.splits.test)
 
 
 def in_llama_cpp(task: DataTask, folder: str) -> list[str]:
@@ -128,9 +128,10 @@ def _prompt(tokenizer: Any, row: Item) -> str:
     return str(tokenizer.apply_chat_template(row.messages, **form))
 
 
-def _generate(model: Any, tokenizer: Any, task: DataTask) -> list[str]:
+def generate(model: Any, tokenizer: Any, items: list[Item], batch: int = _EVAL_BATCH) -> list[str]:
+    """The greedy replies of transformers' `generate`."""
     replies = []
-    for rows in _batches(task.splits.test, _EVAL_BATCH):
+    for rows in _batches(items, batch):
         prompts = [_prompt(tokenizer, row) for row in rows]
         inputs = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
         output = model.generate(**inputs, max_new_tokens=_REPLY_TOKENS, do_sample=False)
