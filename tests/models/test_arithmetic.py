@@ -15,18 +15,18 @@ from trainsmith.models.lean_model import LeanModel
 from trainsmith.models.logprobs import Scorer
 from trainsmith.models.sequences import Prompt, Trajectory
 
-SHAPE = dict(
-    vocab_size=160,
-    hidden_size=128,
-    intermediate_size=192,
-    num_hidden_layers=2,
-    num_attention_heads=4,
-    num_key_value_heads=2,
-    head_dim=32,
-    initializer_range=0.05,
-    bos_token_id=0,
-    eos_token_id=0,
-)
+SHAPE = {
+    "vocab_size": 160,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "initializer_range": 0.05,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
 # The last has no lean forward pass.
 KINDS = {"llama": {"attention_bias": True}, "qwen3": {}, "qwen2": {}}
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.08}
