@@ -28,7 +28,7 @@ from benchmarks.teach.baselines import MODEL, read_task
 from tests.support.command import Usage
 from trainsmith.jobs.sft_data import Batches
 from trainsmith.models.loading import load_chat
-from trainsmith.models.projections import precision, projection
+from trainsmith.models.projections import projection, training_precision
 
 _NAMES = {"trl": "TRL", "transformers": "transformers' Trainer", "built_in": "Built-in"}
 _PROFILED_STEPS = 8
@@ -90,7 +90,7 @@ def _print_profile(family: Path) -> None:
     head = model.get_output_embeddings().weight.numel()
     body = sum(p.numel() for p in model.parameters() if not p.requires_grad) - head
     # Each frozen weight is multiplied and added once on the way forward, and once on the way back.
-    needed, dtype = 4 * (body * tokens + head * answers), precision(model, supervised=True)
+    needed, dtype = 4 * (body * tokens + head * answers), training_precision(model, supervised=True)
     rates = [_matrix_rate(dtype)]
     began = time.process_time()
     trainers.built_in(model, job, rows)

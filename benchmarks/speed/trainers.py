@@ -29,7 +29,7 @@ from trainsmith.jobs.stages import TRAIN_ROWS, SftConfig
 from trainsmith.jobs.task_files import task_files
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.loading import load_chat, load_model, load_tokenizer
-from trainsmith.models.projections import precision
+from trainsmith.models.projections import training_precision
 from trainsmith.tasks.data.task import DataTask
 
 LIMITS = JobLimits(base_models=(MODEL,), max_seq_len=1024, max_trained_tokens=10**7)
@@ -69,7 +69,7 @@ def _train(
     from transformers import DataCollatorForSeq2Seq, PrinterCallback
 
     disable_progress_bars()
-    dtype = precision(model, supervised=True)
+    dtype = training_precision(model, supervised=True)
     tokenizer = load_tokenizer(MODEL)
     for weight in model.parameters():
         weight.data = weight.data.to(dtype)

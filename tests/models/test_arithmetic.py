@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from trainsmith.models import decoding, kv_cache, projections
+from trainsmith.models import kv_cache, projections
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.lean_model import LeanModel
 from trainsmith.models.logprobs import Scorer
@@ -102,13 +102,12 @@ def test_a_scorer_follows_the_weights_that_are_trained(dtype):
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 @pytest.mark.parametrize("kind", KINDS)
 def test_sampling_has_the_models_own_logprobs(kind, dtype, monkeypatch):
-    monkeypatch.setattr(decoding, "precision", lambda _: dtype)
     # So that the prompts take several passes.
     monkeypatch.setattr(kv_cache, "_CPU_TOKENS", 40)
     model, talks = wide_model(kind, lora=True), [Trajectory(row.tokens) for row in branching(3, 20)]
 
     with as_on_a_gpu():
-        decoder = Decoder(model, range(40), 1.0)
+        decoder = Decoder(model, range(40), 1.0, dtype=dtype)
         for turn in range(3):
             prompts = [Prompt(n, list(t.tokens), 9, n + turn) for n, t in enumerate(talks)]
             for talk, said in zip(talks, decoder.generate(prompts), strict=True):
@@ -136,7 +135,7 @@ def test_bfloat16_is_used_only_where_the_hardware_has_it(native, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     model, best = wide_model("llama"), torch.bfloat16 if native else torch.float32
-    assert projections.precision(model, supervised=True) == best
-    assert projections.precision(model) == torch.float32
+    assert projections.training_precision(model, supervised=True) == best
+    assert projections.training_precision(model, supervised=False) == torch.float32
     monkeypatch.setattr(type(model), "device", torch.device("cuda"))
-    assert projections.precision(model) == best
+    assert projections.training_precision(model, supervised=False) == best

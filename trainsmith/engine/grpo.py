@@ -15,6 +15,7 @@ from trainsmith.errors import Interrupt
 from trainsmith.jobs.stages import RlConfig
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.logprobs import Scorer
+from trainsmith.models.projections import training_precision
 from trainsmith.models.sequences import Trajectory
 from trainsmith.reward import advantages
 
@@ -23,19 +24,20 @@ def train(model: Any, collector: Collector, report: Report, interrupt: Interrupt
     """Train `model` in place with GRPO, reporting after every step. Raises JobFault."""
     job, environment = collector.job, collector.environment
     optimizer = Optimizer(model, job)
+    dtype = training_precision(model, supervised=False)
     rows = _shuffled_for_ever(environment.outline.rows, collector.rng)
     curve: list[float | None] = []
     updates = empty_batches = 0
     for step in range(job.max_steps):
         interrupt()
-        decoder = Decoder(model, collector.chat.stop_tokens, job.temperature, interrupt)
+        decoder = Decoder(model, collector.chat.stop_tokens, job.temperature, interrupt, dtype)
         groups = collector.collect(
             list(islice(rows, job.batch_size // job.group_size)), decoder.generate
         )
         del decoder
         if batch := [trajectory for group in groups for trajectory in _with_advantages(group)]:
             with optimizer.step(step):
-                _backward(model, job, batch)
+                _backward(Scorer(model, dtype), job, batch)
         updates += bool(batch)
         empty_batches = 0 if batch else empty_batches + 1
         rewards = [r.reward for group in groups for r in group if r.reward is not None]
@@ -64,10 +66,10 @@ def _with_advantages(group: Sequence[Rollout]) -> Iterator[Trajectory]:
             yield trajectory
 
 
-def _backward(model: Any, job: RlConfig, batch: Sequence[Trajectory]) -> None:
+def _backward(scorer: Scorer, job: RlConfig, batch: Sequence[Trajectory]) -> None:
     tokens = sum(len(trajectory.sampled) for trajectory in batch)
     # In this order, neighbours begin alike, and `score` computes what they share once.
-    for part in Scorer(model).score(sorted(batch, key=lambda t: t.tokens), job.temperature):
+    for part in scorer.score(sorted(batch, key=lambda t: t.tokens), job.temperature):
         loss = summed_loss(job, part.logprobs, part.sampler_logprobs, part.advantages)
         (loss / tokens).backward()
 

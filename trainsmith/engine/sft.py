@@ -12,7 +12,7 @@ from trainsmith.jobs.sft_data import Batch, Batches, read_rows
 from trainsmith.jobs.stages import SftConfig
 from trainsmith.models.loading import load_chat
 from trainsmith.models.logprobs import Scorer
-from trainsmith.models.projections import precision
+from trainsmith.models.projections import training_precision
 
 
 def plan(
@@ -43,7 +43,7 @@ def train(
 ) -> None:
     """Train `model` in place on the batches, reporting after every step. Raises JobFault."""
     optimizer = Optimizer(model, job)
-    scorer = Scorer(model, precision(model, supervised=True))
+    scorer = Scorer(model, training_precision(model, supervised=True))
     usage.begin()
     for step, batch in enumerate(batches):
         tokens, loss = sum(len(row.sampled) for row in batch.rows), 0.0

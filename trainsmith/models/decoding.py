@@ -14,7 +14,6 @@ from trainsmith.errors import Interrupt, never_interrupt
 from trainsmith.models.kv_cache import Cache, LeanCache
 from trainsmith.models.lean_model import LeanModel
 from trainsmith.models.padded_cache import PaddedCache
-from trainsmith.models.projections import precision
 from trainsmith.models.sequences import Completion, Prompt, shared_length
 
 
@@ -27,9 +26,9 @@ class Decoder:
         stop_tokens: Collection[int],
         temperature: float,
         interrupt: Interrupt = never_interrupt,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         self._stop_tokens, self._temperature, self._interrupt = stop_tokens, temperature, interrupt
-        dtype = precision(model)
         with torch.no_grad():
             self._cache: Cache = (
                 LeanCache(LeanModel(model, dtype))

@@ -88,14 +88,14 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None
 
     Queries and the result are (rows, tokens, heads, size), and the others have the heads first.
     """
+    (rows, tokens, heads, size), key_heads = queries.shape, keys.shape[1]
     queries = queries.to(keys.dtype)
+    # Not all of a GPU's fused kernels let heads share a key, so neither way asks for that.
     if mask is None:
-        return scaled_dot_product_attention(
-            queries.transpose(1, 2), keys, values, is_causal=True, enable_gqa=True
-        ).transpose(1, 2)
-    # The heads that share a key attend as if they were so many tokens, since a GPU's fused
-    # kernels take either a mask or shared keys.
-    (rows, tokens, _, size), key_heads = queries.shape, keys.shape[1]
+        keys, values = (part.repeat_interleave(heads // key_heads, 1) for part in (keys, values))
+        found = scaled_dot_product_attention(queries.transpose(1, 2), keys, values, is_causal=True)
+        return found.transpose(1, 2)
+    # The heads that share a key attend as if they were so many tokens.
     shared = queries.view(rows, tokens, key_heads, -1).transpose(1, 2)
     found = scaled_dot_product_attention(
         shared.reshape(rows, key_heads, -1, size), keys, values, mask

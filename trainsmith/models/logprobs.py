@@ -8,7 +8,7 @@ import torch
 
 from trainsmith.models.lean_model import LeanModel
 from trainsmith.models.prefix_tree import prefix_trees
-from trainsmith.models.projections import mixed_precision, precision
+from trainsmith.models.projections import mixed_precision
 from trainsmith.models.sequences import Trajectory
 
 # The memory for one pass on a CPU, which gains nothing from a larger one, and its share on a GPU.
@@ -30,8 +30,8 @@ class Scored:
 class Scorer:
     """Computes a model's logprobs of sampled tokens. Only weights with a gradient may change."""
 
-    def __init__(self, model: Any, dtype: torch.dtype | None = None) -> None:
-        self._model, self._dtype = model, dtype or precision(model)
+    def __init__(self, model: Any, dtype: torch.dtype = torch.float32) -> None:
+        self._model, self._dtype = model, dtype
         self._lean = LeanModel(model, self._dtype) if LeanModel.fits(model) else None
 
     def score(self, trajectories: Sequence[Trajectory], temperature: float) -> Iterator[Scored]:

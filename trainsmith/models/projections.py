@@ -16,15 +16,16 @@ _WIDE = 128
 _ROW_MULTIPLE = 16
 
 
-def precision(model: Any, supervised: bool = False) -> torch.dtype:
-    """The type to multiply in. Weights that are trained stay in float32 whatever this is.
+def training_precision(model: Any, supervised: bool) -> torch.dtype:
+    """The type in which a job multiplies. The weights that it trains stay in float32.
 
-    A CPU samples in float32, to give the replies that the saved model will.
+    A merged model is always run in float32, since rounding would undo a gentle adapter's training.
     """
     if model.device.type == "cuda":
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         is_wide = model.config.get_text_config().hidden_size >= _WIDE
+        # RL stays in float32, in which its sampler and its trainer agree.
         has_bfloat16 = supervised and is_wide and torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if has_bfloat16 else torch.float32
 
