@@ -1,8 +1,9 @@
 """One pass of the `sft` job's recipe over a family's rows, by one trainer, as a process.
 
 Only the training loop is timed, in CPU seconds on one thread. Each model is then scored by the same
-code on the test rows. The peers' settings are the fastest of those tried: bfloat16 and float32,
-mixed and pure, micro-batches of 2 to 8, eager and fused attention, and `torch.compile`.
+code on the test rows. The peers' settings are the fastest of those tried for TRL: float32, mixed
+and pure bfloat16, and micro-batches of 2, 4 and 8 rows of like length. `torch.compile` is off: it
+had not ended five steps after ten minutes on a busy machine.
 """
 
 import json
