@@ -16,7 +16,7 @@ from trainsmith.billing.budget import check_budget
 from trainsmith.compute.runpod.image import require_image
 from trainsmith.episode.evaluate import close_rounds
 from trainsmith.episode.feedback import give_feedback
-from trainsmith.episode.grade import grade, grade_episode
+from trainsmith.episode.grade import grade_episode, grade_lost
 from trainsmith.errors import UsageError
 from trainsmith.loop.authority import open_from_input
 from trainsmith.loop.plans import plan_of, work_left
@@ -153,7 +153,7 @@ class Bookkeeping:
 
         def record(run: Run, _: Work) -> None:
             if (episode := open_episode(run, failure)).rerun:
-                episode.result.commit(grade(episode, infra_failure=failure.cause))
+                grade_lost(episode, failure.cause)
 
         if failure.rerun:
             await self.access.work_on(failure.run, record, rerun=True, stopping=True)
@@ -171,7 +171,7 @@ class Bookkeeping:
             episode = run.episode(failure.episode)
             if history:
                 run.store.put(episode.history_key, history.to_json().encode())
-            episode.result.commit(grade(episode, infra_failure=failure.cause))
+            grade_lost(episode, failure.cause)
 
         await self.access.work_on(failure.run, record)
 

@@ -13,7 +13,14 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.exceptions import ApplicationErrorCategory as Category
 
-from trainsmith.errors import Cancelled, Declined, ProviderFailed, TrainsmithError, Withdrawn
+from trainsmith.errors import (
+    Cancelled,
+    Declined,
+    ProviderFailed,
+    TrainsmithError,
+    Unmeasured,
+    Withdrawn,
+)
 from trainsmith.store.retry import current_interrupt
 
 T = TypeVar("T")
@@ -57,7 +64,8 @@ async def in_thread(function: Callable[[Work], T]) -> T:
         delay = timedelta(seconds=min(15 * 2 ** (activity.info().attempt - 1), 600))
         raise ApplicationError(str(error), type="ProviderFailed", next_retry_delay=delay) from None
     except TrainsmithError as error:
-        category = Category.BENIGN if isinstance(error, Declined) else Category.UNSPECIFIED
+        benign = isinstance(error, Declined | Unmeasured)
+        category = Category.BENIGN if benign else Category.UNSPECIFIED
         kind = type(error).__name__
         raise ApplicationError(
             str(error), type=kind, non_retryable=True, category=category

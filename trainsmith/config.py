@@ -180,6 +180,11 @@ class AgentConfig(Section):
         """Whether we hold its checkpoints and tokens. Any other agent gives only messages."""
         return self.policy in {"local", "tinker"}
 
+    @property
+    def is_paid(self) -> bool:
+        """Whether it is hosted, and so uses a key."""
+        return self.policy in {"tinker", "openai"}
+
     def room_for_reply(self, used: int) -> int:
         """The most tokens that a reply may have after `used` of the context; 0 if it is full."""
         return max(0, min(self.max_context_tokens - used, self.max_turn_tokens))
@@ -581,7 +586,7 @@ class RunConfig(Section):
     @property
     def is_paid(self) -> bool:
         """Whether the run rents pods, or uses a hosted agent and so a key."""
-        return self.compute.is_rented or self.agent.policy in {"tinker", "openai"}
+        return self.compute.is_rented or self.agent.is_paid
 
     @property
     def chosen_seed(self) -> int:

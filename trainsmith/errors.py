@@ -19,6 +19,10 @@ class RecordDamaged(StoreError):
     """A stored record does not parse, or does not match its checksum."""
 
 
+class Unmeasured(StoreError):
+    """An untrained model's score is not in the store. It may be on its way."""
+
+
 class Superseded(TrainsmithError):
     """The work is for a run that was removed or stopped, or that another workflow now drives."""
 

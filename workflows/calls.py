@@ -20,6 +20,7 @@ _MAX_CAUSE_LENGTH = 2000
 # The types of failure that workflows act on. Most are classes in trainsmith/errors.py.
 DECLINED, UNATTENDED, SUPERSEDED = "Declined", "Unattended", "Superseded"
 UNSERVED, NO_POD, OVER_BUDGET, TRIPPED = "Unserved", "NoPod", "OverBudget", "BreakerTripped"
+UNMEASURED = "Unmeasured"
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 30.0
 # Six hours' worth. Each offer adds to the history, and Temporal ends a workflow whose is too long.
 _MOST_OFFERS = 720

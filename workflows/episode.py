@@ -10,12 +10,21 @@ A job that is never valid, or that takes a finished duplicate's result, skips st
 
 With several rounds, stops 1 to 4 repeat. Stop 4 then scores on the dev items, and `give_feedback`
 (feedback.py) tells the agent. `score_best` gives the best model the hidden eval before stop 5.
+
+An episode may begin before its baselines are measured. It waits at the first stop that reads them.
 """
 
-from typing import Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError, is_cancelled_exception
+from temporalio.exceptions import (
+    ActivityError,
+    ApplicationError,
+    FailureError,
+    is_cancelled_exception,
+)
 
 from activities.agent import AgentActivities
 from activities.bookkeeping import Bookkeeping
@@ -24,6 +33,7 @@ from activities.probe import ProbeActivities
 from activities.train import TrainActivities
 from trainsmith.runs.messages import (
     TURN_SIGNAL,
+    BaselineWait,
     CheckedJob,
     EpisodeFailure,
     EpisodeInput,
@@ -36,10 +46,14 @@ from trainsmith.runs.messages import (
     TurnEnd,
     TurnRef,
 )
-from workflows.calls import call, root_cause
+from workflows.calls import UNMEASURED, call, failed_with, root_cause
 from workflows.labels import EpisodeLabels
 from workflows.leasing import GRANT_SIGNAL, HALT_SIGNAL, Halted, Leases
 
+T = TypeVar("T")
+
+# To its step, and from it.
+WAITING_SIGNAL, MEASURED_SIGNAL = "waiting_for_baselines", "baselines_measured"
 # Episodes under way go before new ones, so that pods get their first jobs early.
 _FIRST_TURN_PRIORITY, _LATER_TURN_PRIORITY = 4, 2
 
@@ -62,7 +76,7 @@ class Episode:
         self._leases = Leases(given.plan, given.rank, rerun)
         self._labels = EpisodeLabels(given.plan)
         self._turn = self._round = 0
-        self._turn_sent = False
+        self._turn_sent = self._measured = False
 
     @workflow.run
     async def run(self, given: EpisodeInput) -> EpisodeSummary | None:
@@ -95,6 +109,37 @@ class Episode:
         """Learn that an MCP client has stored a turn."""
         self._turn_sent = True
 
+    @workflow.signal(name=MEASURED_SIGNAL)
+    def baselines_measured(self) -> None:
+        """Learn that the baselines for which it waits are in the store."""
+        self._measured = True
+
+    async def _with_baselines(self, work: Callable[[], Awaitable[T]], to_grade: bool = False) -> T:
+        """Do `work`. If it lacks a baseline, wait until the step has that, and do it again."""
+        try:
+            return await work()
+        except ActivityError as error:
+            if not (failed_with(error, UNMEASURED) and await self._tell_step(to_grade)):
+                raise
+        self._labels.waiting_for_baselines()
+        await workflow.wait_condition(lambda: self._measured or self._leases.halted)
+        if not self._measured:
+            raise Halted
+        return await work()
+
+    async def _tell_step(self, to_grade: bool) -> bool:
+        """Return False if it has no open step, as in a rerun, so that nobody would answer."""
+        self._measured = False
+        if (parent := workflow.info().parent) is None:
+            return False
+        wait = BaselineWait(episode=self._ref["episode"], to_grade=to_grade)
+        step = workflow.get_external_workflow_handle(parent.workflow_id)
+        try:
+            await step.signal(WAITING_SIGNAL, wait)
+        except ApplicationError:
+            return False
+        return True
+
     async def _play_once(self) -> None:
         job = await self._write_job()
         if job.needs_training:
@@ -112,7 +157,9 @@ class Episode:
                 await self._leases.on_a_pod(self._train_and_score, job.size, again=True)
             ref = RoundRef(**self._ref, round=self._round)
             summary = self._labels.giving_feedback(self._round)
-            goes_on = await call(Bookkeeping.give_feedback, ref, "trainsmith", retry, summary)
+            goes_on = await self._with_baselines(
+                partial(call, Bookkeeping.give_feedback, ref, "trainsmith", retry, summary)
+            )
             self._round += 1
         if await call(Bookkeeping.close_rounds, EpisodeRef(**self._ref), "trainsmith", retry):
             await self._leases.on_a_pod(self._score_best)
@@ -146,8 +193,10 @@ class Episode:
     async def _take_turn(self, ref: TurnRef, attempt: int) -> TurnEnd:
         queue, summary = self._plan.agent_queue, self._labels.writing(ref.turn, attempt)
         priority = _LATER_TURN_PRIORITY if ref.turn else _FIRST_TURN_PRIORITY
-        report = await call(
-            AgentActivities.agent_turn, ref, queue, self._retry, summary, priority=priority
+        report = await self._with_baselines(
+            lambda: call(
+                AgentActivities.agent_turn, ref, queue, self._retry, summary, priority=priority
+            )
         )
         self._labels.note_turn(ref.turn, report.calls)
         return report.end
@@ -167,7 +216,10 @@ class Episode:
     async def _grade(self) -> EpisodeSummary:
         """Stop 5."""
         ref, summary = EpisodeRef(**self._ref), self._labels.grading()
-        result = await call(Bookkeeping.grade_episode, ref, "trainsmith", self._retry, summary)
+        result = await self._with_baselines(
+            lambda: call(Bookkeeping.grade_episode, ref, "trainsmith", self._retry, summary),
+            to_grade=True,
+        )
         self._labels.ended(result)
         return result
 

@@ -67,6 +67,10 @@ class EpisodeLabels:
         """Show that the next turn is an MCP client's to send."""
         workflow.set_current_details("Waiting for the MCP client's next call.")
 
+    def waiting_for_baselines(self) -> None:
+        """Show that it can go no further without the untrained models' scores."""
+        workflow.set_current_details("Waiting for the untrained models' scores.")
+
     def waiting_for_pod(self) -> None:
         """Show that the job is in the pool's queue."""
         workflow.set_current_details("The job is valid, and waits for a pod.")

@@ -1,4 +1,4 @@
-"""One step: its episodes side by side, each after its baselines, and one update of the agent."""
+"""One step: its baselines and episodes side by side, and one update of the agent."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -18,6 +18,7 @@ from activities.eval import EvalActivities
 from activities.update import UpdateActivities
 from trainsmith.runs.messages import (
     BaselineRef,
+    BaselineWait,
     EpisodeFailure,
     EpisodeInput,
     EpisodeSummary,
@@ -34,6 +35,7 @@ from workflows.calls import (
     NO_POD,
     OVER_BUDGET,
     TRIPPED,
+    UNMEASURED,
     UNSERVED,
     being_discarded,
     call,
@@ -41,7 +43,7 @@ from workflows.calls import (
     kind_of,
     root_cause,
 )
-from workflows.episode import Episode
+from workflows.episode import MEASURED_SIGNAL, WAITING_SIGNAL, Episode
 from workflows.labels import HALTED, label, labels_at_start
 from workflows.leasing import (
     GRANT_SIGNAL,
@@ -49,12 +51,14 @@ from workflows.leasing import (
     Halted,
     Leases,
     halt,
+    tell,
 )
 
 FOLLOW_SIGNAL = "follow"
 # No episode is to blame for these, and each can be finished once the user has fixed the cause.
-_OUTAGES = {NO_POD, UNSERVED, "ProviderDown", "StoreError", "RecordDamaged"}
+_OUTAGES = {NO_POD, UNSERVED, UNMEASURED, "ProviderDown", "StoreError", "RecordDamaged"}
 _RESET_POLL_SECONDS = 10
+_A_MOMENT = 0.001
 
 
 @workflow.defn
@@ -68,6 +72,7 @@ class OuterStep:
         # The jobs of an older step go first, since an update waits for them.
         self._rank = workflow.info().workflow_start_time.timestamp()
         self._leases = Leases(given.plan, self._rank)
+        self._work: StepWork | None = None
         self._measured: set[int] = set()
         self._baseline_failed = False
         self._outage: str | None = None
@@ -81,7 +86,7 @@ class OuterStep:
     async def run(self, given: StepInput) -> StepSummary:
         """Do whatever of the step the store still lacks."""
         ref, retry = StepRef(run=self._plan.ref, step=given.step), self._plan.retry
-        work = await call(Bookkeeping.open_step, ref, "trainsmith", retry)
+        work = self._work = await call(Bookkeeping.open_step, ref, "trainsmith", retry)
         size = work.size + work.held_out
         try:
             if not self._leases.halted:
@@ -121,12 +126,31 @@ class OuterStep:
         """Receive the pool's answer to a baseline's request for a pod."""
         self._leases.answered(answer)
 
+    @workflow.signal(
+        name=WAITING_SIGNAL, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON
+    )
+    async def waiting_for_baselines(self, wait: BaselineWait) -> None:
+        """Tell an episode once its baselines are measured, or halt it if they will not be."""
+
+        def ready() -> bool:
+            if (work := self._work) is None:
+                return False
+            wanted = work.graded if wait.to_grade else work.shown
+            return self._measured.issuperset(wanted.get(wait.episode, ()))
+
+        await workflow.wait_condition(lambda: ready() or self._is_stopping())
+        episode = episode_workflow_id(self._plan.name, wait.episode)
+        await tell(episode, MEASURED_SIGNAL if ready() else HALT_SIGNAL)
+
+    def _is_stopping(self) -> bool:
+        return self._leases.halted or self._tripped or self._baseline_failed
+
     async def _play_all(self, work: StepWork) -> bool:
         """Return False if the step was halted."""
         workflow.set_current_details(f"Measuring {len(work.baselines)} baselines.")
         # All run to their end first, or a failure would leave the others' pods leased.
         for end in await asyncio.gather(
-            *(self._measure(*numbered) for numbered in enumerate(work.baselines)),
+            *(self._measure(*numbered, work) for numbered in enumerate(work.baselines)),
             *(self._play(episode, work) for episode in work.episodes),
             return_exceptions=True,
         ):
@@ -154,34 +178,36 @@ class OuterStep:
         if self._over_budget:
             raise ApplicationError(self._over_budget, type=OVER_BUDGET)
 
-    async def _measure(self, number: int, baseline: BaselineRef) -> None:
+    async def _measure(self, number: int, baseline: BaselineRef, work: StepWork) -> None:
         async def score(lease: Lease) -> None:
             ref = LeasedBaseline(baseline=baseline, lease=lease, step=self._step)
             summary = f"{baseline.model} on {baseline.family} {baseline.variant}"
             await call(EvalActivities.score_baseline, ref, "eval", self._plan.retry, summary)
 
+        # A job's rank is a time. What an author may ask for goes before the jobs, the rest after.
+        is_shown = any(number in places for places in work.shown.values())
         try:
-            # A job's rank is a time, so these low ranks go before any job.
-            await self._leases.on_a_pod(score, rank=number)
+            await self._leases.on_a_pod(score, rank=number if is_shown else self._rank + _A_MOMENT)
         except FailureError:
             self._baseline_failed = True
             await self._leases.withdraw()
+            # They could not be graded, and the cause may be a setting that spoils their jobs too.
+            for episode in [each for each, places in work.graded.items() if number in places]:
+                if self._playing.get(workflow_id := episode_workflow_id(self._plan.name, episode)):
+                    await halt(workflow_id)
             raise
         self._measured.add(number)
 
     async def _may_start(self, episode: str, work: StepWork) -> bool:
-        """Wait for the episode's baselines and, if it is held out, for the agent it measures."""
+        """Wait for the baselines that it needs first and, if it is held out, for its agent."""
         needs = set(work.needs.get(episode, range(len(work.baselines))))
-
-        def stopped() -> bool:
-            return self._leases.halted or self._tripped or self._baseline_failed
 
         def ready() -> bool:
             return needs <= self._measured and not (self._behind and _is_held_out(episode))
 
         if not ready():
-            await workflow.wait_condition(lambda: ready() or stopped())
-        return not stopped()
+            await workflow.wait_condition(lambda: ready() or self._is_stopping())
+        return not self._is_stopping()
 
     async def _play(self, episode: str, work: StepWork) -> None:
         if not await self._may_start(episode, work):

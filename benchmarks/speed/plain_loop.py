@@ -1,4 +1,7 @@
-"""A run's first step with no Temporal: the same calls, runners and store, from one asyncio loop."""
+"""A run's first step with no Temporal: the same calls, runners and store, from one asyncio loop.
+
+Its arguments are the run's name and its settings, each as `key=value`.
+"""
 
 import asyncio
 import os
@@ -19,14 +22,16 @@ from trainsmith.episode.evaluate import score_baseline, score_job
 from trainsmith.episode.grade import grade_episode
 from trainsmith.episode.train import train_job
 from trainsmith.episode.validate import validate_job
-from trainsmith.errors import never_interrupt
-from trainsmith.loop.baselines import missing_baselines
+from trainsmith.errors import Unmeasured, never_interrupt
+from trainsmith.loop.plans import work_left
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.loop.update import update_agent
 from trainsmith.loop.warm_start import start_agent
 from trainsmith.runs.episodes import StoredEpisode
-from trainsmith.runs.messages import BaselineRef, Lease
+from trainsmith.runs.messages import BaselineRef, Lease, TurnEnd
+from trainsmith.runs.run import Run
 from trainsmith.sandbox.host import Sandbox
+from trainsmith.settings import read_settings
 from trainsmith.store.home import Home
 from trainsmith.utils import processes
 from trainsmith.utils.fork_server import ForkServer
@@ -64,8 +69,9 @@ class OwnForkServer(ForkServer):
 class PlainLoop:
     """The baseline for Temporal: the same work, with no retries and no history."""
 
-    def __init__(self, home: Home, seed: int, sandbox: Sandbox, compute: LocalCompute) -> None:
-        self._run = create_or_resume(home.store, {"seed": seed, "steps": 1}, "nano")
+    def __init__(self, run: Run, sandbox: Sandbox, compute: LocalCompute) -> None:
+        self._run, self._work = run, work_left(run, 0)
+        self._baselines: list[asyncio.Task[None]] = []
         self._compute, self._sandbox, self._policies = compute, sandbox, Policies()
         self._pods, self._agent = asyncio.Queue[Lease](), asyncio.Lock()
 
@@ -75,9 +81,8 @@ class PlainLoop:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
         booting = asyncio.gather(*map(self._boot, range(run.config.compute.pods)))
         policy = await asyncio.to_thread(self._start_agent)
-        missing = missing_baselines(run, [episode.assignment for episode in run.step(0)])
-        baselines = {each: asyncio.create_task(self._measure(each)) for each in missing}
-        await asyncio.gather(booting, *(self._play(each, baselines) for each in run.step(0)))
+        self._baselines = [asyncio.create_task(self._measure(b)) for b in self._work.baselines]
+        await asyncio.gather(booting, *map(self._play, run.to_play(0)))
         await asyncio.to_thread(update_agent, run, 0, policy.of(run), never_interrupt)
         self._compute.delete_own(run.store)
 
@@ -101,30 +106,41 @@ class PlainLoop:
         async with self._lease() as lease:
             await asyncio.to_thread(score_baseline, self._run, baseline, lease, never_interrupt)
 
-    async def _play(
-        self, episode: StoredEpisode, baselines: dict[BaselineRef, asyncio.Task[None]]
-    ) -> None:
-        family = episode.assignment.family
-        await asyncio.gather(*(task for each, task in baselines.items() if each.family == family))
+    async def _measured(self, places: list[int]) -> None:
+        await asyncio.gather(*(self._baselines[place] for place in places))
+
+    async def _play(self, episode: StoredEpisode) -> None:
         if await self._needs_training(episode):
             async with self._lease() as lease:
                 await asyncio.to_thread(self._train_and_score, episode, lease)
+        await self._measured(self._work.graded[episode.assignment.id])
         await asyncio.to_thread(grade_episode, self._run, episode)
 
     async def _needs_training(self, episode: StoredEpisode) -> bool:
         run, limits = self._run, self._run.config.agent
-        agent, turns = self._policies.agent_of(run), iter(range(limits.max_turns))
+        agent, turn = self._policies.agent_of(run), -1
 
-        def submit() -> int | None:
-            for turn in turns:
-                if (end := take_turn(run, episode, turn, agent, never_interrupt)) != "continued":
-                    return turn if end == "submitted" else None
-            return None
+        def submit() -> TurnEnd:
+            """Go on from the turn after the last that was finished."""
+            nonlocal turn
+            end: TurnEnd = "continued"
+            while end == "continued" and turn + 1 < limits.max_turns:
+                end = take_turn(run, episode, turn + 1, agent, never_interrupt)
+                turn += 1
+            return end
+
+        async def write() -> TurnEnd:
+            async with self._agent:
+                return await asyncio.to_thread(submit)
 
         for _ in range(limits.max_attempts):
-            async with self._agent:
-                if (turn := await asyncio.to_thread(submit)) is None:
-                    return False
+            try:
+                end = await write()
+            except Unmeasured:
+                await self._measured(self._work.shown[episode.assignment.id])
+                end = await write()
+            if end != "submitted":
+                return False
             job = await asyncio.to_thread(validate_job, run, episode, turn, self._sandbox)
             if job.valid:
                 return job.needs_training
@@ -142,4 +158,5 @@ if __name__ == "__main__":
         warm.start_soon()
         with OwnForkServer(SHARED_IMPORTS, place.log("plain")) as fork_server:
             pods = LocalCompute(place, fork_server.start)
-            asyncio.run(PlainLoop(place, int(sys.argv[1]), warm, pods).step())
+            opened = create_or_resume(place.store, read_settings(None, sys.argv[2:]), sys.argv[1])
+            asyncio.run(PlainLoop(opened, warm, pods).step())

@@ -3,14 +3,17 @@
 import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager
+from itertools import product
 
 import pytest
 from temporalio import activity
+from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner
 
 from tests.support.stand_ins import StandIns, Times, serving
 from tests.support.waiting import eventually
+from trainsmith.loop.plans import plan_of
 from trainsmith.runs import messages as refs
 from trainsmith.runs.run import open_run
 from workers import workflow_setup
@@ -23,8 +26,10 @@ OVERLAP = {"agent.overlap": True, "steps": 4}
 class Watched(StandIns):
     """Work waits for as long as it is in `held`, and fails once if it is in `broke`."""
 
-    def __init__(self, home):
+    def __init__(self, home, client):
         super().__init__(home, Times())
+        self.client, self.refused = client, set()
+        self.unmeasured, self.unmeasured_grades = set(), 0
         self.seen, self.held, self.broke = [], set(), set()
 
     async def meet(self, what):
@@ -32,9 +37,22 @@ class Watched(StandIns):
         while what in self.held:
             activity.heartbeat()
             await asyncio.sleep(0.05)
+        if what in self.refused:
+            raise ApplicationError("no such model", type="UsageError", non_retryable=True)
         if what in self.broke:
             self.broke.remove(what)
             raise ApplicationError("no money", type="OverBudget", non_retryable=True)
+
+    def forget_baselines(self, *families):
+        for key in self.home.store.keys("baselines"):
+            self.home.store.delete(key)
+        self.unmeasured = set(product(families, ("nano-small", "nano-large")))
+
+    @activity.defn
+    async def boot_pod(self, pod: refs.PodRef) -> None:
+        if "boot" in self.held:
+            await self.meet("boot")
+        await super().boot_pod(pod)
 
     @activity.defn
     async def agent_turn(self, ref: refs.TurnRef) -> refs.TurnReport:
@@ -49,6 +67,17 @@ class Watched(StandIns):
     @activity.defn
     async def score_baseline(self, ref: refs.LeasedBaseline) -> None:
         await self.meet(f"baseline {ref.baseline.family} {ref.baseline.model}")
+        self.unmeasured.discard((ref.baseline.family, ref.baseline.model))
+
+    @activity.defn
+    async def grade_episode(self, ref: refs.EpisodeRef) -> refs.EpisodeSummary:
+        if self.unmeasured:
+            family = open_run("run", self.home.path).episode(ref.episode).assignment.family
+            if family in dict(self.unmeasured):
+                self.unmeasured_grades += 1
+                raise ApplicationError("not yet", type="Unmeasured", non_retryable=True)
+        self.seen.append(f"grade {ref.episode}")
+        return await super().grade_episode(ref)
 
     @activity.defn
     async def update_agent(self, ref: refs.StepRef) -> refs.StepSummary:
@@ -66,7 +95,7 @@ def playing(client, home, monkeypatch):
 
     @asynccontextmanager
     async def play(settings, held=(), broke=()):
-        work = Watched(home)
+        work = Watched(home, client)
         work.held, work.broke = set(held), set(broke)
         async with serving(client, work), asyncio.timeout(120):
             yield await work.start(client, SMALL | settings), work
@@ -90,19 +119,50 @@ async def test_pods_boot_while_the_agent_writes(playing, schedule, pods):
         await handle.result()
 
 
-async def test_an_episode_waits_only_for_its_own_baselines(playing, home):
+async def test_an_episode_begins_at_once_and_waits_only_for_its_own_baselines(playing, home):
     held = {"baseline multi_hop nano-large", "update 0"}
     async with playing(
         {"steps": 2, "tasks.per_step": 2, "tasks.families": ["calc_chain", "multi_hop"]}, held
     ) as (handle, work):
         await eventually(lambda: "update 0" in work.seen)
-        for key in home.store.keys("baselines"):
-            home.store.delete(key)
+        work.forget_baselines("calc_chain", "multi_hop")
         work.held.remove("update 0")
-        await eventually(lambda: "job s001-g00-e01" in work.seen)
-        assert "turn s001-g01-e00" not in work.seen
+        await eventually(lambda: {"grade s001-g00-e01", "job s001-g01-e00"} <= set(work.seen))
+        assert "grade s001-g01-e00" not in work.seen
         work.held.clear()
         await handle.result()
+        assert work.seen.count("grade s001-g01-e00") == work.seen.count("job s001-g01-e00") == 1
+
+
+async def test_with_one_pod_a_job_goes_before_the_baseline_of_its_grade(playing, home):
+    teach = {"study.kind": "teach", "study.entrants": ["sft"], "agent.train": False, "steps": 1}
+    one = {"tasks.families": ["ledger"], "tasks.group_size": 1, "compute.pods": 1}
+    async with playing(teach | one, {"boot"}) as (handle, work):
+        work.forget_baselines("ledger")
+        pool = work.client.get_workflow_handle(plan_of(open_run("run", home.path)).pool_id)
+        await eventually(lambda: "boot" in work.seen)
+        while len((await pool.query("state"))["waiting"]) < 3:
+            await asyncio.sleep(0.05)
+        work.held.clear()
+        await handle.result()
+    assert [what.split()[0] for what in work.seen if what != "boot"] == [
+        *("turn", "job", "baseline", "baseline", "grade", "update")
+    ]
+
+
+async def test_a_baseline_that_fails_halts_the_episodes_that_wait_for_it(playing, home):
+    held = {"update 0", failing := "baseline ledger nano-large"}
+    async with playing({"steps": 2, "tasks.families": ["ledger"]}, held) as (handle, work):
+        await eventually(lambda: "update 0" in work.seen)
+        work.forget_baselines("ledger")
+        work.held.remove("update 0")
+        await eventually(lambda: work.unmeasured_grades == 2)
+        work.refused.add(failing)
+        work.held.clear()
+        with pytest.raises(WorkflowFailureError):
+            await handle.result()
+    assert open_run("run", home.path).current_status().error == "no such model"
+    assert "grade s001-g00-e00" not in work.seen
 
 
 async def test_a_pod_goes_once_no_job_is_left_for_it_and_the_next_step_boots_again(playing):

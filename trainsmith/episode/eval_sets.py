@@ -8,12 +8,13 @@ from heapq import nlargest
 
 from trainsmith.config import REFERENCES, EvalConfig, RunConfig
 from trainsmith.engine import GenerateRequest
-from trainsmith.errors import UsageError
+from trainsmith.errors import Unmeasured, UsageError
 from trainsmith.models.chat import VERSION as CHAT_VERSION
 from trainsmith.models.chat import ChatFormat
 from trainsmith.models.loading import fingerprint, load_chat, model_context
 from trainsmith.models.sequences import Completion, Generate, Prompt
 from trainsmith.models.tool_calls import ToolCall, parse_reply
+from trainsmith.runs.planning import FRESH as FRESH
 from trainsmith.runs.planning import Assignment
 from trainsmith.store import Slot, Store
 from trainsmith.tasks import Item, Task, hidden_items, scorers
@@ -22,8 +23,6 @@ from trainsmith.tasks.loading import data_task, make_task
 from trainsmith.types import Score, ScoredReply
 from trainsmith.utils.seeds import derive_seed, digest
 
-# `teach` chooses its model on edition 0, and quotes its score on this one, which shares no item.
-FRESH = -1
 # The dev items, which give feedback. Those that go with edition N are the edition DEV - N.
 DEV = -2
 _REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
@@ -102,15 +101,26 @@ class EvalSet:
 
     def baseline(self, store: Store, model: str) -> Slot[Score]:
         """Return the place in the store of an untrained model's score."""
-        # vLLM samples in bfloat16 and with draws of its own, so its scores are kept apart.
-        sampler = ["vllm"] if self._config.compute.engine == "prime-rl" else []
-        key = digest(fingerprint(model), CHAT_VERSION, self._content, *sampler)
+        key = digest(fingerprint(model), CHAT_VERSION, self._content, *self._sampler)
         return Slot(store, f"baselines/{key}.json", Score)
 
     def baselines(self, store: Store) -> dict[str, float]:
-        """Return the stored untrained score of each base model."""
-        models = self._config.job.base_models
-        return {model: self.baseline(store, model).read().score for model in models}
+        """Return the stored untrained score of each base model, or raise `Unmeasured`."""
+        scores = {}
+        for model in self._config.job.base_models:
+            if (found := self.baseline(store, model).find()) is None:
+                raise Unmeasured(f"{model} has no untrained score on {self._family}")
+            scores[model] = found.score
+        return scores
+
+    def replies_folder(self, model: str) -> str:
+        """Return where the store keeps an untrained model's greedy replies to this family."""
+        return f"replies/{digest(fingerprint(model), self._family, *self._sampler)}"
+
+    @property
+    def _sampler(self) -> list[str]:
+        """vLLM samples in bfloat16 and with draws of its own, so its scores are kept apart."""
+        return ["vllm"] if self._config.compute.engine == "prime-rl" else []
 
     def _items_of(self, edition: int) -> list[Item]:
         return eval_set_for(self._config, self._family, self._variant, edition).items

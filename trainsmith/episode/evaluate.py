@@ -20,6 +20,7 @@ from trainsmith.episode.eval_sets import (
 )
 from trainsmith.episode.train import discard_job, discard_leftovers, discard_round
 from trainsmith.episode.trained_models import could_win, keep_weights, send_weights
+from trainsmith.episode.untrained import Answer, measure_untrained
 from trainsmith.errors import Interrupt, UsageError
 from trainsmith.jobs.sft_job import unread_rows
 from trainsmith.models.sequences import Completion
@@ -72,12 +73,9 @@ def score_best(run: Run, episode: StoredEpisode, lease: Lease, interrupt: Interr
 def score_baseline(run: Run, baseline: BaselineRef, lease: Lease, interrupt: Interrupt) -> None:
     """Score an untrained model on a pod, unless its score is stored already."""
     eval_set = eval_set_for(run.config, baseline.family, baseline.variant, baseline.edition)
-    slot = eval_set.baseline(run.store, baseline.model)
-    if slot.find() is None:
+    if eval_set.baseline(run.store, baseline.model).find() is None:
         with connect(run.store, lease, interrupt) as runner:
-            slot.commit(
-                _evaluate(eval_set, runner, baseline.model, None, interrupt).without_replies()
-            )
+            measure_untrained(run.store, eval_set, baseline.model, _asking(runner, interrupt))
 
 
 def _score_on_dev(
@@ -104,7 +102,7 @@ def _score_on_hidden(
         score = _evaluate(eval_set, runner, played.job.base_model, job, interrupt)
     # Before the score is stored, since no retry comes back for the weights after that.
     if _is_to_be_kept(run, episode, score):
-        _keep_model(run, played, runner, job, interrupt)
+        _keep_model(run, played, score, runner, job, interrupt)
     episode.score.commit(score.without_replies())
 
 
@@ -117,13 +115,18 @@ def _is_to_be_kept(run: Run, episode: StoredEpisode, score: Score) -> bool:
 
 
 def _keep_model(
-    run: Run, played: StoredRound, runner: RunnerClient, job: str, interrupt: Interrupt
+    run: Run,
+    played: StoredRound,
+    score: Score,
+    runner: RunnerClient,
+    job: str,
+    interrupt: Interrupt,
 ) -> None:
     """For `teach`: score the model on the items that are quoted, and have it in the store."""
     episode, base_model = played.episode, played.job.base_model
     own, training = episode.assignment, played.training.read()
     fresh = eval_set_for(run.config, own.family, own.variant, FRESH)
-    before, after = fresh.baselines(run.store), _evaluate(fresh, runner, base_model, job, interrupt)
+    after = score if own.edition == FRESH else _evaluate(fresh, runner, base_model, job, interrupt)
     weights = played.dev.find() or keep_weights(
         run.store, episode, runner.weight_parts(job), interrupt
     )
@@ -132,7 +135,7 @@ def _keep_model(
             folder=weights.folder,
             sha256=weights.sha256,
             fresh=after.without_replies(),
-            untrained=before,
+            untrained={},
             source=fresh.source,
             sampling=fresh.settings(base_model),
             breakdown=break_down(fresh, after),
@@ -142,10 +145,14 @@ def _keep_model(
 
 
 def _evaluate(
-    eval_set: EvalSet, runner: RunnerClient, model: str, job: str | None, interrupt: Interrupt
+    eval_set: EvalSet, runner: RunnerClient, model: str, job: str, interrupt: Interrupt
 ) -> Score:
+    return eval_set.score(model, job, _asking(runner, interrupt))
+
+
+def _asking(runner: RunnerClient, interrupt: Interrupt) -> Answer:
     def answer(request: GenerateRequest) -> list[Completion]:
         interrupt()
         return runner.generate(request)
 
-    return eval_set.score(model, job, answer)
+    return answer

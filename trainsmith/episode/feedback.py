@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainsmith.config import JobLimits, RunConfig
+from trainsmith.episode.baselines import shown_baselines
 from trainsmith.episode.breakdown import interval
 from trainsmith.episode.rounds import is_used_up, limits_left, models_to_go_on_from, used_by
 from trainsmith.runs.episodes import StoredEpisode, StoredRound
@@ -35,7 +36,7 @@ def _feedback(episode: StoredEpisode, rounds: list[StoredRound]) -> Feedback:
     lines = [f"Round {len(rounds)} of {agent.rounds}:", *_training_lines(training)]
     if dev := played.dev.find():
         low, high = interval(dev.score.score, dev.score.items)
-        untrained = episode.prompt.read().dev_baselines[played.job.base_model]
+        untrained = shown_baselines(episode)[played.job.base_model]
         lines.append(
             f"Dev score: {number(dev.score.score)} (95% interval {number(low)} to {number(high)}) "
             f"on {count(dev.score.items, 'item')}. Untrained: {number(untrained)}."

@@ -5,7 +5,7 @@ They are probed, trained and scored like any other.
 
 import json
 import keyword
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tomli_w
@@ -131,17 +131,19 @@ def load_environment():
 """
 
 
-def fixed_job(assignment: Assignment, baselines: Mapping[str, float]) -> JobFiles:
+def fixed_job(assignment: Assignment, baselines: Callable[[], Mapping[str, float]]) -> JobFiles:
     """Return the job of an episode that no agent plays.
 
     `sft` takes the first base model, and the others the one with the best untrained score.
+    `baselines` is called only if there is a choice to make.
     """
+    model, *others = dict.fromkeys(assignment.config.job.base_models)
     if assignment.entrant == SFT and assignment.config.study.live_check:
         return _live_check_job(assignment)
     if assignment.entrant == SFT:
-        first = assignment.config.job.base_models[0]
-        return sft_job(assignment.config, eval_set_of(assignment), first, assignment.training_seed)
-    model = max(baselines, key=baselines.__getitem__)
+        return sft_job(assignment.config, eval_set_of(assignment), model, assignment.training_seed)
+    if others:
+        model = max(scores := baselines(), key=scores.__getitem__)
     if assignment.entrant == UNCHANGED:
         return unchanged_job(assignment.config, model)
     return sound_job(assignment.config, eval_set_of(assignment), model, assignment.training_seed)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from trainsmith.config import RunConfig
+from trainsmith.episode.baselines import record_any_baselines, record_baselines
 from trainsmith.episode.integrity import integrity_notes
 from trainsmith.episode.rounds import used_by
 from trainsmith.episode.trained_models import drop_round_weights
@@ -16,10 +17,17 @@ from trainsmith.types import Outcome, Training
 
 def grade_episode(run: Run, episode: StoredEpisode) -> EpisodeResult:
     """Compute the episode's result and store it, unless one is stored already."""
+    record_baselines(episode)
     if episode.assignment.rounds > 1:
         # First, since nothing comes back to an episode that has a result.
         drop_round_weights(run, episode)
     return episode.result.commit(grade(episode))
+
+
+def grade_lost(episode: StoredEpisode, cause: str) -> None:
+    """Store the result of an episode that the infrastructure has failed, unless it has one."""
+    record_any_baselines(episode)
+    episode.result.commit(grade(episode, infra_failure=cause))
 
 
 def grade(episode: StoredEpisode, infra_failure: str | None = None) -> EpisodeResult:

@@ -1,7 +1,8 @@
 """Trains and scores one job in this process, as an episode would, with no agent and no server."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from trainsmith.episode.breakdown import break_down
 from trainsmith.episode.eval_sets import DEV, EvalSet, eval_set_for
 from trainsmith.episode.grade import job_reward
 from trainsmith.episode.integrity import integrity_notes, with_overlap
+from trainsmith.episode.untrained import Answer, measure_untrained
 from trainsmith.errors import never_interrupt
 from trainsmith.jobs.task_files import with_task_files
 from trainsmith.reward import RewardTerms
@@ -78,14 +80,20 @@ def run_trial(
 
 def measure_baseline(engine: Engine, store: Store, eval_set: EvalSet, model: str) -> Score:
     """Return an untrained model's stored score, or else measure and store it."""
-    slot = eval_set.baseline(store, model)
-    return slot.find() or slot.commit(_evaluate(engine, eval_set, model, None).without_replies())
+    if found := eval_set.baseline(store, model).find():
+        return found
+    with _asking(engine, None) as answer:
+        return measure_untrained(store, eval_set, model, answer)
 
 
-def _evaluate(engine: Engine, eval_set: EvalSet, model: str, weights: Path | None) -> Score:
+def _evaluate(engine: Engine, eval_set: EvalSet, model: str, weights: Path) -> Score:
+    with _asking(engine, weights) as answer:
+        return eval_set.score(model, None, answer)
+
+
+@contextmanager
+def _asking(engine: Engine, weights: Path | None) -> Iterator[Answer]:
     try:
-        return eval_set.score(
-            model, None, lambda asked: engine.generate(asked, weights, never_interrupt)
-        )
+        yield lambda asked: engine.generate(asked, weights, never_interrupt)
     finally:
         engine.forget()

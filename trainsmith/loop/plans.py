@@ -1,7 +1,7 @@
 """What the workflows are told of a run, and of what a step still lacks."""
 
 from trainsmith.billing.pool_use import take_reading
-from trainsmith.loop.baselines import missing_baselines, needs
+from trainsmith.loop.baselines import MissingBaselines, read_by, shown_to, waits_to_begin
 from trainsmith.loop.breaker import too_many_ties
 from trainsmith.loop.checkpoints import head_will_expire
 from trainsmith.runs.messages import RunPlan, StepWork
@@ -53,17 +53,16 @@ def work_left(run: Run, step: int) -> StepWork:
     episodes, held_out = run.to_play(step), len(run.held_out(step))
     left = [episode.assignment for episode in episodes if episode.result.find() is None]
     take_reading(run, step, "opened")
-    baselines = missing_baselines(run, left)
-    eval_sets = [(each.family, each.variant, each.edition) for each in baselines]
+    missing = MissingBaselines(run, left)
+    shown = {each.id: missing.places(shown_to(each)) for each in left}
     return StepWork(
-        baselines=baselines,
+        baselines=missing.refs,
         episodes=[assignment.id for assignment in left],
         size=len(episodes) - held_out,
         held_out=held_out,
         update=step < run.config.steps,
         families={assignment.id: assignment.family for assignment in left},
-        needs={
-            each.id: [at for at, eval_set in enumerate(eval_sets) if needs(each, eval_set)]
-            for each in left
-        },
+        needs={each.id: shown[each.id] if waits_to_begin(each) else [] for each in left},
+        shown=shown,
+        graded={each.id: missing.places(read_by(each)) for each in left},
     )

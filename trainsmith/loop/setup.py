@@ -17,6 +17,7 @@ from trainsmith.config import FIXED_JOBS, SFT, BreakerConfig, RunConfig, RunpodC
 from trainsmith.episode.eval_sets import refuse_rounds_without_rows
 from trainsmith.errors import UsageError
 from trainsmith.jobs.sft_job import has_starting_job, starting_job
+from trainsmith.loop.spare_seed import with_seed
 from trainsmith.loop.warm_start import enter, trace_lineage
 from trainsmith.models.loading import adapter_base, locate
 from trainsmith.runs.planning import reference_places
@@ -86,7 +87,7 @@ def create_or_resume(
         record, priced = _new_record(store, resolve(chosen))
         approve(None, record.config)
         slot.commit(record)
-    elif _failed_before_any_work(run := Run(store, name)):
+    elif _failed_before_any_work(run := Run(store, name), chosen):
         # A mistyped model's name should not use up the run's name.
         same_preset = chosen.get("preset", run.config.preset) == run.config.preset
         base = without_listed_prices(run) if same_preset else None
@@ -124,7 +125,7 @@ def _new_record(store: Store, config: RunConfig) -> tuple[RunRecord, Priced]:
     _check(config := priced.config, priced)
     store_copies(store, (*config.tasks.families, *config.held_out.families))
     record = RunRecord(
-        config=config.with_seed(),
+        config=with_seed(store, config),
         uid=uuid.uuid4().hex,
         lineage=lineage,
         entrants=entrants,
@@ -140,6 +141,8 @@ def _replace(run: Run, record: RunRecord) -> None:
     record = Slot(run.store, f"{run.folder}/successors/{run.uid}.json", RunRecord).commit(record)
     if slot.read().uid == run.uid:
         run.first_checkpoint.delete()
+        for key in run.store.keys(f"{run.folder}/steps"):
+            run.store.delete(key)
         slot.write(record)
         run.status.delete()
 
@@ -187,8 +190,15 @@ def check_agent(config: RunConfig) -> None:
             )
 
 
-def _failed_before_any_work(run: Run) -> bool:
-    return run.state == "failed" and not run.store.keys(f"{run.folder}/steps")
+def _failed_before_any_work(run: Run, chosen: Mapping[str, Any]) -> bool:
+    """An unpaid agent writes beside the baselines. Its turns count unless the settings differ."""
+    if run.state != "failed":
+        return False
+    if not (keys := run.store.keys(f"{run.folder}/steps")):
+        return True
+    if run.config.agent.is_paid or any(k.endswith(("-began.json", "result.json")) for k in keys):
+        return False
+    return bool(differences(run.config, resolve(chosen, base=run.config)).keys() - {*CHANGEABLE})
 
 
 def _endpoint_never_played(run: Run) -> bool:

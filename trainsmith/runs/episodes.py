@@ -134,7 +134,7 @@ class StoredEpisode:
 
     def __init__(self, store: Store, folder: str, assignment: Assignment, rerun: int = 0) -> None:
         self.assignment, self.folder, self.rerun = assignment, folder, rerun
-        self._store = store
+        self.store = store
         self.prompt = Slot(store, f"{folder}/briefing.json", OpeningPrompt)
         self.progress = Slot(store, f"{folder}/progress.json", JobProgress)
         self.score = Slot(store, f"{folder}/score.json", Score)
@@ -145,17 +145,17 @@ class StoredEpisode:
     def under(self, config: RunConfig) -> "StoredEpisode":
         """Return the same episode as seen under another config."""
         assignment = replace(self.assignment, config=config)
-        return StoredEpisode(self._store, self.folder, assignment, self.rerun)
+        return StoredEpisode(self.store, self.folder, assignment, self.rerun)
 
     def turn(self, number: int) -> TurnSlots:
         """Return where a turn is stored, counting from 0."""
         stem = f"{self.folder}/turn-{number:03}"
         return TurnSlots(
-            Slot(self._store, f"{stem}-asked.json", Marker),
-            Slot(self._store, f"{stem}-sampled.json", SampledTurn),
-            Slot(self._store, f"{stem}-applied.json", AppliedTurn),
-            Slot(self._store, f"{stem}-verdict.json", Verdict),
-            Slot(self._store, f"{stem}-feedback.json", Feedback),
+            Slot(self.store, f"{stem}-asked.json", Marker),
+            Slot(self.store, f"{stem}-sampled.json", SampledTurn),
+            Slot(self.store, f"{stem}-applied.json", AppliedTurn),
+            Slot(self.store, f"{stem}-verdict.json", Verdict),
+            Slot(self.store, f"{stem}-feedback.json", Feedback),
         )
 
     def turns(self) -> list[Turn]:
@@ -167,7 +167,7 @@ class StoredEpisode:
 
     def round(self, number: int) -> StoredRound:
         """Return where a round is stored, counting from 0."""
-        return StoredRound(self._store, self, number)
+        return StoredRound(self.store, self, number)
 
     def rounds(self, turns: list[Turn] | None = None) -> list[StoredRound]:
         """Return the rounds that have a job. Pass the `turns` if they have been read already."""
@@ -216,7 +216,7 @@ class StoredEpisode:
 
         Given the `keys` in its folder, one listing can serve a whole step.
         """
-        keys = self._store.keys(self.folder) if keys is None else keys
+        keys = self.store.keys(self.folder) if keys is None else keys
         if self.result.key in keys:
             return "done"
         if not keys:

@@ -134,7 +134,8 @@ class StepWork(Frozen):
     """What a step still lacks. `size` and `held_out` count its finished episodes too.
 
     After a run's last step there may be one more with held-out episodes alone, and no `update`.
-    An episode `needs` the baselines at those places in the list; all of them, if it is not named.
+    An episode `needs` the baselines at those places in the list before it begins; all of them, if
+    it is not named. Later it waits for those that its author is `shown`, and it is `graded` by.
     """
 
     baselines: list[BaselineRef]
@@ -144,6 +145,15 @@ class StepWork(Frozen):
     held_out: int = 0
     families: dict[str, str] = {}
     needs: dict[str, list[int]] = {}
+    shown: dict[str, list[int]] = {}
+    graded: dict[str, list[int]] = {}
+
+
+class BaselineWait(Frozen):
+    """An episode's word to its step that it waits for baselines, to show or `to_grade`."""
+
+    episode: str
+    to_grade: bool
 
 
 class StepSummary(Frozen):

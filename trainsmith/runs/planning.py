@@ -10,6 +10,9 @@ from trainsmith.tasks import Task
 from trainsmith.tasks.loading import data_task, make_task
 from trainsmith.utils.seeds import derive_seed
 
+# `teach` chooses its model on edition 0, and quotes its score on this one, which shares no item.
+FRESH = -1
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -59,7 +62,13 @@ class Assignment:
 
     @property
     def edition(self) -> int:
-        """Which draw of hidden items scores it. Each group of an `eval` has a draw of its own."""
+        """Which draw of hidden items scores it. Each group of an `eval` has a draw of its own.
+
+        The only attempt of `teach sft` chooses nothing, so it is scored on the quoted items alone.
+        """
+        config = self.config
+        if (config.study.kind, self.entrant, config.tasks.group_size) == ("teach", SFT, 1):
+            return FRESH
         if not self._compared:
             return 0
         return 1 + self._place // len(self._families) // self.config.tasks.variants

@@ -191,7 +191,8 @@ class Feedback(Record):
 class OpeningPrompt(Record):
     """The messages that opened an episode, and each base model's untrained hidden score.
 
-    An episode of several rounds has `dev_baselines` too, and its agent is shown only those.
+    An episode of several rounds has `dev_baselines` too, and its agent is shown only those. Both
+    are empty until the episode is graded.
     """
 
     messages: list[dict[str, str]]
@@ -250,6 +251,7 @@ class TrainedModel(StoredWeights):
 
     `source` says what those are, and `sampling` how it was scored if not as the run's `eval` says.
     `unread_rows` are the training rows that the limits kept the `sft` job from reaching.
+    `untrained` is empty until the episode is graded.
     """
 
     fresh: Score
@@ -258,6 +260,26 @@ class TrainedModel(StoredWeights):
     sampling: EvalConfig | None = None
     breakdown: Breakdown = Breakdown()
     unread_rows: int = 0
+
+
+class Delivery(Record):
+    """The folders that were given the model of a `teach`, the latest first, and its file's hash."""
+
+    folders: list[str]
+    sha256: str
+
+
+class GreedyReplies(Record):
+    """An untrained model's replies, by their prompts' hashes: the tokens, and if it was cut off."""
+
+    replies: dict[str, tuple[list[int], bool]]
+
+
+class SpareSeed(Record):
+    """The seed that the last `baseline` drew, and the families that it measured with it."""
+
+    seed: int
+    families: list[str]
 
 
 class Calibration(Record):

@@ -16,6 +16,7 @@ from temporalio.service import RPCError
 
 from trainsmith.episode.agent.prompt import answers_to
 from trainsmith.errors import TrainsmithError, UsageError
+from trainsmith.loop.baselines import MissingBaselines, shown_to
 from trainsmith.models.tool_calls import ToolCall, assistant_message
 from trainsmith.results.study.delivery import already_delivered
 from trainsmith.results.study.findings import teach_findings
@@ -34,7 +35,7 @@ from workers.connection import connect
 _MOST_DRIVER_STARTS, _FEW_TURNS = 4, 20
 _SIGNAL_SECONDS = 2
 _DOING = {
-    "waiting": "The untrained models are being scored, which takes minutes on a CPU",
+    "waiting": "The episode is starting",
     "writing": "The episode is at work",
     "checking": "The job is being checked",
     "queued": "The job passed the check, and waits for a pod",
@@ -95,6 +96,8 @@ class Session:
     def doing(self) -> str:
         """Say what the episode is busy with."""
         phase = self._episode.phase()
+        if phase not in {"waiting", "checking", "training", "done"} and self._lacks_baselines():
+            return "The untrained models are being scored, which takes minutes on a CPU"
         if phase == "writing" and awaited_turn(self.run, self._episode) is None and self._is_over():
             return "The rounds are over, and the best model is taking the final eval"
         progress = self._episode.progress.find() if phase == "training" else None
@@ -144,6 +147,10 @@ class Session:
             "The README.md there says how to load and ask it.",
         ]
         return "\n".join(filter(None, lines))
+
+    def _lacks_baselines(self) -> bool:
+        own = self._episode.assignment
+        return bool(MissingBaselines(self.run, [own]).places(shown_to(own)))
 
     def _is_over(self) -> bool:
         """Whether the agent has had its last turn."""

@@ -105,6 +105,13 @@ def open_teach(
     study = studies.Study(
         home, name, settings, [agent], ("teach", agent, family, f"v{variant}", attempts)
     )
+    return study.open(own_settings(study, agent, family, variant, attempts))
+
+
+def own_settings(
+    study: studies.Study, agent: str, family: str, variant: int = 0, attempts: int = 1
+) -> Settings:
+    """The settings that `teach` lays over the study's."""
     own: Settings = {
         "study.kind": "teach",
         "study.variant": variant,
@@ -121,7 +128,7 @@ def open_teach(
     if agent == SFT:
         # The job takes the first, and measuring the others would take longer than training.
         own["job.base_models"] = resolve(study.settings | own, study.earlier).job.base_models[:1]
-    return study.open(own)
+    return own
 
 
 def _rounds(study: studies.Study, own: Settings, agent: str) -> int:

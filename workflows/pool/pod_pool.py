@@ -195,7 +195,7 @@ class PodPool:
 
     def _boot_ahead(self) -> None:
         """Boot pods for the jobs that open steps are still writing."""
-        # A baseline has no size, and leaves its pod before the jobs that wait for it ask.
+        # A baseline has no size, and mostly leaves its pod before the jobs ask.
         holders = (pod.holder for pod in self._pods.values() if pod.holder)
         taken = sum(user.size > 0 for user in (*self._waiting.values(), *holders))
         spare = len(self._pods) + len(self._booting) - taken

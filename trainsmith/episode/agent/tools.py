@@ -8,7 +8,7 @@ from trainsmith.models.chat import Message
 from trainsmith.models.tool_calls import MalformedCall, Reply, ToolCall
 from trainsmith.tasks.tools import ToolSpec
 
-SUBMIT = "submit_job"
+SUBMIT, BASELINES = "submit_job", "get_baseline_scores"
 TOOLS = {
     tool.name: tool
     for tool in (
@@ -24,7 +24,7 @@ TOOLS = {
             {"path": str, "old": str, "new": str},
         ),
         ToolSpec("list_files", "List the files in the workspace.", {}),
-        ToolSpec("get_baseline_scores", "Return each base model's untrained score.", {}),
+        ToolSpec(BASELINES, "Return each base model's untrained score.", {}),
         ToolSpec(SUBMIT, "Check the job and, if it is valid, train it. Uses one attempt.", {}),
     )
 }
@@ -87,7 +87,7 @@ def _run(
         raise ValueError(complaint)
     if call.name == SUBMIT:
         raise ValueError(f"{SUBMIT} must be the last call of a turn; nothing was submitted")
-    if call.name == "get_baseline_scores":
+    if call.name == BASELINES:
         return "\n".join(f"{model}: {score:.2f}" for model, score in baselines.items())
     method: Callable[..., str] = getattr(workspace, call.name)
     return method(**call.arguments)

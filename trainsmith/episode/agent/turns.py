@@ -12,8 +12,9 @@ from trainsmith.config import FIXED_JOBS
 from trainsmith.episode.agent.messages import read_message
 from trainsmith.episode.agent.prompt import answers_to, opening_files, opening_messages
 from trainsmith.episode.agent.sizing import with_size
-from trainsmith.episode.agent.tools import SCHEMAS, apply_reply, calls_line
+from trainsmith.episode.agent.tools import BASELINES, SCHEMAS, apply_reply, calls_line
 from trainsmith.episode.agent.workspace import Workspace
+from trainsmith.episode.baselines import shown_baselines
 from trainsmith.episode.eval_sets import dev_set_of, eval_set_of
 from trainsmith.episode.fixed_jobs import fixed_job
 from trainsmith.errors import Interrupt
@@ -48,9 +49,10 @@ def take_turn(
     slots = episode.turn(number)
     applied = slots.applied.find()
     if applied is None:
-        opening = episode.prompt.find() or episode.prompt.commit(_opening_prompt(run, episode))
+        if episode.prompt.find() is None:
+            episode.prompt.commit(_opening_prompt(run, episode))
         if episode.assignment.entrant in FIXED_JOBS:
-            return _hand_in_fixed_job(episode, number, opening)
+            return _hand_in_fixed_job(episode, number)
         sampled = slots.sampled.find()
         if sampled is None:
             log.info("turn_sampling", turn=number)
@@ -63,7 +65,8 @@ def take_turn(
         files = last.files if last else opening_files(task, config)
         workspace = Workspace(files, config.agent, task_files(task, config.job))
         reply, text = agent.read(sampled)
-        shown = opening.dev_baselines or opening.baselines
+        asks = any(call.name == BASELINES for call in reply.calls)
+        shown = shown_baselines(episode) if asks else {}
         answers, submitted = apply_reply(reply, sampled.cut_off, workspace, shown)
         if episode.assignment.rounds > 1 and (submitted or workspace.files != files):
             answers, submitted = with_size(episode, workspace.files, answers, submitted)
@@ -81,24 +84,21 @@ def take_turn(
     return "submitted" if applied.submitted else "stopped" if applied.stopped else "continued"
 
 
-def _hand_in_fixed_job(episode: StoredEpisode, number: int, opening: OpeningPrompt) -> TurnEnd:
+def _hand_in_fixed_job(episode: StoredEpisode, number: int) -> TurnEnd:
     """No agent takes part, so nobody is there to fix a job that the probe refused."""
     if number:
         return "out_of_context"
-    files = fixed_job(episode.assignment, opening.baselines)
+    files = fixed_job(episode.assignment, lambda: shown_baselines(episode))
     episode.turn(0).applied.commit(AppliedTurn(text="", replies=[], files=files, submitted=True))
     return "submitted"
 
 
 def _opening_prompt(run: Run, episode: StoredEpisode) -> OpeningPrompt:
     assignment = episode.assignment
-    eval_set = eval_set_of(assignment)
-    dev = dev_set_of(assignment) if assignment.rounds > 1 else None
-    dev_items, on_dev = (dev.items, dev.baselines(run.store)) if dev else ([], {})
-    messages = opening_messages(eval_set.task, assignment.variant, run.config, dev_items)
-    return OpeningPrompt(
-        messages=messages, baselines=eval_set.baselines(run.store), dev_baselines=on_dev
-    )
+    dev_items = dev_set_of(assignment).items if assignment.rounds > 1 else []
+    task = eval_set_of(assignment).task
+    messages = opening_messages(task, assignment.variant, run.config, dev_items)
+    return OpeningPrompt(messages=messages, baselines={})
 
 
 @dataclass(frozen=True)
