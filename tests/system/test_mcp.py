@@ -108,7 +108,7 @@ async def test_an_episode_outlives_its_client_and_its_server(folder):
     assert f"On 20 test rows, the model of round 3 scores {best['fresh']:.3f}" in ending
     assert best["fresh"] > 0.5 and (model / "model.safetensors").exists()
     assert [job.name for job in sorted(model.glob("job*"))] == ["job", "job-round-1", "job-round-2"]
-    assert len(list(home.glob("store/runs/*/steps/*/*/weights/*/*"))) == 1
+    assert not list(home.glob("store/runs/*/steps/*/*/weights/*/*"))
 
     rows = trainsmith(home, "episodes", name, "--chat").stdout
     assert [m["role"] for m in json.loads(rows)["messages"]][:4] == [

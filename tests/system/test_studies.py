@@ -112,8 +112,7 @@ def test_teach_hands_back_the_model_that_was_scored(served, tmp_path, sandbox):
     assert not [item for item in fresh.items if item in chosen_on.items]
     assert check_job(read_job(folder / "job"), sandbox=sandbox).valid
     assert f"{best['fresh']:.3f}" in (folder / "README.md").read_text()
-    kept = home.glob(f"store/runs/{run.name}/steps/*/*/weights/*/*")
-    assert {part.parts[-4] for part in kept} == {best["id"]}
+    assert not list(home.glob(f"store/runs/{run.name}/steps/*/*/weights/*/*"))
 
     trained = len(logged(home, "training_started"))
     assert json.loads(output(home, *command, f"--out={folder}")) == found

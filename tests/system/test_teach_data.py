@@ -58,6 +58,8 @@ def test_teach_sft_hands_back_a_model_that_answers_as_it_was_scored(family, tmp_
     again = trainsmith(home, *command)
     assert "95% interval" in again.stdout and "By label" in again.stdout
     assert len(logged(home, "training_started")) == 1
+    assert len(list(home.glob("store/baselines/*"))) == 1 and best["chosen_on"] == best["fresh"]
+    assert max(path.stat().st_size for path in home.rglob("*")) < 30e6, "no weights are left"
 
 
 @pytest.mark.slow

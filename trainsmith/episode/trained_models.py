@@ -78,9 +78,9 @@ def drop_round_weights(run: Run, episode: StoredEpisode) -> None:
                 store.delete(key)
 
 
-def drop_other_weights(run: Run, kept: TrainedModel) -> None:
-    """Delete the stored weights of every attempt but the chosen one."""
+def drop_weights(run: Run, but: TrainedModel | None = None) -> None:
+    """Delete the stored weights of every attempt, `but` for one model's."""
     for episode in attempts(run):
         for key in run.store.keys(f"{episode.folder}/weights"):
-            if not key.startswith(kept.folder):
+            if not (but and key.startswith(but.folder)):
                 run.store.delete(key)

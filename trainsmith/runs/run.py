@@ -20,6 +20,7 @@ from trainsmith.runs.records import (
     BreakerTrip,
     Calibration,
     Checkpoint,
+    Delivery,
     Demand,
     Driver,
     EpisodeResult,
@@ -65,6 +66,7 @@ class Run:
         self.demand = Slot(store, f"{self.folder}/demand.json", Demand)
         self.boot_failure = Slot(store, f"{self.folder}/boot-failure.json", BootFailure)
         self.calibration = Slot(store, f"{self.folder}/calibration.json", Calibration)
+        self.delivery = Slot(store, f"{self.folder}/delivery.json", Delivery)
         self.first_checkpoint = Slot(store, f"{self.folder}/start.json", Checkpoint)
 
     @property

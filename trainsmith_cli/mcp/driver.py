@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from trainsmith.errors import TrainsmithError
-from trainsmith.results.study.delivery import already_delivered, deliver_model
+from trainsmith.results.study.delivery import deliver_model
 from trainsmith.runs.episodes import StoredEpisode
 from trainsmith.runs.presence import is_locked
 from trainsmith.runs.run import Run, open_ref
@@ -58,7 +58,7 @@ def _drive(home: Home, ref: str, folder: Path) -> None:
         threading.Thread(target=_leave_when_idle, args=(home, run), daemon=True).start()
         if not is_finished(run):
             follow_run(home, run)
-        if is_finished(run) and not already_delivered(run, folder):
+        if is_finished(run):
             deliver_model(run, folder)
 
 

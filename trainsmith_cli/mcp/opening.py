@@ -16,12 +16,13 @@ from trainsmith.billing.spend import spend
 from trainsmith.config import UNTRAINED
 from trainsmith.errors import UsageError
 from trainsmith.results.export.adapter import empty_target
+from trainsmith.results.study.custody import exported_weights
 from trainsmith.results.study.delivery import already_delivered
 from trainsmith.runs.run import Run, other_runs, record_slot
 from trainsmith.settings import Settings
 from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
-from trainsmith.tasks.data.spec import parse_data_spec
+from trainsmith.tasks.data.spec import DataSpec, parse_data_spec
 from trainsmith.tasks.loading import installed_families
 from trainsmith.tasks.scaffold import new_data_family
 from trainsmith.utils.seeds import digest
@@ -61,6 +62,9 @@ def open_study(terms: Terms, asked: Mapping[str, Any]) -> tuple[Run, Path]:
     exists = record_slot(home.store, name).find() is not None
     if not (exists and already_delivered(Run(home.store, name), folder)):
         empty_target(folder)
+        if exists:
+            # It raises if the model's only copy is gone, which the driver could only log.
+            exported_weights(Run(home.store, name))
     settings = ({} if exists else _DEFAULTS) | terms.settings | _AGENT
     # Or two servers that start together would each take the whole cap.
     with FileLock(home.folder("mcp") / "opening.lock"):
@@ -85,10 +89,12 @@ def _family(home: Home, given: dict[str, Any]) -> str:
         )
     if not file.is_file():
         raise UsageError(f"there is no file {file}")
+    keys: dict[str, Any] = {}
     if file.suffix.lower() != ".toml":
-        file = _family_file(home, file, given)
-    # A client can have a family's file written, as part of a job.
+        file, keys = _family_file(home, file, given)
     spec = parse_data_spec(str(file), read_text(file, _LONGEST_SPEC))
+    _refuse_other_keys(file, spec, keys)
+    # A client can have a family's file written, as part of a job.
     for name in filter(None, (spec.questions, spec.test)):
         if name.startswith(("hf:", "~")):
             raise UsageError(f"only the user can name {file}, with `trainsmith mcp --family`")
@@ -96,17 +102,23 @@ def _family(home: Home, given: dict[str, Any]) -> str:
     return pin(str(file))
 
 
-def _family_file(home: Home, examples: Path, given: dict[str, Any]) -> Path:
-    """Write the family's file beside the examples, as `family new` does, unless it is there."""
+def _family_file(home: Home, examples: Path, given: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
+    """Write the family's file beside the examples, as `family new` does, unless it is there.
+
+    Return it, and any keys that a file which was there must agree with.
+    """
     stem = re.sub(r"^[^A-Za-z]*|[^A-Za-z0-9_-]", "", examples.stem)[:60] or "task"
     path, keys = examples.with_name(f"{stem}.toml"), given | {"questions": str(examples)}
     if test := keys.get("test"):
         keys["test"] = str(_inside(home, test))
-    if not path.exists():
-        if not keys.get("description"):
-            raise UsageError("give a `description` of what the model is to learn")
-        return new_data_family(str(path), keys)[0]
-    spec = parse_data_spec(str(path), read_text(path, _LONGEST_SPEC))
+    if path.exists():
+        return path, keys
+    if not keys.get("description"):
+        raise UsageError("give a `description` of what the model is to learn")
+    return new_data_family(str(path), keys)[0], {}
+
+
+def _refuse_other_keys(path: Path, spec: DataSpec, keys: dict[str, Any]) -> None:
     # A client words its description anew each time, and must still find its episode.
     for key in keys.keys() - {"description"}:
         stated = getattr(spec, key)
@@ -114,7 +126,6 @@ def _family_file(home: Home, examples: Path, given: dict[str, Any]) -> Path:
             stated = str((path.parent / stated).resolve())
         if stated != keys[key]:
             raise UsageError(f"{path} exists with another `{key}`; give it as `task`, or delete it")
-    return path
 
 
 def _inside(home: Home, name: str) -> Path:

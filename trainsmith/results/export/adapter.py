@@ -62,9 +62,9 @@ def empty_target(folder: str | Path) -> Path:
     return target
 
 
-def move_into(draft: Path, target: Path) -> None:
-    """Move the finished contents of `draft` into `target`."""
+def move_into(draft: Path, target: Path, last: str = "") -> None:
+    """Move the finished contents of `draft` into `target`, and the file of that name `last`."""
     # An existing folder is not replaced, since it may be the shell's own.
     target.mkdir(exist_ok=True)
-    for part in draft.iterdir():
+    for part in sorted(draft.iterdir(), key=lambda part: part.name == last):
         shutil.move(part, target)

@@ -10,6 +10,8 @@ from trainsmith.errors import TrainsmithError
 from trainsmith.models.loading import load_chat, load_tokenizer, locate
 from trainsmith.models.tool_template import preceded, quoted, with_calls
 
+EXPORTED_WEIGHTS = "model.safetensors"
+
 _DEFAULT_SYSTEM = """
 {%- if not messages or messages[0]["role"] != "system" -%}
   {%- set messages = [{"role": "system", "content": <TEXT>}] + messages -%}
@@ -25,30 +27,39 @@ def write_model(
     system: str | None,
     temperature: float,
     max_new_tokens: int,
+    exported: bool = False,
 ) -> None:
     """Fills the empty `folder` with `base_model`, its tensors replaced by those in `weights`.
 
     The chat template supplies `system` unless the caller sends a system message. A `temperature`
-    of 0 is greedy decoding.
+    of 0 is greedy decoding. `exported` weights were written by this function, and are copied.
     """
-    _write_weights(folder, base_model, weights)
-    _write_config(folder, base_model, temperature, max_new_tokens)
+    model = _without_weights(base_model)
+    if exported:
+        shutil.copyfile(weights, folder / EXPORTED_WEIGHTS)
+    else:
+        _write_weights(folder, base_model, model, weights)
+    _write_config(folder, base_model, type(model).__name__, temperature, max_new_tokens)
     _write_tokenizer(folder, base_model)
     template = _chat_template(base_model, system)
     (folder / "chat_template.jinja").write_bytes(template.encode(errors="replace"))
     _write_generation_config(folder, base_model, temperature, max_new_tokens)
 
 
-def _write_weights(folder: Path, base_model: str, weights: Path) -> None:
+def _without_weights(base_model: str) -> Any:
     import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(locate(base_model)))
+
+
+def _write_weights(folder: Path, base_model: str, model: Any, weights: Path) -> None:
     from safetensors import SafetensorError
     from safetensors.torch import load_file
-    from transformers import AutoConfig, AutoModelForCausalLM
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(locate(base_model)))
     # Tied tensors are stored once, under any one of their names.
     tied = defaultdict(list)
     for name, tensor in model.state_dict(keep_vars=True).items():
@@ -73,13 +84,15 @@ def _write_weights(folder: Path, base_model: str, weights: Path) -> None:
         shutil.copymode(folder / "config.json", path)
 
 
-def _write_config(folder: Path, base_model: str, temperature: float, max_new_tokens: int) -> None:
+def _write_config(
+    folder: Path, base_model: str, architecture: str, temperature: float, max_new_tokens: int
+) -> None:
     """Starts from the base's own file, since transformers 5 drops keys that 4 needs."""
     from transformers import PreTrainedConfig
 
     config, _ = PreTrainedConfig.get_config_dict(locate(base_model))
     config = {key: value for key, value in config.items() if not key.startswith("_")}
-    config["architectures"] = json.loads((folder / "config.json").read_bytes())["architectures"]
+    config["architectures"] = [architecture]
     config |= {"dtype": "float32", "torch_dtype": "float32"}
     # The pipeline of transformers 4 puts its own defaults above those of the generation config.
     piped = {"max_new_tokens": max_new_tokens, "temperature": temperature or 1.0}

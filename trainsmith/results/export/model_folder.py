@@ -22,7 +22,8 @@ class TrainedModel:
 
     `sampling` is how it was scored, and `origin` a sentence on where its job came from. The folder
     may be shared, so `scores` must hold none of the user's rows. `earlier_jobs` are those of the
-    rounds whose model the job went on from, by name.
+    rounds whose model the job went on from, by name. `exported` weights are those of another such
+    folder.
     """
 
     base_model: str
@@ -34,6 +35,7 @@ class TrainedModel:
     rows: list[CardRow]
     scores: dict[str, Any]
     earlier_jobs: dict[str, JobFiles] = field(default_factory=dict)
+    exported: bool = False
 
 
 def write_folder(model: TrainedModel, target: Path) -> None:
@@ -47,6 +49,7 @@ def write_folder(model: TrainedModel, target: Path) -> None:
             system=task.system if isinstance(task, DataTask) else None,
             temperature=sampling.temperature,
             max_new_tokens=sampling.max_turn_tokens,
+            exported=model.exported,
         )
         jobs = {"job": model.job} | {f"job-{name}": job for name, job in model.earlier_jobs.items()}
         for folder, job in jobs.items():
@@ -62,7 +65,8 @@ def write_folder(model: TrainedModel, target: Path) -> None:
             target.name, *about, has_code=any(ENVIRONMENT in job for job in jobs.values())
         )
         (draft / "README.md").write_text(card, encoding="utf-8", errors="replace")
-        move_into(draft, target)
+        # The scores say that the folder is whole.
+        move_into(draft, target, last=SCORES_FILE)
 
 
 def _how_to_ask(task: Task) -> str:

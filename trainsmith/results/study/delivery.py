@@ -6,20 +6,25 @@ from tempfile import TemporaryDirectory
 
 from trainsmith.config import FIXED_JOBS
 from trainsmith.engine import WEIGHTS_FILE
-from trainsmith.episode.trained_models import drop_other_weights, read_weights
+from trainsmith.episode.trained_models import drop_weights, read_weights
 from trainsmith.errors import TrainsmithError
 from trainsmith.results.export.adapter import empty_target
 from trainsmith.results.export.model_card import SCORES_FILE, CardRow, score_rows
 from trainsmith.results.export.model_folder import TrainedModel, write_folder
+from trainsmith.results.study.custody import confirm, exported_weights, hand_over
 from trainsmith.results.study.findings import Json, teach_findings
 from trainsmith.runs.run import Run
 
 
 def deliver_model(run: Run, folder: str | Path) -> Path:
-    """Write the best attempt's model to a new or empty folder, and drop the others' weights.
+    """See that `folder` has the best attempt's model, and drop the weights that the store holds.
 
-    Only the weights come from the pod; the rest is the base model's.
+    Unless it has that model already, the folder must be new or empty. Only the weights come from
+    the pod; the rest is the base model's.
     """
+    if already_delivered(run, folder):
+        confirm(run, target := Path(folder).expanduser().resolve())
+        return target
     found, target = teach_findings(run), empty_target(folder)
     if found["best"] is None:
         raise TrainsmithError(
@@ -30,11 +35,15 @@ def deliver_model(run: Run, folder: str | Path) -> Path:
     trained = best.trained_model.read()
     del found["wrong"]
     with TemporaryDirectory(dir=target.parent, prefix=".teach-") as scratch:
-        with (weights := Path(scratch, WEIGHTS_FILE)).open("wb") as file:
-            file.writelines(read_weights(run.store, trained))
+        exported = exported_weights(run)
+        weights = exported or Path(scratch, WEIGHTS_FILE)
+        if not exported:
+            with weights.open("wb") as file:
+                file.writelines(read_weights(run.store, trained))
         model = TrainedModel(
             base_model=played.job.base_model,
             weights=weights,
+            exported=exported is not None,
             job=played.job.files,
             earlier_jobs={each.name: each.job.files for each in earlier},
             task=best.assignment.task,
@@ -44,7 +53,8 @@ def deliver_model(run: Run, folder: str | Path) -> Path:
             scores={"seed": run.config.seed, "sandbox_without": run.weakened, **found},
         )
         write_folder(model, target)
-    drop_other_weights(run, trained)
+    drop_weights(run, but=trained)
+    hand_over(run, target)
     return target
 
 
