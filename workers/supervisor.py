@@ -23,6 +23,7 @@ from temporalio.service import RPCError
 from activities.access import Access, server_id
 from activities.endings import note_endings
 from trainsmith.compute.local import LocalCompute
+from trainsmith.config import SFT
 from trainsmith.errors import TrainsmithError
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.home import Home
@@ -55,6 +56,11 @@ _CALL_TIMEOUT = timedelta(seconds=3)
 _OPEN_POOLS = "WorkflowType = 'PodPool' AND ExecutionStatus = 'Running'"
 # How often to look for ended workflows. A bucket bills each request.
 _FOLDER_SECONDS, _BUCKET_SECONDS = 5, 60
+
+
+def fork_server_of(home: Home) -> ForkServer:
+    """The fork server of a home's model process and local runners. Entering it starts it."""
+    return ForkServer(SHARED_IMPORTS, home.log("models"))
 
 
 class ModelProcess:
@@ -96,11 +102,11 @@ class Supervisor:
     client: Client
     where: ServerAddress
 
-    def __init__(self, home: Home, scope: Scope) -> None:
+    def __init__(self, home: Home, scope: Scope, fork_server: ForkServer | None = None) -> None:
         self._home, self._scope = home, scope
         self._lock = FileLock(lock_path(home), timeout=0, thread_local=False)
         self._parts = AsyncExitStack()
-        self._fork_server = ForkServer(SHARED_IMPORTS, home.log("models"))
+        self._fork_server = fork_server or fork_server_of(home)
         self._server: EmbeddedServer | None = None
         self._models: ModelProcess | None = None
         self._workers: list[asyncio.Task[None]] = []
@@ -184,8 +190,9 @@ class Supervisor:
         await report_lost_pods(self.client, compute.sweep())
         self._parts.callback(compute.delete_own, self._home.store)
         sandbox = self._parts.enter_context(Sandbox(self._home))
-        # On the core that is free while the fork_server imports.
-        sandbox.start_soon()
+        # On the core that is free while the fork_server imports. The `sft` job has no code to run.
+        if not (self._scope.run and self._scope.run.config.study.entrants == (SFT,)):
+            sandbox.start_soon()
         workers = controller_workers(self.client, access, compute, sandbox)
         self._workers = [asyncio.create_task(worker.run()) for worker in workers]
 

@@ -12,8 +12,11 @@ from trainsmith.loop.setup import create_or_resume, run_name
 from trainsmith.runs.run import Run, record_slot
 from trainsmith.settings import Settings, differences
 from trainsmith.store.home import Home
+from trainsmith.utils.fork_server import ForkServer
+from trainsmith.utils.processes import starting_up
 from trainsmith_cli.launch.driver import as_run_name, follow_run, is_finished
 from trainsmith_cli.launch.report_watcher import report_path
+from trainsmith_cli.launch.serving import head_start
 from trainsmith_cli.main import INTERRUPTED, PAUSED
 from trainsmith_cli.options import (
     Cap,
@@ -68,17 +71,22 @@ def run_command(
         except ValueError as error:
             raise UsageError(f"--from: {error}, not {source[:140]!r}") from None
     chosen = settings.get("name") or _default_name(config_file, settings)
-    return train_agent(run_name({}, chosen), settings, no_workers)
+    with head_start(Home.from_environment(), no_workers) as fork_server:
+        return train_agent(run_name({}, chosen), settings, no_workers, fork_server)
 
 
-def train_agent(name: str, settings: Settings, no_workers: bool) -> int:
+def train_agent(
+    name: str, settings: Settings, no_workers: bool, fork_server: ForkServer | None = None
+) -> int:
     """Create or resume a run, follow it to its end, and return the exit status."""
     home = Home.from_environment()
     home.folder("store")
     before = record_slot(home.store, name).find()
     if before:
         refuse_if_claimed(Run(home.store, name), home)
-    run = create_or_resume(home.store, settings, name)
+    # Checking a data task imports transformers.
+    with starting_up():
+        run = create_or_resume(home.store, settings, name)
     for key, (old, new) in differences(before.config, run.config).items() if before else ():
         print(plain(f"Changed: {key} was {old!r}, and is now {new!r}."))
     if is_finished(run):
@@ -89,7 +97,7 @@ def train_agent(name: str, settings: Settings, no_workers: bool) -> int:
         )
     else:
         began = time.monotonic()
-        if not follow_run(home, run, no_workers):
+        if not follow_run(home, run, no_workers, fork_server):
             return INTERRUPTED
         run, seconds = Run(home.store, name), time.monotonic() - began
     if run.config.study.kind == "train":

@@ -18,6 +18,7 @@ from trainsmith.runs.messages import WORKFLOW_QUEUE
 from trainsmith.runs.presence import attendance
 from trainsmith.runs.run import Run, open_ref, run_names
 from trainsmith.store.home import Home
+from trainsmith.utils.fork_server import ForkServer
 from trainsmith.utils.logs import configure_logs
 from trainsmith.utils.words import count
 from trainsmith_cli.launch.report_watcher import ReportWatcher
@@ -44,11 +45,13 @@ def is_finished(run: Run) -> bool:
     return run.state == "finished" and all_done and not head_will_expire(run)
 
 
-def follow_run(home: Home, run: Run, no_workers: bool = False) -> bool:
+def follow_run(
+    home: Home, run: Run, no_workers: bool = False, fork_server: ForkServer | None = None
+) -> bool:
     """Serve the run until it ends or pauses. False if the user stopped it first."""
     configure_logs(home.log("controller"))
     refuse_if_claimed(run, home)
-    host = host_for(home, Scope(run, without=run.config.sandbox.without), no_workers)
+    host = host_for(home, Scope(run, without=run.config.sandbox.without), no_workers, fork_server)
     with ReportWatcher(home, run) as watcher:
         print(plain(f"Report: {watcher.path}"), flush=True)
         if until_stopped(home, _start_and_follow(host, home, run)):

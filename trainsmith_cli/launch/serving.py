@@ -2,25 +2,39 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from trainsmith.store.home import Home
+from trainsmith.utils.fork_server import ForkServer
 from trainsmith.utils.logs import configure_logs
 from trainsmith_cli.output.text import plain
+from workers.addresses import has_workers
 from workers.claims import Scope
 from workers.client import RemoteWorkers
-from workers.supervisor import Supervisor
+from workers.supervisor import Supervisor, fork_server_of
 
 Host = Supervisor | RemoteWorkers
 
 
-def host_for(home: Home, scope: Scope, no_workers: bool) -> Host:
+@contextmanager
+def head_start(home: Home, no_workers: bool) -> Iterator[ForkServer | None]:
+    """Have the workers import torch while the command checks its run, which can take as long."""
+    if no_workers or has_workers(home):
+        yield None
+        return
+    with fork_server_of(home) as fork_server:
+        yield fork_server
+
+
+def host_for(
+    home: Home, scope: Scope, no_workers: bool, fork_server: ForkServer | None = None
+) -> Host:
     """What serves `scope`: this home's own server and workers, or workers that run elsewhere."""
     scope = replace(scope, report=_report_store_error)
-    return RemoteWorkers(home, scope) if no_workers else Supervisor(home, scope)
+    return RemoteWorkers(home, scope) if no_workers else Supervisor(home, scope, fork_server)
 
 
 def _report_store_error(error: OSError | None) -> None:

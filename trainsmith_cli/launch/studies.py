@@ -17,6 +17,7 @@ from trainsmith.runs.run import Run, record_slot
 from trainsmith.settings import Settings
 from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
+from trainsmith.utils.fork_server import ForkServer
 from trainsmith.utils.seeds import digest
 from trainsmith.utils.toml import flatten
 from trainsmith_cli.launch.driver import as_run_name, follow_run, is_finished
@@ -120,7 +121,9 @@ def _short_name(text: str) -> str:
     return as_run_name(text if len(text) <= _LONGEST_NAME else f"{text[:90]}-{digest(text)[:8]}")
 
 
-def run_study(home: Home, run: Run, no_workers: bool, as_json: bool) -> int:
+def run_study(
+    home: Home, run: Run, no_workers: bool, as_json: bool, fork_server: ForkServer | None = None
+) -> int:
     """Follow a study to its end, print its findings and return the exit status.
 
     With `as_json` all of that goes to standard error, leaving standard output for the JSON.
@@ -128,7 +131,7 @@ def run_study(home: Home, run: Run, no_workers: bool, as_json: bool) -> int:
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         if is_finished(run):
             print(f"{run.name} was finished before. For a new one, give another --name or --seed.")
-        elif not follow_run(home, run, no_workers):
+        elif not follow_run(home, run, no_workers, fork_server):
             return INTERRUPTED
         print(f"\n{status_text(run := Run(home.store, run.name), home)}")
     return PAUSED if run.state == "paused" else 0

@@ -16,7 +16,9 @@ from trainsmith.settings import ONE_MODEL, PRESETS, SFT_ON_DATA, Settings, resol
 from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
 from trainsmith.tasks.loading import data_task, is_bundled_family
+from trainsmith.utils.processes import starting_up
 from trainsmith_cli.launch import studies
+from trainsmith_cli.launch.serving import head_start
 from trainsmith_cli.options import (
     Cap,
     ConfigOption,
@@ -76,15 +78,17 @@ def teach_command(
         raise UsageError("agent.policy: an MCP client plays through `trainsmith mcp`")
     if variant < 0:
         raise UsageError("--variant counts from 0")
-    run = open_teach(home, settings, agent, family, variant, attempts, name)
-    folder = Path(out or run.name).expanduser().resolve()
-    if not (there := already_delivered(run, folder)):
-        # Before anything is paid for.
-        empty_target(folder)
-    if status := studies.run_study(home, run, no_workers, as_json):
-        return status
-    if not there:
-        deliver_model(run, folder)
+    with head_start(home, no_workers) as fork_server:
+        # Checking a data task imports transformers.
+        with starting_up():
+            run = open_teach(home, settings, agent, family, variant, attempts, name)
+        folder = Path(out or run.name).expanduser().resolve()
+        if not already_delivered(run, folder):
+            # Before anything is paid for.
+            empty_target(folder)
+        if status := studies.run_study(home, run, no_workers, as_json, fork_server):
+            return status
+    deliver_model(run, folder)
     if as_json:
         studies.print_json(run, folder=str(folder))
     else:
