@@ -4,7 +4,6 @@ import argparse
 import os
 import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from aiohttp import web
@@ -34,14 +33,14 @@ def main() -> None:
     configure_logs()
     token, home = os.environ.pop(TOKEN_VARIABLE), Home(arguments.home)
     rented: Admission | None = arguments.rented
-    with Sandbox(home) as sandbox, ThreadPoolExecutor(max_workers=1) as starter:
-        # The zygote's imports and torch's take seconds each, so they go side by side.
-        warm = starter.submit(sandbox.start)
+    with Sandbox(home) as sandbox:
+        # The zygote's imports take seconds, and neither a baseline nor `[sft]` waits for them.
+        sandbox.start_soon()
         with starting_up():
             engine = make_engine(sandbox, arguments.compute)
         if rented:
             admit(rented, arguments.compute)
-        warm.result()
+            sandbox.start()
         jobs = Jobs(
             engine, home.folder("jobs"), arguments.drafts, rented.models if rented else None
         )
