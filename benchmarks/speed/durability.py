@@ -1,135 +1,215 @@
-"""A nano step through Temporal and from a plain loop, each undisturbed and under five kills.
+"""A step through Temporal and from a plain loop: `nano`, `nano` under five `kills`, and `smol`.
 
 A time runs from the process's start to the stored update. The plain loop uses the same runners and
 store, and keeps its baselines after a kill. The kills fall when 6, 13, 20, 27 and 34 episodes have
-ended. Both cores are full nearly throughout, so Temporal's CPU time adds to the step's: the server
-takes 14.9 s to record about 380 activities. Each turn has its own activity, so that any worker can
-take it and the web UI shows it.
+ended. In a nano step both cores are full nearly throughout, so Temporal's CPU time adds to the
+step's. Each turn has its own activity, so that any worker can take it and the web UI shows it. The
+`smol` step is the preset's own, on the quickstart's rows. Memory is the peak of all processes' PSS.
 """
 
 import argparse
-import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import psutil
 
-from tests.support.command import Command, environment, started, survivors
+from tests.support.command import Command, environment, started, survivors, trainsmith
 from trainsmith.runs.run import open_run
+from trainsmith.settings import load_config
 from trainsmith.utils.processes import repeatable_environment
 
-SEED, REPEATS = 0, 3
+PARTS = ("nano", "kills", "smol")
+REPEATS, TARGETS = {"nano": 3, "smol": 2}, {"nano": 1.35, "smol": 1.05}
 # How many episodes have ended at each kill.
 MOMENTS = (6, 13, 20, 27, 34)
 EVERYTHING = "everything"
 MODELS, RUNNER, SERVER = "workers.models", "trainsmith.runner", "start-dev"
 WORKERS = (MODELS, RUNNER, MODELS, RUNNER, MODELS)
 ONE_OF_EACH = (MODELS, RUNNER, SERVER, EVERYTHING, MODELS)
-_STEP, _BASELINE = "store/runs/nano/steps/000", "Plain loop"
+_NAME, _PLAIN, _TEMPORAL = "step", "Plain loop", "Temporal"
+_STEP = f"store/runs/{_NAME}/steps/000"
+_BIKES = Path(__file__).parents[2] / "docs/examples/bikes"
+# Reading a large process's memory takes CPU time from the step.
+_MEMORY_SECONDS, _LONGEST_SECONDS = 2, 7200
+_LOAD = "import sys, trainsmith.models.loading as m; [m.load_model(n) for n in sys.argv[1:]]"
 
 
-def main(repeats: int = REPEATS, kills: bool = True) -> None:
-    """Print each way's seconds for a step.
+@dataclass
+class Measured:
+    """One step. `server_seconds` is the CPU time of Temporal's server."""
+
+    seconds: float = 0
+    peak_bytes: int = 0
+    server_seconds: float = 0
+
+
+Way = Callable[[Path, Sequence[str]], Measured]
+
+
+def main(parts: Sequence[str], repeats: int | None, overrides: Sequence[str]) -> None:
+    """Print a table for each preset that `parts` call for."""
+    with tempfile.TemporaryDirectory() as name:
+        if "nano" in parts or "kills" in parts:
+            compare("nano", Path(name), overrides, repeats, kills="kills" in parts)
+        if "smol" in parts:
+            compare("smol", Path(name), [_bikes(Path(name)), *overrides], repeats, kills=False)
+
+
+def compare(
+    preset: str, folder: Path, overrides: Sequence[str], repeats: int | None, kills: bool
+) -> None:
+    """Print each way's seconds for a step, and check that all did the same work.
 
     The ways take turns, in rounds that change direction, since a shared machine's speed drifts.
     """
-    server_seconds: list[float] = []
-    ways: dict[str, Callable[[Path], float]] = {
-        _BASELINE: plain,
-        "Temporal": partial(durable, note_server=server_seconds.append),
-    }
-    slow_ways: dict[str, Callable[[Path], float]] = {}
+    settings = [f"preset={preset}", "seed=0", "steps=1", *overrides]
+    # So that the first way pays for no download and no cold disk.
+    models = load_config(None, settings).job.base_models
+    subprocess.run([sys.executable, "-c", _LOAD, *models], check=True)
+    ways: dict[str, Way] = {_PLAIN: plain, _TEMPORAL: durable}
+    slow_ways: dict[str, Way] = {}
     if kills:
         ways["Temporal, 5 kills of a worker or a runner"] = partial(durable, victims=WORKERS)
         ways["Temporal, 5 kills of mixed kinds"] = partial(durable, victims=ONE_OF_EACH)
         slow_ways["Temporal, 5 kills of everything"] = partial(durable, victims=[EVERYTHING] * 5)
         slow_ways["Plain loop, 5 kills"] = partial(plain, moments=MOMENTS)
-    order = [name for repeat in range(repeats) for name in list(ways)[:: -1 if repeat % 2 else 1]]
+    rounds = range(repeats or REPEATS[preset])
+    order = [name for at in rounds for name in list(ways)[:: -1 if at % 2 else 1]] + [*slow_ways]
     ways |= slow_ways
-    with tempfile.TemporaryDirectory() as folder:
-        times: dict[str, list[float]] = {name: [] for name in ways}
-        for number, name in enumerate([*order, *slow_ways]):
-            times[name].append(ways[name](Path(folder, str(number))))
-        base, server = fmean(times[_BASELINE]), fmean(server_seconds)
-        print("| Step | Seconds | Ratio |\n|---|---|---|")
-        for name, seconds in times.items():
-            _row(name, seconds, base)
-        share = server / (base * (os.cpu_count() or 1))
-        print(f"The server took {server:.1f} s of CPU, {share:.2f} of all that the plain loop had.")
-        first, *others = (open_run("nano", home) for home in Path(folder).iterdir())
-        if any(
-            (o.episodes(), o.checkpoint(1)) != (first.episodes(), first.checkpoint(1))
-            for o in others
-        ):
-            raise SystemExit("they did not all end with the same episodes and adapter")
-        print("All ended with the same episodes and the same adapter.")
+    found: dict[str, list[Measured]] = {name: [] for name in ways}
+    homes = [folder / f"{preset}-{number}" for number in range(len(order))]
+    for name, home in zip(order, homes, strict=True):
+        found[name].append(step := ways[name](home, settings))
+        print(f"{preset}, {name}: {step.seconds:.1f} s", file=sys.stderr, flush=True)
+    print(f"\n| A `{preset}` step | Seconds | Ratio | Spread | Peak GB |\n|---|---|---|---|---|")
+    for name, steps in found.items():
+        print(_row(name, steps, found[_PLAIN]))
+    server = fmean(step.server_seconds for step in found[_TEMPORAL])
+    print(f"Temporal's target is {TARGETS[preset]}. Its server took {server:.1f} s of CPU.")
+    first, *others = map(_work, homes)
+    if any(other != first for other in others):
+        raise SystemExit("they did not all end with the same episodes and adapter")
+    print("All ended with the same episodes and the same adapter.", flush=True)
 
 
-def durable(
-    home: Path, victims: Sequence[str] = (), note_server: Callable[[float], None] | None = None
-) -> float:
-    """Seconds from the command to the step's update. A command that is killed is typed again."""
-    began = time.monotonic()
+def durable(home: Path, settings: Sequence[str], victims: Sequence[str] = ()) -> Measured:
+    """The step through `trainsmith run`. A command that is killed is typed again."""
+    watch, flags = _Watch(), [f"--set={setting}" for setting in settings]
     with ExitStack() as commands:
 
         def start() -> Command:
-            return commands.enter_context(started(home, "run", f"--seed={SEED}", "--steps=1"))
+            return commands.enter_context(started(home, "run", f"--name={_NAME}", *flags))
 
         command = start()
         for moment, victim in zip(MOMENTS, victims, strict=False):
-            command.wait_until(_ended(home, moment))
+            watch.until(_ended(home, moment), command.process, lambda: _output(home))
             if victim == EVERYTHING:
                 command.kill_all()
                 command = start()
             else:
                 command.child(victim).kill()
-        command.wait_until((home / _STEP / "update.json").exists)
-        seconds = time.monotonic() - began
-        if note_server:
-            note_server(sum(command.child(SERVER).cpu_times()[:2]))
+        watch.until((home / _STEP / "update.json").exists, command.process, lambda: _output(home))
+        with suppress(LookupError, psutil.Error):
+            watch.step.server_seconds = sum(command.child(SERVER).cpu_times()[:2])
         command.finish()
-    return seconds
+    return watch.step
 
 
-def plain(home: Path, moments: Sequence[int] = ()) -> float:
-    """Seconds for the step in a plain loop. A kill loses all of it but the baselines."""
-    began = time.monotonic()
-    command = [sys.executable, "-m", "benchmarks.speed.plain_loop", str(SEED)]
+def plain(home: Path, settings: Sequence[str], moments: Sequence[int] = ()) -> Measured:
+    """The step in a plain loop. A kill loses all of it but the baselines."""
+    watch = _Watch()
+    command = [sys.executable, "-m", "benchmarks.speed.plain_loop", _NAME, *settings]
     for moment in (*moments, None):
         reached = (home / _STEP / "update.json").exists if moment is None else _ended(home, moment)
         process = psutil.Popen(command, env={**repeatable_environment(), **environment(home)})
-        while not reached():
-            if process.poll() is not None:
-                raise RuntimeError("the plain loop ended early")
-            time.sleep(0.05)
-        seconds, tree = time.monotonic() - began, process.children(recursive=True)
+        watch.until(reached, process, lambda: "The plain loop's error is above.")
+        tree = process.children(recursive=True)
         if moment is not None:
             process.kill()
         process.wait()
         survivors(tree)
         for lost in () if moment is None else (_STEP, "jobs"):
             shutil.rmtree(home / lost)
-    return seconds
+    return watch.step
+
+
+class _Watch:
+    """Times a step from now, and samples its processes' memory."""
+
+    def __init__(self) -> None:
+        self.step = Measured()
+        self._began = self._sampled = time.monotonic()
+
+    def until(
+        self, reached: Callable[[], bool], process: psutil.Popen, why: Callable[[], str]
+    ) -> None:
+        while not reached():
+            if process.poll() is not None or time.monotonic() > self._began + _LONGEST_SECONDS:
+                raise RuntimeError(f"the step did not get that far.\n{why()}")
+            if time.monotonic() >= self._sampled + _MEMORY_SECONDS:
+                self._sampled = time.monotonic()
+                self.step.peak_bytes = max(self.step.peak_bytes, _memory(process))
+            time.sleep(0.05)
+        self.step.seconds = time.monotonic() - self._began
+
+
+def _memory(process: psutil.Process) -> int:
+    size = 0
+    with suppress(psutil.Error):
+        for each in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                size += each.memory_full_info().pss
+    return size
+
+
+def _bikes(folder: Path) -> str:
+    """Make the quickstart's family, and return the setting that plays it."""
+    files = f"--questions={_BIKES / 'train.csv'}", f"--test={_BIKES / 'test.csv'}"
+    words = "family", "new", str(folder / "bikes"), "--description=Name the topic of the message."
+    trainsmith(folder / "home", *words, *files).check_returncode()
+    return f"tasks.families={folder / 'bikes.toml'}"
+
+
+def _work(home: Path) -> object:
+    run = open_run(_NAME, home)
+    return [episode.result.find() for episode in run.to_play(0)], run.checkpoint(1)
+
+
+def _output(home: Path) -> str:
+    return max(home.glob("output-*.txt")).read_text()
 
 
 def _ended(home: Path, episodes: int) -> Callable[[], bool]:
     return lambda: len(list(home.glob(f"{_STEP}/*/result.json"))) >= episodes
 
 
-def _row(name: str, seconds: list[float], base: float) -> None:
-    each = ", ".join(f"{one:.1f}" for one in seconds)
-    print(f"| {name} | {each} | {fmean(seconds) / base:.2f} |", flush=True)
+def _row(name: str, steps: list[Measured], base: list[Measured]) -> str:
+    """The spread is of the ratios within each round."""
+    ratios = [own.seconds / its.seconds for own, its in zip(steps, base, strict=False)]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}" if len(ratios) > 1 and name != _PLAIN else ""
+    ratio = fmean(step.seconds for step in steps) / fmean(step.seconds for step in base)
+    seconds = ", ".join(f"{step.seconds:.1f}" for step in steps)
+    peak = max(step.peak_bytes for step in steps) / 1e9
+    return f"| {name} | {seconds} | {ratio:.2f} | {spread} | {peak:.1f} |"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=REPEATS)
-    parser.add_argument("--kills", action=argparse.BooleanOptionalAction, default=True)
-    main(**vars(parser.parse_args()))
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all"
+    )
+    parser.add_argument("--repeats", type=int, help="default: 3 for nano, and 2 for smol")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    given = parser.parse_args()
+    for unknown in set(given.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown!r}; choose from {', '.join(PARTS)}")
+    main(given.parts or PARTS, given.repeats, given.set)
