@@ -22,6 +22,7 @@ from trainsmith.runs.messages import WORKFLOW_QUEUE, Queue
 from trainsmith.store.retry import RetryingStore
 from trainsmith.utils.processes import starting_up
 from workers.connection import identity_of
+from workers.upgrade import BUILD_ID
 
 if TYPE_CHECKING:
     from activities.policies import Policies
@@ -111,6 +112,7 @@ def worker_for(
         client,
         task_queue=queue,
         identity=identity_of(resources.access),
+        build_id=BUILD_ID,
         activities=_activities(queue, resources),
         max_concurrent_activities=slots or SLOTS[queue],
         # Cancellation arrives with a heartbeat's reply, so they must not be held back for long.

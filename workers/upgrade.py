@@ -26,6 +26,8 @@ log = structlog.get_logger()
 
 # The last release of each earlier version, which `trainsmith replay` names.
 RELEASES = {1: "trainsmith 0.1.0 (commit 9fa07f4)"}
+# Without one, Temporal makes an id by reading every loaded module: two seconds beside torch.
+BUILD_ID = f"workflow-version-{WORKFLOW_VERSION}"
 # Of every release. Parents come first, so that none sees its child's end as a failure.
 WORKFLOW_TYPES = ("OuterLoop", "OuterStep", "Episode", "PodPool", "PodReaper")
 # Temporal's own CLI and the reaper's Schedule start these, and give them no version.

@@ -8,7 +8,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from workers.upgrade import VersionMarker
+from workers.upgrade import BUILD_ID, VersionMarker
 from workflows.episode import Episode
 from workflows.outer_loop import OuterLoop
 from workflows.outer_step import OuterStep
@@ -34,6 +34,7 @@ def replayer(**overrides: Any) -> Replayer:
     shared = ("workflows", "workflow_runner", "workflow_failure_exception_types")
     return Replayer(
         **{key: OPTIONS[key] for key in shared} | overrides,
+        build_id=BUILD_ID,
         data_converter=pydantic_data_converter,
         interceptors=[VersionMarker()],
     )
