@@ -1,5 +1,7 @@
 """The entry point: runs a command, and turns its errors into a message and an exit status."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -18,6 +20,9 @@ PAUSED, INTERRUPTED = 3, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's own, and return its exit status."""
+    if argv is None:
+        # Python's last search for garbage takes a quarter of a short command's time.
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A user's questions may hold letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
