@@ -5,12 +5,14 @@ import hashlib
 import io
 import json
 import os
+import threading
 import zipfile
 import zlib
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+from cachetools import cached
 
 from trainsmith.config import RunConfig, RunpodConfig
 from trainsmith.engine.prime_rl import IMAGE
@@ -93,7 +95,8 @@ def create_body(
     }
 
 
-@cache
+# A pool orders its pods at once, and each thread would otherwise build its own.
+@cached({}, condition=threading.Condition())
 def bundle(models: tuple[str, ...]) -> bytes:
     """A zip of the very code that the controller runs. No task family is part of the library."""
     folders = [Path(str(import_module(name).__file__)).parent for name in _PACKAGES]
