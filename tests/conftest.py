@@ -2,12 +2,14 @@ import asyncio
 import json
 import os
 import uuid
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.stored.homes import OLD, unpack_finished_run
+from tests.support import warm
 from tests.support.browser import chromium, new_tab
 from tests.support.contracts import UNCHECKED
 from tests.support.loopback import runpod_variables, s3_variables, tinker_variables
@@ -15,6 +17,7 @@ from tests.support.s3 import BUCKET, seaweedfs
 from trainsmith.runs.run import open_run
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.home import Home
+from trainsmith.utils.processes import starting_up
 from workers.binary import temporal_binary
 from workers.connection import connect
 from workers.server import EmbeddedServer
@@ -28,11 +31,37 @@ GROUPS = {
 }
 # Each file in these stays on one worker, to start its server or runner once.
 WITH_SERVERS = {"system", "workflows", "workers", "activities", "runner", "ownership"}
+# The folders and files whose programs do their own imports, as a user's do.
+COLD = {"acceptance", "conformance", "cheating", "sandbox", "utils", "test_run_command"}
 
 pytest_plugins = ["tests.support.fixtures"]
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Here and not in a fixture, since libraries read some of these as they are imported."""
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    for name in [name for name in os.environ if name.startswith(ACCOUNTS)]:
+        patch.delenv(name)
+    # Without an address the SDKs would call the real services.
+    nowhere = "http://127.0.0.1:9"
+    variables = tinker_variables(nowhere) | runpod_variables(nowhere) | s3_variables(nowhere)
+    variables |= {"WANDB_BASE_URL": nowhere, "WANDB_ERROR_REPORTING": "false"}
+    variables |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_TOKEN_PATH": os.devnull}
+    # torch's idle threads would spin on cores that other tests need.
+    variables["OMP_WAIT_POLICY"] = "passive"
+    for name, value in variables.items():
+        patch.setenv(name, value)
+    warm.install()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with starting_up():
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,17 +84,13 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(scope="session", autouse=True)
 def _own_state_only(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(ACCOUNTS)]:
-            patch.delenv(name)
         patch.setenv("TRAINSMITH_HOME", str(tmp_path_factory.mktemp("home")))
-        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-        patch.setenv("HF_TOKEN_PATH", os.devnull)
-        patch.setenv("WANDB_ERROR_REPORTING", "false")
-        # Without an address the SDKs would call the real services.
-        nowhere = "http://127.0.0.1:9"
-        variables = tinker_variables(nowhere) | runpod_variables(nowhere) | s3_variables(nowhere)
-        for name, value in (variables | {"WANDB_BASE_URL": nowhere}).items():
-            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _cold_starts(request):
+    with warm.cold() if COLD & {request.path.parent.name, request.path.stem} else nullcontext():
         yield
 
 
@@ -84,8 +109,10 @@ def nano(home):
 
 @pytest.fixture(scope="session")
 def sandbox(_own_state_only):
-    with Sandbox() as warm:
-        yield warm
+    with Sandbox() as sandbox:
+        with warm.cold():
+            sandbox.start()
+        yield sandbox
 
 
 @pytest.fixture(scope="module")

@@ -64,7 +64,7 @@ def runpod_spec():
 
 class OpenApi:
     def __init__(self, spec):
-        self._spec = spec
+        self._spec, self._known = spec, {}
 
     def request_errors(self, method, route, query, body):
         operation = self._spec["paths"].get(route, {}).get(method.lower())
@@ -104,5 +104,8 @@ class OpenApi:
         return node
 
     def _errors(self, schema, value):
-        validator = Draft202012Validator({**schema, "components": self._spec["components"]})
-        return [error.message[:300] for error in validator.iter_errors(value)]
+        # A pool lists the same pods again and again.
+        if (key := json.dumps([schema, value])) not in self._known:
+            validator = Draft202012Validator({**schema, "components": self._spec["components"]})
+            self._known[key] = [error.message[:300] for error in validator.iter_errors(value)]
+        return list(self._known[key])

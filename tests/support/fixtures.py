@@ -1,4 +1,7 @@
-"""Fixtures that several folders share. tests/conftest.py loads them as a plugin."""
+"""Fixtures that several folders share. tests/conftest.py loads them as a plugin.
+
+Those that need torch import it themselves, since pytest's first process runs no test.
+"""
 
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -7,30 +10,34 @@ import structlog
 
 from activities import policies
 from tests.support.fake_runpod import fake_runpod
-from tests.support.policies import fake_tinker, policy_maker
 from tests.support.scripted import ScriptedPolicy
 from tests.support.scripts import SEED
 from tests.support.workers import standing, start_run
 from trainsmith.compute import delete_pod
 from trainsmith.compute.local import LocalCompute
-from trainsmith.engine.builtin import BuiltinEngine
 from trainsmith.settings import resolve
 from workers.queues import controller_workers, model_workers
 
 
 @pytest.fixture
 def tinker_fake(tmp_path):
+    from tests.support.policies import fake_tinker
+
     with fake_tinker(tmp_path / "fake") as fake:
         yield fake
 
 
 @pytest.fixture
 def new_policy(tinker_fake, home):
+    from tests.support.policies import policy_maker
+
     return policy_maker(home.store, {"agent.policy": "tinker"})
 
 
 @pytest.fixture(scope="session")
 def engine(sandbox):
+    from trainsmith.engine.builtin import BuiltinEngine
+
     return BuiltinEngine(sandbox)
 
 

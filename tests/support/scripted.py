@@ -1,8 +1,6 @@
 """A policy that says what a test tells it to, in the nano agent's real tokens."""
 
-from transformers import AutoTokenizer
-
-from trainsmith.models.loading import load_chat, locate
+from trainsmith.models.loading import load_chat, load_tokenizer
 from trainsmith.models.sequences import Completion
 from trainsmith.models.tool_calls import ToolCall
 from trainsmith.policy import Update
@@ -25,8 +23,7 @@ class ScriptedPolicy:
     """`scripts` has a list of replies for each episode of a step. An exception is raised."""
 
     def __init__(self, config, scripts):
-        self.chat = load_chat("nano-agent")
-        self._tokenizer = AutoTokenizer.from_pretrained(locate("nano-agent"))
+        self.chat, self._tokenizer = load_chat("nano-agent"), load_tokenizer("nano-agent")
         self._replies = {
             assignment.sampling_seed(turn): reply
             for step in range(config.steps)

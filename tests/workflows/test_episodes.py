@@ -6,6 +6,7 @@ import socket
 import pytest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowHistory
 
+from tests.support import warm
 from tests.support.command import logged
 from tests.support.evidence import work_begun
 from tests.support.jobs import quick_job
@@ -187,7 +188,8 @@ async def test_a_damaged_record_stops_the_run_by_name_and_costs_no_episode(scrip
 async def test_an_episode_that_gets_no_pod_stops_the_run_and_is_kept(scripted, client, home):
     give_baselines(home)
     async with scripted([[SOUND], [], []], **{"compute.boot_seconds": 0.01}) as (handle, _, _):
-        with pytest.raises(WorkflowFailureError) as failure:
+        # A warm runner could answer the first call that it gets.
+        with warm.cold(), pytest.raises(WorkflowFailureError) as failure:
             await handle.result()
         assert "1 of the 3 episodes of step 0 failed: no pod" in failure.value.cause.message
         await resume(client, **{"compute.boot_seconds": 300})

@@ -230,7 +230,12 @@ async def test_a_pause_lets_the_jobs_of_both_steps_finish(playing, client):
         await handle.signal("pause")
         await asyncio.sleep(0.5)
         work.held.remove("job s000-g00-e00")
-        await asyncio.sleep(1)
+
+        async def the_first_has_ended():
+            return "run/s000" not in await running_steps(client)
+
+        await eventually(the_first_has_ended, seconds=60)
+        await asyncio.sleep(0.5)
         assert (open_run("run").state, await running_steps(client)) == ("running", ["run/s001"])
         work.held.clear()
         await eventually(lambda: open_run("run").state == "paused" and not work.billing)
