@@ -1,1 +1,1 @@
-"""Recipes that build the package data. They are not part of the wheel."""
+"""Recipes that set up `.venv` and build the package data. They are not part of the wheel."""
