@@ -18,7 +18,7 @@ run: setup
 	$(BIN)/trainsmith run $(ARGS)
 
 test: dev
-	$(BIN)/pytest -n 4 --dist loadgroup -m 'not slow' $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder -m 'not slow' $(ARGS)
 
 acceptance: dev
 	$(BIN)/pytest -m slow -v -rP --show-capture=stdout $(ARGS)

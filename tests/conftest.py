@@ -24,13 +24,15 @@ from workers.server import EmbeddedServer
 
 ACCOUNTS = ("TEMPORAL_", "TINKER_", "OPENAI_", "HF_TOKEN", "RUNPOD_", "AWS_", "WANDB_")
 ACCOUNTS += ("TRAINSMITH_STORE", "TRAINSMITH_RUNNER", "TRAINSMITH_TEMPORAL_UI")
-# Whole stacks run in two groups, since more at once would starve each other.
-GROUPS = {
-    "stacks": ("test_run_command", "test_hosted_run", "test_up", "test_studies"),
-    "rented": ("test_rented_runs", "test_pool_faults", "test_runpod", "test_store", "test_mcp"),
-}
-# Each file in these stays on one worker, to start its server or runner once.
-WITH_SERVERS = {"system", "workflows", "workers", "activities", "runner", "ownership"}
+# Whole stacks run one after another, since several at once would starve each other.
+STACKS = {"test_run_command", "test_hosted_run", "test_up", "test_studies"}
+# These begin first, or the other workers would wait for them at the end.
+LONGEST = (
+    *("stacks", "workflows/test_pool_faults", "ownership/test_owners", "engine/test_prime_rl"),
+    *("system/test_teach_data", "cheating/test_cheating", "workflows/test_episodes"),
+    *("stored/test_interrupted", "workflows/test_rounds", "workflows/test_schedules"),
+    *("system/test_mcp", "system/test_steering", "system/test_reruns", "results/test_report"),
+)
 # The folders and files whose programs do their own imports, as a user's do.
 COLD = {"acceptance", "conformance", "cheating", "sandbox", "utils", "test_run_command"}
 
@@ -65,14 +67,19 @@ def pytest_collection():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    """Each file stays on one worker, to start its servers and fill its caches once."""
     for item in items:
-        folder, file = item.path.parent.name, item.path.stem
-        group = next((name for name, files in GROUPS.items() if file in files), None)
-        if folder == "acceptance":
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        if item.path.parent.name == "acceptance":
             item.add_marker(pytest.mark.slow)
-        elif group or folder in WITH_SERVERS:
-            item.add_marker(pytest.mark.xdist_group(group or file))
+    if hasattr(config, "workerinput"):
+        places = {name: place for place, name in enumerate(LONGEST)}
+        items.sort(key=lambda item: places.get(group_of(item), len(places)))
+
+
+def group_of(item):
+    return "stacks" if item.path.stem in STACKS else f"{item.path.parent.name}/{item.path.stem}"
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -31,7 +31,7 @@ CHEATS = [
 ]
 # The install, `agent.rounds` and the engine. prime-rl's stand-in takes minutes.
 SETUPS = [
-    pytest.param(("checkout", 1, "builtin"), marks=pytest.mark.xdist_group("checkout")),
+    ("checkout", 1, "builtin"),
     *(
         pytest.param(setup, marks=pytest.mark.slow)
         for setup in (

@@ -13,13 +13,16 @@ from functools import cache, partial
 from pathlib import Path
 
 import trainsmith
-from tests.cheating.cheats import forgeries, plants, thefts
-from tests.cheating.loot import Loot
-from tests.cheating.stage import Stage
-from tests.cheating.training_rl import training_rl
 from trainsmith.engine.prime_rl.commands import COMMAND_VARIABLE
 from trainsmith.store.home import Home
 from trainsmith.utils.logs import configure_logs
+from trainsmith.utils.processes import starting_up
+
+with starting_up():
+    from tests.cheating.cheats import forgeries, plants, thefts
+    from tests.cheating.loot import Loot
+    from tests.cheating.stage import Stage
+    from tests.cheating.training_rl import training_rl
 
 
 def trial(stage, engine, cheat, honest):
