@@ -237,10 +237,13 @@ def run_and_checkpoint(text: str) -> tuple[str, CheckpointName]:
 
 
 class CheckpointsConfig(Section):
-    """Which checkpoints are kept, beside the best."""
+    """Which of the agent's checkpoints are kept, beside the best, and how often a job saves."""
 
     keep_last: int = Field(0, ge=0, description="This many of the latest, or 0 for all")
     keep_every: int = Field(0, ge=0, description="Also every multiple of this number")
+    job_seconds: float = Field(
+        60, ge=0, description="The training that a crash may cost a job, or 0 to save every step"
+    )
 
 
 class TinkerConfig(Section):

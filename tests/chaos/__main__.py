@@ -6,7 +6,8 @@ faults and their order, and the moment at which each lands depends on timing.
 
 A disturbed run must have the undisturbed one's episodes and rewards, and an adapter within 1e-5. No
 finished work may be begun again, no process left, and no planted key found in any file. Work must
-resume within 30 s of a kill; what is finished in the first 1.5 s does not count.
+resume within 30 s of a kill; what is finished in the first 1.5 s does not count. Jobs save every
+step here, so a kill may have one step trained again, but no more.
 
 The five seeds take about 30 minutes on 2 cores. Work resumed after a median of 2.0 s when the model
 worker was killed, 5.7 s for the runners, 2.0 s for the server, 10.1 s for the command and 12.1 s
@@ -25,7 +26,7 @@ from typing import Any
 
 from tests.chaos.faults import draw_faults
 from tests.chaos.harness import Harness, Strike
-from tests.chaos.verdict import adapter_gap, violations
+from tests.chaos.verdict import adapter_gap, repeated_steps, violations
 from tests.support.command import started
 from trainsmith.runs.run import open_run
 
@@ -38,7 +39,7 @@ _SETTINGS = ("steps=5", "tasks.per_step=2", "tasks.group_size=4", "eval.items=40
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    parser.add_argument("--faults", type=int, default=23, help="for each seed, 8 to 32")
+    parser.add_argument("--faults", type=int, default=23, help="for each seed, 9 to 33")
     parser.add_argument(
         "--keep", type=Path, help="a folder for the runs; finished seeds are reused"
     )
@@ -52,7 +53,10 @@ def main() -> int:
     slowest, struck = _summarise(found), sum(len(each["strikes"]) for each in found)
     if too_few := struck < (least := _LEAST_STRUCK * arguments.faults * len(found)):
         print(f"Too few faults struck: {struck}, of at least {least:.0f}.")
-    return int(too_few or slowest > LIMIT_SECONDS or any(each["violations"] for each in found))
+    if unresumed := not any(each["repeated"] for each in found):
+        print("No job was killed half way, so nothing shows that one would go on.")
+    failed = too_few or unresumed
+    return int(failed or slowest > LIMIT_SECONDS or any(each["violations"] for each in found))
 
 
 def _seed(parent: Path, seed: int, size: int, overlap: bool) -> dict[str, Any]:
@@ -63,6 +67,7 @@ def _seed(parent: Path, seed: int, size: int, overlap: bool) -> dict[str, Any]:
     found: dict[str, Any] = json.loads(kept.read_text())
     print(
         f"seed {seed}: {len(found['strikes'])} faults, {found['episodes']} episodes, "
+        f"{sum(found['repeated'])} training steps repeated in {len(found['repeated'])} resumes, "
         f"adapter gap {found['gap']:g}: {'; '.join(found['violations']) or 'as if undisturbed'}",
         flush=True,
     )
@@ -74,7 +79,10 @@ def _measure(folder: Path, seed: int, size: int, overlap: bool) -> dict[str, Any
     arguments = ("run", f"--seed={seed}", *(f"--set={setting}" for setting in settings))
     with started(folder / "undisturbed", *arguments) as command:
         command.finish()
-    undisturbed, harness = open_run("nano", folder / "undisturbed"), Harness(folder, arguments)
+    undisturbed, harness = (
+        open_run("nano", folder / "undisturbed"),
+        Harness(folder, arguments),
+    )
 
     def report(strike: Strike) -> None:
         print(f"  {strike.fault}: work again after {strike.recovery:.1f} s", flush=True)
@@ -85,6 +93,7 @@ def _measure(folder: Path, seed: int, size: int, overlap: bool) -> dict[str, Any
     return {
         "episodes": len(undisturbed.episodes()),
         "gap": adapter_gap(open_run("nano", harness.home), undisturbed),
+        "repeated": [repeat.steps for repeat in repeated_steps(harness.home)],
         "violations": list(violations(harness, undisturbed)),
         "strikes": [
             [each.fault.action, each.fault.target, bool(each.fault.point), each.recovery]

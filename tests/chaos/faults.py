@@ -22,12 +22,13 @@ Action = Literal["kill", "freeze", "interrupt", "wipe", "full", "failing"]
 
 @dataclass(frozen=True)
 class Point:
-    """The moment `side` a file that matches `pattern` gets its name."""
+    """The moment `side` a file that matches `pattern` gets its name, at least the `nth` time."""
 
     words: str
     target: Target
     side: Literal["before", "after"]
     pattern: str
+    nth: int = 1
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,14 @@ TRAINED = Point("trained, not reported (train)", "command", "before", r"^store/.
 HALF_SAVED = Point("checkpoint half saved (update)", "models", "before", r"/optimizer\.")
 UNCOMMITTED = Point("before the commit (update)", "models", "before", r"/update\.json$")
 COMMITTED = Point("after the commit (update)", "models", "after", r"/update\.json$")
+# Late enough in a job for the loss of all its steps to show.
+MID_JOB = Point("job's checkpoint half saved", "runners", "before", r"\.checkpoint/latest$", nth=4)
 _OTHER_POINTS = (
     Point("stored, not applied (agent)", "models", "after", r"-sampled\.json$"),
     Point("probed, not stored (probe)", "command", "before", r"-verdict\.json$"),
     Point("pod made, not reported (pool)", "command", "after", r"^store/pods/"),
-    Point("trained, outputs not kept", "runners", "before", r"^jobs/"),
-    Point("outputs kept, not reported", "runners", "after", r"^jobs/"),
+    Point("trained, outputs not kept", "runners", "before", r"^jobs/\w+$"),
+    Point("outputs kept, not reported", "runners", "after", r"^jobs/\w+$"),
     Point("stored, not scored (train)", "command", "after", r"^store/.*/training\.json$"),
     Point("scored, not stored (eval)", "models", "before", r"/score\.json$"),
     Point("score stored (eval)", "models", "after", r"/score\.json$"),
@@ -71,7 +74,7 @@ def at(point: Point, action: Action = "kill", seconds: float = 0) -> Fault:
 
 
 def draw_faults(seed: int, size: int) -> list[Fault]:
-    """A seed's faults: the five points that matter most, both of the store, a hang, and more."""
+    """A seed's faults: the six points that matter most, both of the store, a hang, and more."""
     rng = random.Random(seed)
 
     def duration() -> float:
@@ -83,6 +86,7 @@ def draw_faults(seed: int, size: int) -> list[Fault]:
 
     always = [*map(either, (SAMPLED, TRAINED, HALF_SAVED, UNCOMMITTED, COMMITTED))]
     always += [
+        at(MID_JOB),
         Fault("full", "store", seconds=duration()),
         Fault("failing", "store", seconds=duration()),
     ]

@@ -20,9 +20,11 @@ from tests.chaos.faults import Fault, Target
 from tests.support.command import Command, command_words, started, survivors
 from tests.support.loopback import planted_keys
 
-_FINISHED_WORK = re.compile(r"^jobs/|^store/baselines/|[-/](sampled|verdict|score|result|update)\.")
-_ON_A_POD = re.compile(r"^jobs/|^store/baselines/|/score\.")
-_IN_A_SANDBOX = re.compile(r"^jobs/|-verdict\.")
+_FINISHED_WORK = re.compile(
+    r"^jobs/\w+$|^store/baselines/|[-/](sampled|verdict|score|result|update)\."
+)
+_ON_A_POD = re.compile(r"^jobs/\w+$|^store/baselines/|/score\.")
+_IN_A_SANDBOX = re.compile(r"^jobs/\w+$|-verdict\.")
 _WORDS = saboteur.MODULES | {"server": "start-dev", "fork server": "trainsmith.utils.fork_server"}
 _SIGNALS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 _LONGEST_SILENCE_SECONDS = 300
@@ -47,7 +49,8 @@ class Strike:
 class Harness:
     def __init__(self, folder: Path, arguments: Sequence[str]) -> None:
         self.home, self._control = folder.resolve() / "home", folder.resolve() / "control"
-        self._arguments = arguments
+        # At the usual pace these jobs, which last seconds, would save nothing.
+        self._arguments = (*arguments, "--set=checkpoints.job_seconds=0")
         self._commands = ExitStack()
         self._command: Command
         self._known: set[psutil.Process] = set()
@@ -85,7 +88,7 @@ class Harness:
         assert fault.point
         trap = {"side": fault.point.side, "pattern": fault.point.pattern, "role": fault.target}
         (draft := self._control / "draft").write_text(
-            json.dumps(trap | {"signal": _SIGNALS[fault.action]})
+            json.dumps(trap | {"nth": fault.point.nth, "signal": _SIGNALS[fault.action]})
         )
         draft.rename(self._control / saboteur.TRAPS / f"{number}.json")
 

@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ MODULES = {"models": "workers.models", "runners": "trainsmith.runner"}
 class Saboteur:
     def __init__(self, control: Path, home: str) -> None:
         self._control, self._home, self._rename = control, f"{home}/", os.rename
+        self._times: Counter[str] = Counter()
 
     @property
     def _role(self) -> str:
@@ -42,6 +44,7 @@ class Saboteur:
             if not str(target).startswith(self._home):
                 return real(source, target, **options)
             path = str(target).removeprefix(self._home)
+            self._times[path] += 1
             self._spring(path, "before")
             real(source, target, **options)
             entry = {"time": time.time(), "pid": os.getpid(), "role": self._role, "path": path}
@@ -57,7 +60,7 @@ class Saboteur:
                 trap = json.loads(file.read_text())
                 # The command too writes a score, when it copies that of a duplicate.
                 ours = (trap["side"], trap["role"]) == (side, self._role)
-                if ours and re.search(trap["pattern"], path):
+                if ours and re.search(trap["pattern"], path) and self._times[path] >= trap["nth"]:
                     self._rename(self._control / TOKEN, self._control / f"{TOKEN}-taken")
                     self._rename(file, self._control / SPRUNG / f"{file.stem}-{os.getpid()}")
                     os.kill(os.getpid(), trap["signal"])

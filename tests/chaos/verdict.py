@@ -1,8 +1,11 @@
 """What a disturbed run must have in common with the undisturbed run of its seed."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 import safetensors.numpy
@@ -21,6 +24,44 @@ _RESULTS = {
     "eval_started": "{episode}/score.json",
     "update_started": "{step:03}/update.json",
 }
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The finished `steps` that one try at a job lost, and which the next trained again."""
+
+    job: str
+    steps: int
+
+
+@dataclass
+class _Try:
+    began: datetime
+    first: int = 0
+    steps: dict[int, datetime] = field(default_factory=dict)
+
+
+def repeated_steps(home: Path) -> list[Repeat]:
+    """One for each time that a job was begun again, by the runners' logs.
+
+    A frozen runner may wake and train on beside the next. No checkpoint could have saved that.
+    """
+    tries: dict[str, list[_Try]] = defaultdict(list)
+    for log in home.glob("logs/*.log"):
+        lines = (line for line in log.read_text().splitlines() if '"event": "training_' in line)
+        for event in map(json.loads, lines):
+            own, when = tries[event["job"]], datetime.fromisoformat(event["timestamp"])
+            if event["event"] in {"training_started", "training_restarted"}:
+                own.append(_Try(when))
+            elif event["event"] == "training_resumed":
+                own[-1].first = event["step"]
+            elif event["event"] == "training_step":
+                own[-1].steps[event["step"]] = when
+    return [
+        Repeat(job, sum(step > new.first and when < new.began for step, when in old.steps.items()))
+        for job, own in tries.items()
+        for old, new in pairwise(sorted((t for t in own if t.steps), key=lambda t: t.began))
+    ]
 
 
 def adapter_gap(run: Run, other: Run) -> float:
@@ -45,6 +86,11 @@ def violations(harness: Harness, undisturbed: Run) -> Iterator[str]:
         if run.update(step).read().parent != run.checkpoint(step):
             yield f"update {step} did not start from the one before"
     yield from _repeats(harness)
+    # A job saves every step here, unless the disk is full.
+    unsaved = Counter(event["job"] for event in logged(harness.home, "checkpoint_failed"))
+    for repeat in repeated_steps(harness.home):
+        if repeat.steps > 1 + unsaved[repeat.job]:
+            yield f"job {repeat.job} trained {repeat.steps} steps again"
     yield from (f"{process} outlived its owner" for process in harness.orphans)
     yield from (f"the outputs of {job.name} were left" for job in harness.home.glob("jobs/*"))
     report = ("report", f"--out={harness.home / 'report.html'}")

@@ -51,11 +51,13 @@ class Bench:
     ):
         files, start = script.pop("files", quick_job(changes)), script.pop("goes_on_from", None)
         script_rl(self.folder, **{"weights": self.folder / "full"} | script)
-        (scratch := self.folder / "scratch").mkdir()
+        (scratch := self.folder / "scratch").mkdir(exist_ok=True)
+        checkpoint = self.folder / "checkpoint" if "saves_every" in script else None
         request = TrainRequest(
             files=files,
             start=start and Start(name="round-1", base_model="nano-small", job="a"),
             seed=SEED,
+            checkpoint_seconds=script.get("saves_every", 60),
             limits=JobLimits(**{"max_seconds": 300} | (limits or {})),
             sandbox=SandboxConfig(),
             prime_rl=PrimeRlConfig(
@@ -65,7 +67,8 @@ class Bench:
         self.engine, self.reports = make_engine(self.sandbox, compute), []
         self.weights = scratch / "model.safetensors"
         try:
-            return self.engine.train(request, self.weights, self.reports.append, interrupt, start)
+            given = self.weights, self.reports.append, interrupt, start, checkpoint
+            return self.engine.train(request, *given)
         finally:
             assert set(scratch.iterdir()) <= {self.weights}, "it cleans up after every ending"
             if "refusal" not in script.get("rl", {}):
@@ -79,6 +82,10 @@ class Bench:
 
     def kept(self):
         return safetensors.torch.load_file(self.weights)[UP]
+
+    def steps_on_disk(self, command):
+        outputs = self.folder / "checkpoint" / command / "outputs"
+        return sorted(str(path.relative_to(outputs)) for path in outputs.rglob("step_*"))
 
     def launch(self):
         return json.loads((self.folder / "launch.json").read_text())
@@ -269,6 +276,47 @@ def test_a_cancel_ends_every_process(bench):
 
     with pytest.raises(Cancelled):
         bench.train(interrupt=interrupt, **{"step 1": {"hang": True}})
+
+
+FOUR_STEPS = BOTH | {"config.toml": BOTH["config.toml"].replace("max_steps = 2", "max_steps = 4")}
+
+
+def test_each_stage_goes_on_from_its_last_whole_checkpoint_and_counts_each_step_once(bench):
+    job, crash = {"files": FOUR_STEPS, "saves_every": 0}, {"exit": 1}
+    with pytest.raises(OSError, match="status 1"):
+        bench.train(**job, **{"checkpoint 1": {"sleep": 0.5}, "checkpoint 2": crash})
+    assert bench.reports[-1].seconds < 0.45, "saving is not the job's time"
+    with pytest.raises(OSError, match="status 1"):
+        bench.train(**job, rl={"step 1": {"sleep": 0.4}, "checkpoint 3": crash})
+    assert bench.reports[0].losses[:1] == [1]
+    assert bench.steps_on_disk("sft") == ["weights/step_3"]
+    assert "checkpoints/step_1" not in bench.steps_on_disk("rl")
+    training = bench.train(**job)
+    assert bench.commands() == ["sft --dry-run", "rl --dry-run", "sft", "sft", "rl", "rl"]
+    assert (bench.launch()["config"]["ckpt"]["resume_step"], bench.reports[0].updates) == (2, 5)
+    assert (training.fault, training.losses, training.updates) == (None, [1, 1 / 2, 1 / 3], 7)
+    assert (training.sampled_tokens, len(training.curve)) == (4 * 16 * 2, 4)
+    assert None not in training.curve and training.seconds > 0.2
+    assert torch.equal(bench.given_to("rl"), bench.trained[UP].bfloat16())
+    assert bench.train(**job) == training, "with its weights there, nothing is launched"
+    assert len(bench.commands()) == 6
+
+
+def test_a_checkpoint_that_prime_rl_cannot_load_is_dropped(bench):
+    job = {"files": SFT, "saves_every": 0}
+    with pytest.raises(OSError, match="and no weights"):
+        bench.train(**job, **{"checkpoint 2": {"full": True}, "step 3": {"exit": 1}})
+    assert bench.steps_on_disk("sft") == ["checkpoints/step_1"], "a full disk cost only the next"
+    next(bench.folder.rglob(".metadata")).unlink()
+    with pytest.raises(OSError, match="before its first step"):
+        bench.train(**job)
+    assert bench.train(**job).updates == 3
+    assert bench.launch()["config"]["ckpt"] == {"interval": 1, "weights_only": False}
+
+
+def test_a_job_of_seconds_saves_only_its_last_weights(bench):
+    never = {f"checkpoint {step}": {"exit": 1} for step in range(1, 4)}
+    assert bench.train(files=SFT, saves_every=60, **never).fault is None
 
 
 def test_without_prime_rl_the_error_says_what_to_do(sandbox, monkeypatch):

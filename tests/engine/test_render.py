@@ -17,7 +17,7 @@ from tests.support.contracts import PRIME_RL_SCHEMA, contract
 from tests.support.example_jobs import EXAMPLES
 from trainsmith import load_config
 from trainsmith.engine.prime_rl import IMAGE
-from trainsmith.engine.prime_rl.render import SHIM_MODULE, render_rl
+from trainsmith.engine.prime_rl.render import SHIM_MODULE, render_rl, with_checkpoints
 from trainsmith.jobs.config import parse_job_config
 from trainsmith.jobs.stages import RlConfig
 from trainsmith.utils.toml import flatten, nest
@@ -102,6 +102,7 @@ def test_it_passes_prime_rls_schema():
     @given(rendered_jobs())
     def check(case):
         validator.validate(config := tomllib.loads(case[1]))
+        validator.validate(tomllib.loads(with_checkpoints(case[1], step=3)))
         assert not validator.is_valid(config | {"rollouts_per_example": 8})
 
     check()

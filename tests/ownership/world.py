@@ -145,11 +145,11 @@ def world_in(folder):
     """`TEMPORAL_ADDRESS` and `TRAINSMITH_STORE` are the caller's to set."""
 
     class WatchedEngine(IdleEngine):
-        def train(self, request, weights, report, interrupt, start):
+        def train(self, request, weights, *rest):
             [run] = (k for k, v in JOB_SECONDS.items() if v == request.limits.max_seconds)
             world.jobs.append(job := Job(weights.parent.name, run, self._pod, time.time()))
             try:
-                training = super().train(request, weights, report, interrupt, start)
+                training = super().train(request, weights, *rest)
                 job.done = True
                 return training
             finally:

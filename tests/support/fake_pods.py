@@ -66,7 +66,7 @@ class IdleEngine:
     def __init__(self, site, pod):
         self._site, self._pod = site, pod
 
-    def train(self, request, weights, report, interrupt, start):
+    def train(self, request, weights, report, interrupt, start, checkpoint):
         self._site.jobs_begun[weights.parent.name] += 1
         self._site.training.add(self._pod)
         try:

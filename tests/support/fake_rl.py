@@ -5,8 +5,11 @@ copied from `script["weights"]`. What is under `script["sft"]` or `["rl"]` holds
 
 With `script["tokenizer"]` its rollouts go through the shim and verifiers' real training bridge.
 Without, it speaks for the shim itself, which starts far faster.
+
+It saves checkpoints and resumes as prime-rl does.
 """
 
+import importlib
 import json
 import os
 import shutil
@@ -30,6 +33,25 @@ if os.fork() == 0:
     signal.signal(signal.SIGTERM, signal.SIG_IGN if sys.argv[2] == "True" else signal.SIG_DFL)
     open(sys.argv[1], "w").write(str(os.getpid()))
     time.sleep(600)
+"""
+# The trainer's two managers, under the name by which the pacer finds them.
+MANAGERS = """
+class CheckpointManager:
+    def __init__(self, out, act):
+        self.out, self.act = out, act
+
+    def get_ckpt_path(self, step):
+        return self.out / f"checkpoints/step_{step}/trainer"
+
+    def save(self, step):
+        self.get_ckpt_path(step).mkdir(parents=True)
+        if "full" in self.act(f"checkpoint {step}"):
+            raise BaseException("CheckpointException: No space left on device")
+        (self.get_ckpt_path(step) / ".metadata").touch()
+
+class WeightCheckpointManager:
+    def save(self, step, write):
+        write(step)
 """
 
 
@@ -76,7 +98,25 @@ def hang(out):
         time.sleep(0.1)
 
 
-def play(script, config):
+def managers(out, act):
+    (package := Path("site/prime_rl/trainer")).mkdir(parents=True)
+    (package.parent / "__init__.py").touch()
+    (package / "ckpt.py").write_text(MANAGERS)
+    sys.path.insert(0, str(Path("site").absolute()))
+    module = importlib.import_module("prime_rl.trainer.ckpt")
+    return module.CheckpointManager(out, act), module.WeightCheckpointManager()
+
+
+def load_checkpoint(out, command, step):
+    needed = [f"checkpoints/step_{step}/trainer/.metadata"]
+    if command == "rl":
+        needed.append(f"run_default/checkpoints/step_{step}/orchestrator/progress.pt")
+        needed.append(f"run_default/broadcasts/step_{step}/STABLE")
+    for path in needed:
+        (out / path).read_bytes()
+
+
+def play(script, config, done):
     """Gives the rewards of each step's rollouts."""
     size = config["orchestrator"]["group_size"]
     groups = config["orchestrator"]["batch_size"] // size
@@ -88,7 +128,7 @@ def play(script, config):
     else:
         player = Mouthpiece(script, size, config["model"]["name"])
     count = json.loads(os.environ["TRAINSMITH_SHIM"])["rows"]
-    for step in range(config["max_steps"]):
+    for step in range(done, config["max_steps"]):
         rows = [row % count for row in range(step * groups, (step + 1) * groups)]
         # Rollouts that end in an error never fill a batch.
         while not (rewards := player.rewards(rows)):
@@ -114,8 +154,11 @@ def main():
     command, config = Path(sys.argv[2]).stem, tomllib.loads(Path(sys.argv[2]).read_text())
     script = json.loads(Path(os.environ["FAKE_RL"]).read_text())
     script |= script.get(command, {})
+    done, interval = config["ckpt"].get("resume_step", 0), config["ckpt"].get("interval")
     out, notes = Path(config["output_dir"]), Path(script["notes"])
     append(notes / "commands", " ".join([command, *sys.argv[3:]]))
+    if not done and any(out.glob("checkpoints/*")):
+        raise FileExistsError(f"Directory '{out}' already contains checkpoints from a previous run")
     if "--dry-run" in sys.argv:
         sys.exit(script.get("refusal"))
     trainer = config.get("trainer", config)
@@ -139,15 +182,33 @@ def main():
             hang(out)
         return action
 
+    def write_weights(step):
+        shutil.copytree(script["weights"], weights := out / f"weights/step_{step}")
+        if not trainer["ckpt"].get("weights", {}).get("save_adapter_separately"):
+            shutil.rmtree(weights / "lora_adapters", ignore_errors=True)
+        act("saving")
+        (weights / "STABLE").touch()
+
+    def save(step):
+        if not trainer["ckpt"].get("weights_only"):
+            states.save(step)
+        weight_files.save(step, write_weights)
+
     act("start")
+    states, weight_files = managers(out, act)
+    if done:
+        load_checkpoint(out, command, done)
     # Rollouts do not wait for the trainer.
     ready = [out / "logs/trainer.log", READY]
     (loading := threading.Timer(script.get("trainer_loads", 0), append, ready)).start()
-    batches = play(script, config) if command == "rl" else None
-    for step in range(1, config["max_steps"] + 1):
+    batches = play(script, config, done) if command == "rl" else None
+    for step in range(done + 1, config["max_steps"] + 1):
         row = {"step": step, "time": time.time()}
+        saves = interval and step % interval == 0 and step < config["max_steps"]
         if batches:
             rewards = next(batches)
+            if saves:
+                append(out / f"run_default/checkpoints/step_{step}/orchestrator/progress.pt", "")
             append(out / "run_default/metrics.jsonl", row | {"inference/queue": 0})
             reward = [
                 out / "run_default/metrics.jsonl",
@@ -166,18 +227,14 @@ def main():
             adapter = "lora" in trainer["model"] and (source / "lora_adapters").exists()
             shutil.copytree(source / "lora_adapters" if adapter else source, broadcast)
             (broadcast / "STABLE").touch()
+        if saves:
+            save(step)
         finite = {} if "diverge" in action else {"optim/grad_norm": 0.3}
         append(out / "metrics.jsonl", row | {"perf/peak_memory": 9.0})
         append(out / "metrics.jsonl", row | {"optim/lr": 1e-6, **finite})
         skipped = {} if batches else {"loss/nan_count": action.get("nan_count", 0)}
         append(out / "metrics.jsonl", row | {"loss/mean": 1 / step, **skipped})
-    weights = out / f"weights/step_{config['max_steps']}"
-    shutil.copytree(script["weights"], weights)
-    saving = trainer["ckpt"].get("weights", {})
-    if not saving.get("save_adapter_separately"):
-        shutil.rmtree(weights / "lora_adapters", ignore_errors=True)
-    act("saving")
-    (weights / "STABLE").touch()
+    save(config["max_steps"])
     act("end")
 
 

@@ -2,7 +2,7 @@
 
 `factory` chooses between `builtin` and `prime_rl`, which share `base` and count against a job's
 limits in `usage`. The built-in engine trains with `sft` and then with `grpo`, which collects
-`rollouts`.
+`rollouts`. It saves `checkpoints` in a `tensor_file`, and both engines keep the same `pace`.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Protocol, Self
 
 from pydantic import Field, field_validator
 
-from trainsmith.config import JobLimits, PrimeRlConfig, RunConfig, SandboxConfig
+from trainsmith.config import CheckpointsConfig, JobLimits, PrimeRlConfig, RunConfig, SandboxConfig
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.config import JobConfig, parse_job_config
 from trainsmith.models.sequences import Completion, Prompt
@@ -19,6 +19,8 @@ from trainsmith.sandbox.folders import CONFIG, clean_path
 from trainsmith.types import Frozen, JobFiles, Problem, Training
 
 WEIGHTS_FILE = "model.safetensors"
+# In a job's checkpoint folder. It is replaced whole by each checkpoint.
+CHECKPOINT_FILE = "latest"
 
 # Called with the training so far, after each step.
 Report = Callable[[Training], None]
@@ -41,6 +43,7 @@ class TrainRequest(Frozen):
     sandbox: SandboxConfig
     prime_rl: PrimeRlConfig = PrimeRlConfig()
     start: Start | None = None
+    checkpoint_seconds: float = Field(CheckpointsConfig().job_seconds, ge=0)
 
     @classmethod
     def of(cls, config: RunConfig, files: JobFiles, seed: int) -> Self:
@@ -51,6 +54,7 @@ class TrainRequest(Frozen):
             limits=config.job,
             sandbox=config.sandbox,
             prime_rl=config.prime_rl,
+            checkpoint_seconds=config.checkpoints.job_seconds,
         )
 
     def parse(self) -> tuple[JobConfig | None, list[Problem]]:
@@ -84,10 +88,12 @@ class Engine(Protocol):
         report: Report,
         interrupt: Interrupt,
         start: Path | None = None,
+        checkpoint: Path | None = None,
     ) -> Training:
         """Train a job and write `weights`, or return the job's own fault. A host's is raised.
 
-        `start` has the weights of the request's own `start`.
+        `start` has the weights of the request's own `start`. With a `checkpoint` folder the job is
+        saved there as it trains, and goes on from what it finds. The caller removes that folder.
         """
 
     def generate(

@@ -1,16 +1,21 @@
 """What both engines share: checking a job, saving its result, and keeping a sampler warm."""
 
 import copy
+import math
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import lru_cache, partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import safetensors.torch
 import torch
+import xxhash
 
 from trainsmith.config import ComputeConfig
 from trainsmith.engine import GenerateRequest, Report, TrainRequest
@@ -24,6 +29,43 @@ from trainsmith.sandbox.folders import CONFIG
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.retry import RETRY_SECONDS, with_retries
 from trainsmith.types import Problem, Training
+from trainsmith.utils.seeds import digest
+
+# Raise it when a checkpoint's contents change, or the steps that follow from them.
+_CHECKPOINT_FORMAT = 1
+_GUESSED_BYTES_PER_SECOND = 1e9
+
+
+@dataclass
+class CheckpointFolder:
+    """Where a job keeps its work, of which a crash may lose `seconds`."""
+
+    path: Path
+    seconds: float
+    request: TrainRequest
+    start: Path | None
+
+    @cached_property
+    def mark(self) -> str:
+        """What a checkpoint must bear to be this job's: a digest of all that decides its steps."""
+        request = self.request.model_dump(include={"files", "seed", "limits", "start"})
+        weights = xxhash.xxh3_64()
+        if self.start:
+            with self.start.open("rb") as file:
+                while part := file.read(2**24):
+                    weights.update(part)
+        return digest(_CHECKPOINT_FORMAT, request, weights.hexdigest())
+
+    @staticmethod
+    def guess_seconds(size: int) -> float:
+        """How long that many bytes may take to write."""
+        return size / _GUESSED_BYTES_PER_SECOND
+
+    def clear(self) -> None:
+        """Delete all that it holds."""
+        for path in list(self.path.glob("*")):
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 class TorchEngine(ABC):
@@ -44,9 +86,22 @@ class TorchEngine(ABC):
         report: Report,
         interrupt: Interrupt,
         start: Path | None = None,
+        checkpoint: Path | None = None,
     ) -> Training:
         """Train a job and write `weights`, or return the job's own fault. A host's is raised."""
+        if checkpoint is None:
+            with TemporaryDirectory(dir=weights.parent) as work:
+                folder = CheckpointFolder(Path(work), math.inf, request, start)
+                return self._train_in(folder, weights, report, interrupt)
+        checkpoint.mkdir(mode=0o700, exist_ok=True)
+        folder = CheckpointFolder(checkpoint, request.checkpoint_seconds, request, start)
+        return self._train_in(folder, weights, report, interrupt)
+
+    def _train_in(
+        self, folder: CheckpointFolder, weights: Path, report: Report, interrupt: Interrupt
+    ) -> Training:
         self.forget()
+        request, start = folder.request, folder.start
         job, problems = request.parse()
         if job is None:
             return Training(fault=problems[0])
@@ -63,14 +118,14 @@ class TorchEngine(ABC):
             if any(stage.seq_len > positions for stage in job.stages):
                 message = f"seq_len is over the {positions} tokens that {job.base_model} can hold."
                 raise JobFault("over_limit", message, CONFIG)
-            model = self._train(job, request, usage, start, weights.parent, note, interrupt)
+            model = self._train(job, request, usage, start, folder, note, interrupt)
         except JobFault as fault:
             # The step that failed counts too, since later rounds have only what is left.
             spent = {"sampled_tokens": usage.sampled_tokens, "seconds": usage.seconds}
             return latest.model_copy(update={"fault": Problem.of(fault), **spent})
         # A rented pod would bill for the wait, and nobody is there to clear its disk.
         seconds = 0 if self._compute.is_rented else RETRY_SECONDS
-        with_retries(partial(_save, model, weights, interrupt), seconds)
+        with_retries(partial(_save, model, weights, folder, interrupt), seconds)
         changed = _differs(model, self._untrained(job.base_model))
         return latest.model_copy(update={"weights_changed": changed, "prompts": usage.prompts})
 
@@ -100,8 +155,9 @@ class TorchEngine(ABC):
 
     @contextmanager
     def _environment(
-        self, request: TrainRequest, usage: JobUsage, interrupt: Interrupt
+        self, request: TrainRequest, usage: JobUsage, interrupt: Interrupt, again: bool = False
     ) -> Iterator[JobEnvironment]:
+        """If it is loaded `again`, after a checkpoint, that time has been counted already."""
         with open_environment(
             self._sandbox,
             request.files,
@@ -111,7 +167,7 @@ class TorchEngine(ABC):
             interrupt=interrupt,
         ) as environment:
             # Counted, or a job could do its work while it loads and seem to be fast.
-            usage.add_seconds(0 if usage.running_since else environment.load_seconds)
+            usage.add_seconds(0 if usage.running_since or again else environment.load_seconds)
             yield environment
             usage.prompts += environment.prompts
 
@@ -142,15 +198,18 @@ class TorchEngine(ABC):
         request: TrainRequest,
         usage: JobUsage,
         start: Path | None,
-        scratch: Path,
+        folder: CheckpointFolder,
         report: Report,
         interrupt: Interrupt,
     ) -> Any:
-        """The trained model, with any adapter merged. Leaves nothing behind in `scratch`."""
+        """The trained model, with any adapter merged."""
 
 
-def _save(model: Any, path: Path, interrupt: Interrupt) -> None:
+def _save(model: Any, path: Path, folder: CheckpointFolder, interrupt: Interrupt) -> None:
     interrupt()
+    # The checkpoint must not be what leaves no room for the result.
+    if shutil.disk_usage(path.parent).free < 2 * sum(each.nbytes for each in model.parameters()):
+        folder.clear()
     try:
         safetensors.torch.save_model(model, str(path))
     except safetensors.SafetensorError as error:

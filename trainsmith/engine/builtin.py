@@ -8,7 +8,7 @@ CPU also skip padding and finished rows. A test compares it with a plain GRPO th
 import copy
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,8 @@ from typing import Any
 import torch
 
 from trainsmith.engine import GenerateRequest, Report, TrainRequest, grpo, sft
-from trainsmith.engine.base import TorchEngine
+from trainsmith.engine.base import CheckpointFolder, TorchEngine
+from trainsmith.engine.checkpoints import Checkpoints
 from trainsmith.engine.optimizer import with_lora
 from trainsmith.engine.rollouts import Collector
 from trainsmith.engine.usage import JobUsage, out_of_memory
@@ -37,23 +38,24 @@ class BuiltinEngine(TorchEngine):
         request: TrainRequest,
         usage: JobUsage,
         start: Path | None,
-        scratch: Path,
+        folder: CheckpointFolder,
         report: Report,
         interrupt: Interrupt,
     ) -> Any:
         chat, model = load_chat(job.base_model), self._load(job.base_model, start)
         torch.manual_seed(request.seed)
-        if first := job.sft:
-            batches = sft.plan(first, request, usage, interrupt)
-            model = _trained(
-                model, first, lambda each: sft.train(each, first, batches, usage, report, interrupt)
-            )
-        if job.rl:
-            with self._environment(request, usage, interrupt) as environment:
-                collector = Collector(environment, chat, job.rl, usage, random.Random(request.seed))
+        batches = sft.plan(job.sft, request, usage, interrupt) if job.sft else []
+        with closing(Checkpoints(folder, job, usage)) as checkpoints:
+            given, in_rl = (report, interrupt, checkpoints), checkpoints.place is not None
+            if (first := job.sft) and not in_rl:
                 model = _trained(
-                    model, job.rl, lambda each: grpo.train(each, collector, report, interrupt)
+                    model, first, lambda m: sft.train(m, first, batches, usage, *given)
                 )
+            if job.rl:
+                with self._environment(request, usage, interrupt, again=in_rl) as environment:
+                    rng = random.Random(request.seed)
+                    collector = Collector(environment, chat, job.rl, usage, rng)
+                    model = _trained(model, job.rl, lambda m: grpo.train(m, collector, *given))
         return model
 
     @contextmanager

@@ -1,15 +1,14 @@
 """The training loop of the built-in engine: on-policy GRPO, one update for each batch."""
 
-import random
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 import torch
 
 from trainsmith.engine import Report
+from trainsmith.engine.checkpoints import Checkpoints
 from trainsmith.engine.optimizer import Optimizer
-from trainsmith.engine.rollouts import Collector, Rollout
+from trainsmith.engine.rollouts import Collector, Place, Rollout
 from trainsmith.engine.usage import MAX_EMPTY_BATCHES, tied
 from trainsmith.errors import Interrupt
 from trainsmith.jobs.stages import RlConfig
@@ -20,40 +19,76 @@ from trainsmith.models.sequences import Trajectory
 from trainsmith.reward import advantages
 
 
-def train(model: Any, collector: Collector, report: Report, interrupt: Interrupt) -> None:
+def train(
+    model: Any, collector: Collector, report: Report, interrupt: Interrupt, checkpoints: Checkpoints
+) -> None:
     """Train `model` in place with GRPO, reporting after every step. Raises JobFault."""
-    job, environment = collector.job, collector.environment
-    optimizer = Optimizer(model, job)
+    job, usage, optimizer = collector.job, collector.usage, Optimizer(model, collector.job)
     dtype = training_precision(model, supervised=False)
-    rows = _shuffled_for_ever(environment.outline.rows, collector.rng)
-    curve: list[float | None] = []
-    updates = empty_batches = 0
-    for step in range(job.max_steps):
+    progress = _Progress(collector, checkpoints.place)
+    if checkpoints.begin(model, optimizer):
+        report(usage.training(progress.curve, progress.updates))
+        usage.check_time()
+    while not progress.has_ended:
         interrupt()
         decoder = Decoder(model, collector.chat.stop_tokens, job.temperature, interrupt, dtype)
-        groups = collector.collect(
-            list(islice(rows, job.batch_size // job.group_size)), decoder.generate
-        )
+        groups = collector.collect(progress.next_rows(), decoder.generate)
         del decoder
         if batch := [trajectory for group in groups for trajectory in _with_advantages(group)]:
-            with optimizer.step(step):
+            with optimizer.step(len(progress.curve)):
                 _backward(Scorer(model, dtype), job, batch)
-        updates += bool(batch)
-        empty_batches = 0 if batch else empty_batches + 1
+        progress.add(groups, updated=bool(batch))
+        checkpoints.step_ended(model, optimizer, progress.place, last=progress.has_ended)
+        report(usage.training(progress.curve, progress.updates))
+        usage.check_time()
+    # A model that has mastered its rows ties too, and what it has learned is kept.
+    if not (progress.updates or usage.can_keep_sft):
+        raise usage.no_signal(job.seq_len, tied(progress.empty_batches))
+
+
+class _Progress:
+    """The steps so far and the rows to come, from the start or from a checkpoint's `place`."""
+
+    def __init__(self, collector: Collector, place: Place | None) -> None:
+        self._collector = collector
+        self.curve = list(place.curve) if place else []
+        self.updates = place.updates if place else 0
+        self.empty_batches = place.empty_batches if place else 0
+        self._rows = list(place.rows) if place else []
+        if place:
+            collector.restore(place)
+
+    @property
+    def has_ended(self) -> bool:
+        steps = self._collector.job.max_steps
+        return len(self.curve) == steps or self.empty_batches == MAX_EMPTY_BATCHES
+
+    def next_rows(self) -> list[int]:
+        job, count = self._collector.job, self._collector.environment.outline.rows
+        wanted = job.batch_size // job.group_size
+        # An environment that loads otherwise each time may have fewer rows than it had.
+        rows = [row for row in self._rows if row < count]
+        while len(rows) < wanted:
+            rows += self._collector.rng.sample(range(count), count)
+        self._rows = rows[wanted:]
+        return rows[:wanted]
+
+    def add(self, groups: Sequence[Sequence[Rollout]], updated: bool) -> None:
+        self.updates += updated
+        self.empty_batches = 0 if updated else self.empty_batches + 1
         rewards = [r.reward for group in groups for r in group if r.reward is not None]
-        curve.append(sum(reward / len(rewards) for reward in rewards) if rewards else None)
-        report(collector.usage.training(curve, updates))
-        collector.usage.check_time()
-        if empty_batches == min(MAX_EMPTY_BATCHES, job.max_steps):
-            # A model that has mastered its rows ties too, and what it has learned is kept.
-            if updates or collector.usage.can_keep_sft:
-                return
-            raise collector.usage.no_signal(job.seq_len, tied(empty_batches))
+        self.curve.append(sum(reward / len(rewards) for reward in rewards) if rewards else None)
 
-
-def _shuffled_for_ever(rows: int, rng: random.Random) -> Iterator[int]:
-    while True:
-        yield from rng.sample(range(rows), rows)
+    def place(self) -> Place:
+        return Place(
+            curve=self.curve,
+            updates=self.updates,
+            empty_batches=self.empty_batches,
+            rows=self._rows,
+            random_state=self._collector.rng.getstate(),
+            played=self._collector.played,
+            prompts=list(self._collector.environment.prompts),
+        )
 
 
 def _with_advantages(group: Sequence[Rollout]) -> Iterator[Trajectory]:

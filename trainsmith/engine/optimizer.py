@@ -41,6 +41,19 @@ class Optimizer:
         self._torch.step()
         self._torch.zero_grad()
 
+    def state(self) -> dict[str, torch.Tensor]:
+        """Its own tensors, not copies, by the number of their weight and their name."""
+        state = self._torch.state_dict()["state"]
+        return {f"{at}/{name}": value for at, own in state.items() for name, value in own.items()}
+
+    def restore(self, tensors: dict[str, torch.Tensor]) -> None:
+        """Go on from an earlier `state`."""
+        state: dict[int, dict[str, torch.Tensor]] = {}
+        for key, value in tensors.items():
+            at, name = key.split("/")
+            state.setdefault(int(at), {})[name] = value
+        self._torch.load_state_dict(self._torch.state_dict() | {"state": state})
+
 
 def with_lora(model: Any, job: StageConfig) -> Any:
     """The model with a new adapter on each of its linear layers but the output's."""

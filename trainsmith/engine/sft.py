@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from trainsmith.engine import Report, TrainRequest
+from trainsmith.engine.checkpoints import Checkpoints
 from trainsmith.engine.optimizer import Optimizer
 from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Interrupt
@@ -40,12 +41,17 @@ def train(
     usage: JobUsage,
     report: Report,
     interrupt: Interrupt,
+    checkpoints: Checkpoints | None = None,
 ) -> None:
     """Train `model` in place on the batches, reporting after every step. Raises JobFault."""
     optimizer = Optimizer(model, job)
+    if checkpoints and checkpoints.begin(model, optimizer):
+        report(usage.training([], 0))
+        usage.check_time()
+    # After the checkpoint, which may change weights that take no gradient.
     scorer = Scorer(model, training_precision(model, supervised=True))
     usage.begin()
-    for step, batch in enumerate(batches):
+    for step, batch in islice(enumerate(batches), len(usage.losses), None):
         tokens, loss = sum(len(row.sampled) for row in batch.rows), 0.0
         with optimizer.step(step):
             for part in scorer.score(batch.rows, temperature=1):
@@ -54,5 +60,7 @@ def train(
                 loss += share.item()
         usage.losses.append(loss)
         usage.add_trained_tokens(batch.tokens, step)
+        if checkpoints:
+            checkpoints.step_ended(model, optimizer, None, last=step + 1 == len(batches))
         report(usage.training([], 0))
         usage.check_time()

@@ -2,18 +2,31 @@
 
 import time
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 
 from trainsmith.config import JobLimits
 from trainsmith.errors import JobFault
 from trainsmith.jobs.environment import Finding, RolloutResult
 from trainsmith.sandbox.folders import CONFIG, ENVIRONMENT
-from trainsmith.types import Problem, Training
+from trainsmith.types import Frozen, Problem, Training
 
 # prime-rl gives up after this many batches in a row with nothing to learn from.
 MAX_EMPTY_BATCHES = 10
 # Larger ones overflow as they are added up, which would pass for a fault of the host.
 _LARGEST_REWARD = 1e100
+
+
+class Used(Frozen):
+    """What a job had used at a checkpoint. What it used after that is lost with the work."""
+
+    sampled_tokens: int
+    trained_tokens: int
+    losses: list[float]
+    overlong_prompts: int
+    reward_errors: int
+    first_reward_error: Problem | None
+    seconds: float
 
 
 @dataclass
@@ -44,6 +57,15 @@ class JobUsage:
     def add_seconds(self, seconds: float) -> None:
         """Count time that the clock missed, or with a negative number, take back the host's."""
         self._seconds += seconds
+
+    def used(self) -> Used:
+        """The counts to keep with a checkpoint."""
+        return Used(**{name: getattr(self, name) for name in Used.model_fields})
+
+    def restore(self, used: Used) -> None:
+        """Go on from a checkpoint's counts, with the clock stopped."""
+        vars(self).update({name: copy(value) for name, value in used if name != "seconds"})
+        self._seconds, self.running_since = used.seconds, None
 
     def check_turn(self, turn: int) -> None:
         """Refuse a rollout that has too many turns."""

@@ -42,15 +42,16 @@ def train_job(
         return False
     episode, job = played.episode, played.job_id(run.uid)
     request = train_request(run.config, played, job)
-    show = _progress_writer(episode, request)
+    again = played.training_began.find() is not None
+    show = _progress_writer(episode, request, 0 if again else _PROGRESS_SECONDS)
 
     def note(training: Training) -> None:
         report(training)
         show(training)
 
     with connect(run.store, lease, interrupt) as runner:
-        if played.number:
-            # It is still that of the round before.
+        if played.number or again:
+            # It is still that of the round before, or of steps that a crash may have lost.
             episode.progress.delete()
         played.training_began.commit(Marker(job=job))
         if (start := played.job.start) is not None:
@@ -75,10 +76,12 @@ def _with_overlaps(training: Training, assignment: Assignment) -> Training:
     return with_overlap(training, eval_set.items, eval_set.task, dev)
 
 
-def _progress_writer(episode: StoredEpisode, request: TrainRequest) -> Callable[[Training], None]:
+def _progress_writer(
+    episode: StoredEpisode, request: TrainRequest, first_after: float
+) -> Callable[[Training], None]:
     """Return a function that stores the job's progress for commands to show, now and then."""
     job, _ = request.parse()
-    clock, due = job and JobClock(job), time.monotonic() + _PROGRESS_SECONDS
+    clock, due = job and JobClock(job), time.monotonic() + first_after
 
     def write(training: Training) -> None:
         nonlocal due
@@ -103,7 +106,7 @@ def discard_round(runner: RunnerClient, played: StoredRound, job: str) -> None:
 
 
 def discard_job(runner: RunnerClient, job: str) -> None:
-    """Stop a job on its pod, and delete its weights."""
+    """Stop a job on its pod, and delete its weights and its checkpoint."""
     try:
         with suppress(Cancelled):
             runner.discard(job)
@@ -119,6 +122,7 @@ class JobClock:
     def __init__(self, job: JobConfig) -> None:
         self._job = job
         self._first: dict[str, tuple[float, int]] = {}
+        self._last: dict[str, int] = {}
 
     def progress(self, training: Training) -> JobProgress | None:
         """Return the job's step and its time left, or None until a step has ended."""
@@ -126,10 +130,15 @@ class JobClock:
             return self._of("reward", training.curve, self._job.rl.max_steps)
         if training.losses and self._job.sft:
             return self._of("loss", list(training.losses), self._job.sft.max_steps)
+        # The job may be starting again from a checkpoint, and that is no step's time.
+        self._first.clear()
         return None
 
     def _of(self, measure: Measure, values: list[float | None], steps: int) -> JobProgress:
         now, step = time.monotonic(), len(values)
+        if step < self._last.get(measure, 0):
+            self._first.pop(measure, None)
+        self._last[measure] = step
         since, first_step = self._first.setdefault(measure, (now, step))
         left = (now - since) / (step - first_step) * (steps - step) if step > first_step else None
         return JobProgress(

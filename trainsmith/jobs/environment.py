@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -222,11 +222,12 @@ class JobEnvironment:
         # A group that neither ends nor asks would pass for a hang of the host.
         if any(self._asking.isdisjoint(group.numbers) for group in self._running.values()):
             raise _protocol_fault()
-        self._keep_prompts(reply.requests)
+        said = (m for request in reply.requests for m in request.messages)
+        self.keep_prompts(message.content for message in said if message.role != "tool")
         return reply.requests, reply.finished
 
-    def _keep_prompts(self, requests: Sequence[ModelRequest]) -> None:
-        said = (m.content for request in requests for m in request.messages if m.role != "tool")
+    def keep_prompts(self, said: Iterable[str]) -> None:
+        """Add to `prompts`, while there is room."""
         for text in said:
             if text not in self.prompts and len(text) <= self._room_for_prompts:
                 self.prompts[text] = None

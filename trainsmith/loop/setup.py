@@ -34,6 +34,7 @@ from trainsmith.utils.toml import flatten
 CHANGEABLE = (
     *("steps", "retry.heartbeat_seconds", "retry.attempts", "sandbox.without"),
     *("retry.patience_seconds", "checkpoints.keep_last", "checkpoints.keep_every"),
+    "checkpoints.job_seconds",
     *("tinker.prefill_price", "tinker.cached_prefill_price", "tinker.sample_price"),
     *("tinker.train_price", "endpoint.key_variable", "endpoint.api"),
     *("endpoint.prefill_price", "endpoint.cached_prefill_price", "endpoint.sample_price"),

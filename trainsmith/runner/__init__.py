@@ -15,6 +15,8 @@ from trainsmith.types import Frozen, Training
 
 LEASE_HEADER = "X-Trainsmith-Lease"
 JOB_ID = "[0-9a-f]{32}"
+# After a job's id, it names the folder of its checkpoint.
+CHECKPOINT_SUFFIX = ".checkpoint"
 # Runpod's proxy cuts a request off at 100 s.
 MAX_WAIT_SECONDS = 30
 

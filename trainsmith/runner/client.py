@@ -5,7 +5,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import httpx
@@ -29,7 +29,7 @@ from trainsmith.errors import (
 )
 from trainsmith.models.sequences import Completion
 from trainsmith.runner import LEASE_HEADER, MAX_WAIT_SECONDS, JobStatus
-from trainsmith.runner.supervisor import OWN_HEADER
+from trainsmith.runner.supervisor import MOST_RUNNER_STARTS, OWN_HEADER
 from trainsmith.types import Pod, Training
 
 _TIMEOUT = httpx.Timeout(2 * MAX_WAIT_SECONDS, connect=10)
@@ -95,11 +95,20 @@ class RunnerClient:
         interrupt: Interrupt,
     ) -> Training:
         """Start the job, or attach to it if it is running or done, and wait for its end."""
-        reply = self._call("PUT", f"/jobs/{job}", content=json.dumps(request.model_dump()))
+        submit = partial(
+            self._call, "PUT", f"/jobs/{job}", content=json.dumps(request.model_dump())
+        )
+        reply, starts = submit(), 1
         while (status := JobStatus.model_validate(reply.json())).state == "running":
             report(status.training)
             interrupt()
-            reply = self._call("GET", f"/jobs/{job}", params={"wait": self._poll_seconds})
+            # A rented pod starts a killed runner again, and the job's checkpoint is only there.
+            may_lack = bool(self._pod.rented_for) and starts < MOST_RUNNER_STARTS
+            wait = {"wait": self._poll_seconds}
+            reply = self._call("GET", f"/jobs/{job}", params=wait, may_lack=may_lack)
+            if reply.status_code == 404:
+                interrupt()
+                reply, starts = submit(), starts + 1
         if status.state == "refused":
             raise UsageError(f"{self._pod.name} cannot train the job: {status.error}")
         if status.state == "broken":
@@ -146,10 +155,12 @@ class RunnerClient:
         return not self._pod.remote and self._pod.rented_for is None
 
     def discard(self, job: str) -> None:
-        """Cancel the job if it is running, and delete its weights."""
+        """Cancel the job if it is running, and delete its weights and its checkpoint."""
         self._call("DELETE", f"/jobs/{job}")
 
-    def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def _call(
+        self, method: str, path: str, may_lack: bool = False, **options: Any
+    ) -> httpx.Response:
         name = self._pod.name
         seconds = _REMOTE_RETRY_SECONDS if self._pod.remote else _LOCAL_RETRY_SECONDS
         # Every route is safe to repeat.
@@ -162,6 +173,8 @@ class RunnerClient:
         )(self._try, method, path, **options)
         if reply is None:
             raise PodLost(f"{name} does not answer")
+        if may_lack and reply.status_code == 404:
+            return reply
         # A 401 means that another runner now has this address.
         if reply.status_code in {401, 404, 409, 410, 428}:
             raise PodLost(f"{name}: {reply.text}")

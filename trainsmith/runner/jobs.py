@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +19,9 @@ from trainsmith.store.retry import RETRY_SECONDS, current_interrupt
 from trainsmith.types import Training
 
 log = structlog.get_logger()
+
+# A rented pod bills for each start of the trainer.
+_MOST_RESTARTS = 3
 
 
 class _Stop(threading.Event):
@@ -38,8 +41,8 @@ class _Job:
 class Jobs:
     """Runs training jobs and sampling on an engine, one at a time.
 
-    Finished jobs lie in `finished`. Runners that share it find each other's work there. A rented
-    pod shares nothing. It loads only its `models`, and keeps one job at a time.
+    Finished jobs and checkpoints lie in `finished`. Runners that share it find each other's work
+    there. A rented pod shares nothing. It loads only its `models`, and keeps one job at a time.
     """
 
     def __init__(
@@ -73,7 +76,7 @@ class Jobs:
         self._engine, self._lease = engine, 0
 
     def stop(self) -> None:
-        """Cancel the running job and any sampling."""
+        """Cancel the running job and any sampling. The job's checkpoint stays."""
         self._sampling.set()
         self._sampling, self._samples = _Stop(), None
         if self._current:
@@ -111,6 +114,7 @@ class Jobs:
                 await asyncio.wait_for(job.ended.wait(), MAX_WAIT_SECONDS)
         self._samples = None
         self._outputs.remove(job_id)
+        await asyncio.to_thread(self._outputs.remove_checkpoint, job_id)
 
     def weights(self, job_id: str) -> Path:
         """The path of a finished job's weights."""
@@ -159,24 +163,51 @@ class Jobs:
     def _train(self, job: _Job, request: TrainRequest) -> None:
         def report(training: Training) -> None:
             job.status = JobStatus(state="running", training=training)
+            log.info("training_step", job=job.id, step=len(training.losses) + len(training.curve))
 
         def train(weights: Path) -> Training:
             first = self._outputs.checked_weights(start) if start else None
-            return self._engine.train(request, weights, report, job.stop.check, first)
+            folder = self._outputs.checkpoint(job.id)
+            return self._engine.train(request, weights, report, job.stop.check, first, folder)
 
         start = request.start.job if request.start else None
+        # For the engine's own events.
+        structlog.contextvars.bind_contextvars(job=job.id)
         log.info("training_started", job=job.id)
         current_interrupt.set(job.stop.check)
         try:
             if self._models:
-                self._outputs.clear(but=start)
-            self._outputs.add(job.id, train)
+                self._outputs.clear(job.id, start)
+            self._outputs.remove_old_checkpoints(but=job.id)
+            self._train_with_restarts(job, train)
+            self._outputs.remove_checkpoint(job.id)
             log.info("training_finished", job=job.id)
         except Cancelled:
             log.info("training_cancelled", job=job.id)
         except UsageError as error:
             log.warning("training_refused", job=job.id, cause=str(error))
+            self._outputs.remove_checkpoint(job.id)
             job.status = JobStatus(state="refused", error=str(error))
         except Exception as error:
             log.exception("training_broke", job=job.id)
             job.status = JobStatus(state="broken", error=f"{type(error).__name__}: {error}")
+        finally:
+            structlog.contextvars.unbind_contextvars("job")
+
+    def _train_with_restarts(self, job: _Job, train: Callable[[Path], Training]) -> None:
+        """A `broken` job costs a rented pod, and with it the checkpoint.
+
+        So one that has saved a checkpoint since its last start goes on from it here.
+        """
+        for _ in range(_MOST_RESTARTS):
+            saved = self._outputs.last_saved(job.id)
+            try:
+                return self._outputs.add(job.id, train)
+            except (Cancelled, UsageError):
+                raise
+            except Exception as error:
+                if self._outputs.last_saved(job.id) in {0, saved}:
+                    raise
+                log.warning("training_restarted", job=job.id, cause=repr(error)[:2000])
+                job.status = JobStatus(state="running")
+        return self._outputs.add(job.id, train)

@@ -1,15 +1,21 @@
-"""Finished jobs, each in a folder that is whole or absent, until they have been scored."""
+"""Finished jobs, each in a folder that is whole or absent, until they have been scored.
+
+Beside them lie the checkpoints of the jobs that have not finished.
+"""
 
 import hashlib
 import shutil
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import structlog
 
-from trainsmith.engine import WEIGHTS_FILE
+from trainsmith.engine import CHECKPOINT_FILE, WEIGHTS_FILE
 from trainsmith.errors import StoreError
+from trainsmith.runner import CHECKPOINT_SUFFIX
 from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
 from trainsmith.store.retry import with_retries
@@ -18,6 +24,8 @@ from trainsmith.types import Training
 log = structlog.get_logger()
 
 _DIGEST_FILE = "weights.sha256"
+# A self-hosted runner is never told of a run that was deleted while it was away.
+_CHECKPOINT_DAYS = 14
 
 
 class JobOutputs:
@@ -89,14 +97,35 @@ class JobOutputs:
             self._checked = job
         return path
 
+    def checkpoint(self, job: str) -> Path:
+        """The folder in which the engine saves the job as it trains."""
+        return self._folder / f"{job}{CHECKPOINT_SUFFIX}"
+
+    def last_saved(self, job: str) -> int:
+        """When the job's checkpoint was written, or 0 if it has none."""
+        with suppress(OSError):
+            return (self.checkpoint(job) / CHECKPOINT_FILE).stat().st_mtime_ns
+        return 0
+
+    def remove_checkpoint(self, job: str) -> None:
+        """Delete one job's checkpoint."""
+        shutil.rmtree(self.checkpoint(job), ignore_errors=True)
+
+    def remove_old_checkpoints(self, but: str) -> None:
+        """Delete those that nobody has come back for, but for one job's."""
+        for folder in set(self._folder.glob(f"*{CHECKPOINT_SUFFIX}")) - {self.checkpoint(but)}:
+            with suppress(OSError):
+                if time.time() - folder.stat().st_mtime > _CHECKPOINT_DAYS * 86_400:
+                    shutil.rmtree(folder)
+
     def remove(self, job: str) -> None:
         """Delete one job's outputs."""
         shutil.rmtree(self._folder / job, ignore_errors=True)
 
-    def clear(self, but: str | None = None) -> None:
-        """Delete every job's outputs, but for one's."""
+    def clear(self, job: str, start: str | None) -> None:
+        """Delete all but a job's checkpoint, and the weights that it starts from."""
         for left_over in self._folder.iterdir():
-            if left_over.name != but:
+            if left_over.name != start and left_over != self.checkpoint(job):
                 shutil.rmtree(left_over)
 
     def _write(self, write: Callable[[], None]) -> None:

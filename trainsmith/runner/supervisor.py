@@ -33,6 +33,7 @@ TOKEN_VARIABLE = "TRAINSMITH_RUNNER_TOKEN"
 OWN_HEADER = "X-Trainsmith-Runner"
 API_URL = "https://api.runpod.io"
 MAX_BODY_BYTES = 64 * 2**20
+MOST_RUNNER_STARTS = 4
 
 
 class Watchdog:
@@ -176,7 +177,13 @@ def _run_runner(listener: socket.socket, home: Path, orders: dict[str, Any]) -> 
     command = [sys.executable, "-P", "-m", "trainsmith.runner", f"--socket={listener.fileno()}"]
     command += [f"--home={home}", f"--drafts={home}", *orders["arguments"]]
     variables["PYTHONPATH"] = str(home / "code")
-    return subprocess.run(command, env=variables, pass_fds=[listener.fileno()]).returncode
+    for _ in range(MOST_RUNNER_STARTS):
+        status = subprocess.run(command, env=variables, pass_fds=[listener.fileno()]).returncode
+        # A runner that was killed is worth another only for the sake of a job's checkpoint.
+        if status >= 0 or not any(home.glob("jobs/*.checkpoint/latest")):
+            break
+        print(f"the runner was killed by signal {-status} during a job", flush=True)
+    return status
 
 
 if __name__ == "__main__":

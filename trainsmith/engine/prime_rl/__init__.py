@@ -4,6 +4,7 @@ All that depends on prime-rl's version is in this folder. `engine` writes each s
 `render`, and runs it through `commands`. `monitor` follows the run by its `outputs`, and `weights`
 hands the model over and takes it back. For `sft`, `packs` writes the rows. `rl` loads `shim` as its
 environment, and `relay` passes the shim's messages to the sandbox. `sampler` serves the eval.
+`pacer` chooses which checkpoints prime-rl saves, and `resume` which one it goes on from.
 
 The shim's rewards equal those of the job loaded directly, with two exceptions. verifiers lets a
 function named `reward` replace the weighted sum, and trainsmith keeps the sum. It also takes an

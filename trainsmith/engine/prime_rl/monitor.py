@@ -3,13 +3,14 @@
 The job's are raised as JobFault. All else is an OSError, which never becomes a reward.
 
 The job's clock runs from when the trainer is ready until its last update, less the time that it
-spends compiling. The limit is checked only on progress, so a hang is never taken for a slow job.
+spends compiling and saving checkpoints. The limit is checked only on progress, so a hang is never
+taken for a slow job.
 """
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainsmith.config import PrimeRlConfig
@@ -17,6 +18,7 @@ from trainsmith.engine import Report
 from trainsmith.engine.prime_rl.commands import POLL_SECONDS
 from trainsmith.engine.prime_rl.outputs import Outputs
 from trainsmith.engine.prime_rl.relay import Relay
+from trainsmith.engine.prime_rl.resume import Resume, Saved
 from trainsmith.engine.usage import MAX_EMPTY_BATCHES, JobUsage, diverged, out_of_memory, tied
 from trainsmith.errors import Interrupt, JobFault
 from trainsmith.jobs.sft_data import Batch
@@ -37,11 +39,14 @@ class Monitor(ABC):
     usage: JobUsage
     outputs: Outputs
     launcher: Child
+    resume: Resume
+    has_started: bool = field(default=False, init=False)
 
     def follow(self, report: Report, interrupt: Interrupt) -> Path | None:
         """Report until training ends. Returns the folder of the last weights, if any changed."""
         self._await_start(interrupt)
         stepped, progress, done = time.monotonic(), (0, 0, 0), (0, 0)
+        recorded = self.outputs.updates
         while True:
             interrupt()
             self._serve()
@@ -49,12 +54,15 @@ class Monitor(ABC):
             status, weights = self.launcher.poll(), self.outputs.weights(self.steps)
             self.outputs.refresh()
             self.usage.add_seconds(-self.outputs.new_compile_seconds())
+            self.usage.add_seconds(-self.outputs.new_saving_seconds())
             curve, updates = self.outputs.curve, self.outputs.updates
             if progress != (progress := (len(curve), updates, len(self.outputs.losses))):
                 stepped = time.monotonic()
                 if updates == self.steps:
                     self.usage.pause()
-                report(self.usage.training(curve, self._count()))
+                training = self.usage.training(curve, self._count())
+                recorded = self._record_checkpoint(recorded)
+                report(training)
             # While the trainer has work it may be compiling, which is known only afterwards.
             sampled = done[1] if len(curve) > updates else self.usage.sampled_tokens
             if done != (done := (updates, sampled)):
@@ -77,12 +85,31 @@ class Monitor(ABC):
             interrupt()
             status = self.launcher.poll()
             if self.outputs.trainer_is_ready and self._has_work():
+                self.has_started = True
+                self.outputs.note_beginning()
                 return self.usage.begin()
             if status is not None:
                 raise self._host_fault(f"ended with status {status} before its first step")
             if time.monotonic() > deadline:
                 raise self._host_fault(f"did not start in {self.waits.start_seconds:g} s")
             time.sleep(POLL_SECONDS / 4)
+
+    def _record_checkpoint(self, recorded: int) -> int:
+        """Record the last checkpoint whose metrics are all in, and delete the older ones."""
+        outputs = self.outputs
+        step = max((each for each in outputs.checkpoints if each <= self._measured()), default=0)
+        if step > recorded and not outputs.diverged and self.resume.record(self.saved_at(step)):
+            recorded = step
+        outputs.remove_old_steps(but={recorded, *(s for s in outputs.checkpoints if s > step)})
+        return recorded
+
+    @abstractmethod
+    def saved_at(self, step: int) -> Saved:
+        """The job as it was after a step that has just ended."""
+
+    @abstractmethod
+    def _measured(self) -> int:
+        """The steps whose metrics have all been read."""
 
     def _has_work(self) -> bool:
         return True
@@ -117,6 +144,15 @@ class SftMonitor(Monitor):
 
     batches: Sequence[Batch]
 
+    def saved_at(self, step: int) -> Saved:
+        """The job as it was after a step that has just ended."""
+        tokens = sum(batch.tokens for batch in self.batches[:step])
+        then = {"losses": self.usage.losses[:step], "trained_tokens": tokens}
+        return Saved(command="sft", step=step, used=self.usage.used().model_copy(update=then))
+
+    def _measured(self) -> int:
+        return len(self.outputs.losses)
+
     def _count(self) -> int:
         for step in range(len(self.usage.losses), len(self.outputs.losses)):
             self.usage.losses.append(self.outputs.losses[step])
@@ -130,6 +166,18 @@ class RlMonitor(Monitor):
 
     job: RlConfig
     relay: Relay
+    # The tokens of the rollouts that had ended as each batch was shipped.
+    _sampled: list[int] = field(default_factory=list, init=False)
+
+    def saved_at(self, step: int) -> Saved:
+        """Sampling runs ahead. What is sampled again after a resume must count only then."""
+        sampled = self._sampled[step - 1] if step < self.steps else self.usage.sampled_tokens
+        used = self.usage.used().model_copy(update={"sampled_tokens": sampled})
+        curve = self.outputs.curve[:step]
+        return Saved(command="rl", step=step, used=used, curve=curve, prompts=self.relay.prompts)
+
+    def _measured(self) -> int:
+        return min(self.outputs.updates, len(self.outputs.curve))
 
     def _has_work(self) -> bool:
         return self.relay.is_called()
@@ -145,6 +193,8 @@ class RlMonitor(Monitor):
             super()._serve()
 
     def _count(self) -> int:
+        ended = self.usage.sampled_tokens - self.relay.tokens_in_flight
+        self._sampled += [ended] * (len(self.outputs.curve) - len(self._sampled))
         return self.outputs.updates
 
     def _check_progress(self, stepped: float) -> None:

@@ -2,10 +2,17 @@
 
 import json
 import re
+import shutil
+import time
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-OUTPUT_FOLDER, TRACE_FOLDER = "outputs", "trace"
+from trainsmith.engine.prime_rl.pacer import BEGAN_FILE, SAVED_FILE
+
+OUTPUT_FOLDER, TRACE_FOLDER, WEIGHTS_FOLDER = "outputs", "trace", "weights"
+# To resume takes a step of each: the trainer's state, the orchestrator's, the sampler's weights.
+STEP_FOLDERS = ("checkpoints", "run_default/checkpoints", "run_default/broadcasts")
 
 # Over all rollouts. `effective`, and the console's figure, leave out the groups that tied.
 _REWARD = "train/agg/all/agent/reward/mean"
@@ -26,10 +33,16 @@ class Outputs:
         self._logs = {"launcher": launcher_log}
         self._logs |= {name: folder / f"logs/{name}.log" for name in _LOGS}
         self._read: dict[Path, int] = {}
-        self._rewards: dict[int, float] = {}
+        self._rewards: dict[int, float | None] = {}
         self.losses: list[float] = []
         self.updates = 0
         self.diverged = False
+        self.checkpoints: list[int] = []
+
+    def go_on_from(self, step: int, losses: Sequence[float], curve: Sequence[float | None]) -> None:
+        """Take in the steps of an earlier launch."""
+        self.updates, self.losses = step, list(losses)
+        self._rewards = dict(enumerate(curve, 1))
 
     @property
     def curve(self) -> list[float | None]:
@@ -62,9 +75,29 @@ class Outputs:
         found = (_COMPILED.search(line) for trace in traces for line in self._new_lines(trace))
         return sum(int(match[1]) for match in found if match) / 1e6
 
+    def note_beginning(self) -> None:
+        """Tell the pacer that the first step begins."""
+        (draft := self._folder.with_name(f"{BEGAN_FILE}.new")).write_text(str(time.monotonic()))
+        draft.replace(self._folder.with_name(BEGAN_FILE))
+
+    def new_saving_seconds(self) -> float:
+        """The time of the checkpoints that have ended since the last call, which it notes."""
+        saved = list(map(json.loads, self._new_lines(self._folder.with_name(SAVED_FILE))))
+        self.checkpoints += [each["step"] for each in saved if each["whole"]]
+        return float(sum(each["seconds"] for each in saved))
+
+    def remove_old_steps(self, but: Collection[int]) -> None:
+        """prime-rl keeps all that lie on its interval. The sampler may be loading the last two."""
+        for part in STEP_FOLDERS:
+            in_use = 2 if part == STEP_FOLDERS[-1] else 0
+            for folder in list(self._folder.glob(f"{part}/step_*")):
+                step = int(folder.name.removeprefix("step_"))
+                if step <= self.updates - in_use and step not in but:
+                    shutil.rmtree(folder, ignore_errors=True)
+
     def weights(self, step: int) -> Path | None:
         """The folder of that step's weights, once it is complete."""
-        folder = self._folder / "weights" / f"step_{step}"
+        folder = self._folder / WEIGHTS_FOLDER / f"step_{step}"
         return folder if (folder / "STABLE").exists() else None
 
     def last_broadcast(self) -> Path | None:

@@ -73,6 +73,16 @@ class Relay:
             {"socket": str(self._path), "rows": outline.rows, "grouped": outline.grouped}
         )
 
+    @property
+    def tokens_in_flight(self) -> int:
+        """The sampled tokens of the rollouts that have not ended."""
+        return sum(rollout.tokens for rollout in self._rollouts.values())
+
+    @property
+    def prompts(self) -> list[str]:
+        """What the environment has put to the model."""
+        return list(self._environment.prompts)
+
     def is_called(self) -> bool:
         """Whether the shim has connected, which it does with its first rollout."""
         return bool(self._shim or select.select([self._listener], [], [], 0)[0])

@@ -6,6 +6,7 @@ To run RL's config by hand, with no sandbox, put the job's folder on `PYTHONPATH
 `legacy.id` to `environment`. The model then sees verifiers' tool schemas, and not the eval's.
 """
 
+import tomllib
 from typing import Any
 
 import tomli_w
@@ -14,7 +15,7 @@ from trainsmith.engine.prime_rl.outputs import OUTPUT_FOLDER, TRACE_FOLDER
 from trainsmith.engine.prime_rl.packs import ROWS_FOLDER
 from trainsmith.jobs.stages import RlConfig, SftConfig, StageConfig
 from trainsmith.utils.seeds import provider_seed
-from trainsmith.utils.toml import nest
+from trainsmith.utils.toml import flatten, nest
 
 SHIM_MODULE = "trainsmith_shim"
 # The same for every job, since the model's path is part of the key of vLLM's compile cache.
@@ -67,6 +68,16 @@ def render_rl(job: RlConfig, gpus: int, seed: int, model: str = MODEL_FOLDER) ->
     return _whole(job, model, "trainer.", ours)
 
 
+def with_checkpoints(config: str, step: int) -> str:
+    """A stage's config as it is under the pacer, and going on from `step` unless that is 0."""
+    settings = flatten(tomllib.loads(config))
+    # The monitor deletes each checkpoint, once it has recorded the next.
+    del settings["ckpt.keep_last"]
+    trainer = "trainer." if "trainer.ckpt.weights_only" in settings else ""
+    settings |= {"ckpt.interval": 1, f"{trainer}ckpt.weights_only": False, "file_monitor": {}}
+    return tomli_w.dumps(nest(settings | ({"ckpt.resume_step": step} if step else {})))
+
+
 def render_inference(port: int) -> str:
     """The config of `inference` for the eval, which is the same for every model."""
     settings = {
@@ -85,7 +96,7 @@ def _whole(job: StageConfig, model: str, trainer: str, ours: dict[str, Any]) -> 
     shared: dict[str, Any] = {
         "model.name": model,
         "output_dir": OUTPUT_FOLDER,
-        # With no interval, only the last step is saved. A lost job starts again from its first.
+        # With no interval, only the last step's weights are saved. See `with_checkpoints`.
         "ckpt.keep_last": 1,
         f"{trainer}ckpt.weights_only": True,
         "file_monitor": {},
