@@ -23,6 +23,7 @@ from trainsmith.loop.plans import plan_of, work_left
 from trainsmith.loop.setup import run_name
 from trainsmith.results.study.findings import untrained_scores
 from trainsmith.runs.episodes import StoredEpisode
+from trainsmith.runs.leftovers import remove_job_checkpoints
 from trainsmith.runs.messages import (
     EpisodeFailure,
     EpisodeRef,
@@ -90,6 +91,8 @@ class Bookkeeping:
         def end(run: Run, _: Work) -> RunSummary:
             if (run.config.study.kind, ending.state) == ("baseline", "finished"):
                 run.calibration.commit(Calibration(found=untrained_scores(run.store, run.config)))
+            if ending.state in {"finished", "cancelled"}:
+                remove_job_checkpoints(self.access.home, run.folder)
             if ending.breaker:
                 run.trip.write(BreakerTrip(steps_done=run.steps_done))
             run.status.write(RunStatus(**ending.model_dump(exclude={"run"}), driver=run.driver))

@@ -13,6 +13,7 @@ from activities.access import server_id
 from activities.endings import is_driving, is_open
 from trainsmith.compute.runpod.fleet import Fleet
 from trainsmith.errors import StoreError
+from trainsmith.runs.leftovers import remove_job_checkpoints
 from trainsmith.runs.presence import attendance
 from trainsmith.runs.records import RunStatus
 from trainsmith.runs.run import Run, other_runs
@@ -58,6 +59,8 @@ async def stop(home: Home, run: Run, goal: Goal, wait: bool, remains_too: bool =
     if recorded is None or recorded.state in {"running", "paused"} - {goal}:
         run.status.write(RunStatus(state=goal, by_user=goal == "paused"))
     run.demand.delete()
+    if goal == "cancelled":
+        remove_job_checkpoints(home, run.folder)
     delete_pods(home, run.name)
     return True
 

@@ -13,7 +13,7 @@ from trainsmith.loop.checkpoints import all_checkpoints
 from trainsmith.loop.setup import create_or_resume
 from trainsmith.loop.warm_start import start_agent
 from trainsmith.policy.factory import open_policy
-from trainsmith.runs.records import Marker
+from trainsmith.runs.records import Marker, RunStatus
 from trainsmith.runs.run import open_ref
 from trainsmith_cli.main import main
 from workers.server import EmbeddedServer
@@ -39,18 +39,32 @@ def test_a_run_goes_with_all_its_files_and_its_name_is_free(nano, home, delete):
     episode.round(0).training_began.write(Marker(job="a" * 32))
     (home.folder("jobs") / ("a" * 32)).mkdir()
     (home.folder("jobs") / ("a" * 32) / "model.safetensors").write_bytes(b"12345")
+    (stage := home.folder("jobs") / f"{'a' * 32}.checkpoint/sft").mkdir(parents=True)
+    (stage / "state").write_bytes(b"67")
     (home.folder("reports") / "nano.html").write_text("")
     size = sum(f.stat().st_size for f in home.path.glob("store/runs/**/*") if f.is_file())
     assert delete("nano") == {
         "name": "nano",
         "spent_usd": 0,
-        "freed_bytes": size + 5,
+        "freed_bytes": size + 7,
         "kept_for": [],
         "unread": [],
     }
     assert [*home.path.glob("store/runs/*"), *home.path.glob("[jr]*s/*")] == []
     assert (main(["delete", "nano"]), main(["delete", "../store"])) == (2, 2)
     assert create_or_resume(home.store, {}, "nano").episodes() == []
+
+
+@pytest.mark.parametrize(("command", "kept"), [("pause", True), ("cancel", False)])
+def test_a_cancel_with_no_workers_removes_the_jobs_checkpoints(home, delete, command, kept):
+    run = create_or_resume(home.store, {}, "a")
+    run.step(0)[0].round(0).training_began.write(Marker(job="a" * 32))
+    own, others = (home.folder("jobs") / f"{letter * 32}.checkpoint" for letter in "ab")
+    for folder in (own, others):
+        folder.mkdir()
+    run.status.write(RunStatus(state="running"))
+    assert main([command, "a"]) == 0
+    assert (own.exists(), others.exists()) == (kept, True)
 
 
 def test_with_no_server_running_one_is_started_only_once(nano, home, monkeypatch):

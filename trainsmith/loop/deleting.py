@@ -1,7 +1,5 @@
 """Removes a run that has stopped. Checkpoints that other runs still need are kept for them."""
 
-import re
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +7,8 @@ from typing import Any
 
 from trainsmith.errors import RecordDamaged, TrainsmithError, never_interrupt
 from trainsmith.policy.factory import open_policy
-from trainsmith.runner import JOB_ID
-from trainsmith.runs.episodes import upload_id
-from trainsmith.runs.records import Checkpoint, Marker, Origin
+from trainsmith.runs.leftovers import remove_job_weights
+from trainsmith.runs.records import Checkpoint, Origin
 from trainsmith.runs.run import Run, other_runs, record_slot
 from trainsmith.store import Slot
 from trainsmith.store.home import Home
@@ -47,7 +44,7 @@ def remove_run(home: Home, name: str, run: Run | None) -> Removal:
         orphans = set()
     folders = [folder, *(each.state for each in orphans)]
     before = sum(map(store.size, folders))
-    freed = _remove_job_weights(home, folder)
+    freed = remove_job_weights(home, folder)
     # First, so that work which is still under way can write nothing more.
     record_slot(store, name).delete()
     kept = tuple(f"{each.state}/" for each in needed)
@@ -93,21 +90,6 @@ def _discard_on_tinker(run: Run, checkpoints: set[Checkpoint]) -> None:
         raise TrainsmithError(
             f"{run.name} is stopped but not deleted, as Tinker still has its checkpoints: {error}"
         ) from None
-
-
-def _remove_job_weights(home: Home, folder: str) -> int:
-    """Those that local pods trained and never scored. Returns their bytes."""
-    freed = 0
-    for key in home.store.keys(folder):
-        with suppress(RecordDamaged):
-            began = key.endswith("training-began.json") and Slot(home.store, key, Marker).find()
-            if began and began.job and re.fullmatch(JOB_ID, began.job):
-                for job in (
-                    home.path / "jobs" / each for each in (began.job, upload_id(began.job))
-                ):
-                    freed += sum(file.stat().st_size for file in job.glob("*"))
-                    shutil.rmtree(job, ignore_errors=True)
-    return freed
 
 
 def _remove_empty_folders(runs: Path, folders: list[str]) -> None:
