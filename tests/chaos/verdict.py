@@ -64,6 +64,14 @@ def repeated_steps(home: Path) -> list[Repeat]:
     ]
 
 
+def lost_steps(home: Path) -> Iterator[str]:
+    """A job saves every step here, unless the disk is full."""
+    unsaved = Counter(event["job"] for event in logged(home, "checkpoint_failed"))
+    for repeat in repeated_steps(home):
+        if repeat.steps > 1 + unsaved[repeat.job]:
+            yield f"job {repeat.job} trained {repeat.steps} steps again"
+
+
 def adapter_gap(run: Run, other: Run) -> float:
     """The largest difference in any weight of their last adapters."""
     ours, theirs = (
@@ -86,11 +94,7 @@ def violations(harness: Harness, undisturbed: Run) -> Iterator[str]:
         if run.update(step).read().parent != run.checkpoint(step):
             yield f"update {step} did not start from the one before"
     yield from _repeats(harness)
-    # A job saves every step here, unless the disk is full.
-    unsaved = Counter(event["job"] for event in logged(harness.home, "checkpoint_failed"))
-    for repeat in repeated_steps(harness.home):
-        if repeat.steps > 1 + unsaved[repeat.job]:
-            yield f"job {repeat.job} trained {repeat.steps} steps again"
+    yield from lost_steps(harness.home)
     yield from (f"{process} outlived its owner" for process in harness.orphans)
     yield from (f"the outputs of {job.name} were left" for job in harness.home.glob("jobs/*"))
     report = ("report", f"--out={harness.home / 'report.html'}")

@@ -279,6 +279,8 @@ def test_a_cancel_ends_every_process(bench):
 
 
 FOUR_STEPS = BOTH | {"config.toml": BOTH["config.toml"].replace("max_steps = 2", "max_steps = 4")}
+# Each batch is sampled before the step ahead of it is saved.
+RUNS_AHEAD = {"runs_ahead": True} | {f"step {n}": {"compile": 0.2, "sleep": 0.4} for n in (1, 2, 3)}
 
 
 def test_each_stage_goes_on_from_its_last_whole_checkpoint_and_counts_each_step_once(bench):
@@ -287,7 +289,7 @@ def test_each_stage_goes_on_from_its_last_whole_checkpoint_and_counts_each_step_
         bench.train(**job, **{"checkpoint 1": {"sleep": 0.5}, "checkpoint 2": crash})
     assert bench.reports[-1].seconds < 0.45, "saving is not the job's time"
     with pytest.raises(OSError, match="status 1"):
-        bench.train(**job, rl={"step 1": {"sleep": 0.4}, "checkpoint 3": crash})
+        bench.train(**job, rl=RUNS_AHEAD | {"checkpoint 3": crash})
     assert bench.reports[0].losses[:1] == [1]
     assert bench.steps_on_disk("sft") == ["weights/step_3"]
     assert "checkpoints/step_1" not in bench.steps_on_disk("rl")

@@ -1,6 +1,7 @@
 """Runners keep a job's checkpoint for as long as it may be wanted, and go on from it."""
 
 import os
+import signal
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.chaos.verdict import repeated_steps
-from tests.support.command import logged
+from tests.chaos.verdict import lost_steps, repeated_steps
+from tests.support.command import logged, started
 from tests.support.loopback import serving
 from tests.support.renting import RENTED, skip_the_trial
 from tests.support.resumed_jobs import LORA, request_for, rl_job, sft_job
@@ -97,6 +98,27 @@ def test_a_rented_pod_whose_runner_is_killed_goes_on_with_its_job(home, runpod):
         pod.runner().kill()
         assert training.result().updates == 200
     assert (pod.log().count("training_resumed"), len(runpod.existing)) == (1, 1)
+
+
+@pytest.mark.slow
+def test_a_job_goes_on_after_ctrl_c_and_after_a_kill_of_everything(tmp_path):
+    def saved():
+        return len(logged(tmp_path, "checkpoint_saved"))
+
+    settings = "tasks.per_step=1 tasks.group_size=2 eval.items=20 checkpoints.job_seconds=0"
+    run = ("run", "--seed=1", "--steps=1", *(f"--set={each}" for each in settings.split()))
+    with started(tmp_path, *run) as command:
+        command.wait_until(lambda: saved() >= 2, pause=0.01)
+        command.process.send_signal(signal.SIGINT)
+        command.finish(status=130)
+    before = saved()
+    with started(tmp_path, *run) as command:
+        command.wait_until(lambda: saved() > before, pause=0.01)
+        command.kill_all()
+    with started(tmp_path, *run) as command:
+        command.finish()
+    assert logged(tmp_path, "training_resumed")
+    assert (list(lost_steps(tmp_path)), left(tmp_path)) == ([], [])
 
 
 class Scripted:

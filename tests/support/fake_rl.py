@@ -212,7 +212,7 @@ def main():
             append(out / "run_default/metrics.jsonl", row | {"inference/queue": 0})
             reward = [
                 out / "run_default/metrics.jsonl",
-                row | {REWARD: sum(rewards) / len(rewards)},
+                row | {REWARD: sum(rewards) / len(rewards), "progress/rollouts": len(rewards)},
             ]
             if step == config["max_steps"] and "last_reward_after" in script:
                 threading.Timer(script["last_reward_after"], append, reward).start()

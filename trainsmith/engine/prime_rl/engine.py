@@ -178,7 +178,7 @@ class _Stages:
             outputs.go_on_from(step, losses, curve)
             log.info("training_resumed", stage=command, step=step)
         if step == job.max_steps:
-            self._load_finished(job, outputs)
+            self._load_finished(command, job, outputs)
             return
         write_model(self.model, job.base_model, folder / MODEL_FOLDER)
         if self._saves:
@@ -201,7 +201,7 @@ class _Stages:
         if not self._saves or (ended and self.resume.record(following.saved_at(job.max_steps))):
             self.resume.keep_only(command, job.max_steps)
 
-    def _load_finished(self, job: StageConfig, outputs: Outputs) -> None:
+    def _load_finished(self, command: Command, job: StageConfig, outputs: Outputs) -> None:
         try:
             if (weights := outputs.weights(job.max_steps)) is None:
                 raise OSError("the weights of a stage that had ended are gone")
@@ -209,7 +209,9 @@ class _Stages:
         except OSError:
             self.resume.forget()
             raise
-        self.report(self.usage.training(outputs.curve, len(outputs.curve)))
+        # The supervised stage's end would show RL's progress as lost.
+        if self.resume.found and self.resume.found.command == command:
+            self.report(self.usage.training(outputs.curve, len(outputs.curve)))
 
 
 @contextmanager

@@ -166,12 +166,12 @@ class RlMonitor(Monitor):
 
     job: RlConfig
     relay: Relay
-    # The tokens of the rollouts that had ended as each batch was shipped.
-    _sampled: list[int] = field(default_factory=list, init=False)
 
     def saved_at(self, step: int) -> Saved:
         """Sampling runs ahead. What is sampled again after a resume must count only then."""
-        sampled = self._sampled[step - 1] if step < self.steps else self.usage.sampled_tokens
+        taken = sum(count for each, count in self.outputs.rollouts.items() if each <= step)
+        ahead = self.relay.tokens_after(taken) if step < self.steps else 0
+        sampled = self.usage.sampled_tokens - ahead
         used = self.usage.used().model_copy(update={"sampled_tokens": sampled})
         curve = self.outputs.curve[:step]
         return Saved(command="rl", step=step, used=used, curve=curve, prompts=self.relay.prompts)
@@ -193,8 +193,6 @@ class RlMonitor(Monitor):
             super()._serve()
 
     def _count(self) -> int:
-        ended = self.usage.sampled_tokens - self.relay.tokens_in_flight
-        self._sampled += [ended] * (len(self.outputs.curve) - len(self._sampled))
         return self.outputs.updates
 
     def _check_progress(self, stepped: float) -> None:

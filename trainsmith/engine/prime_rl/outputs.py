@@ -38,6 +38,8 @@ class Outputs:
         self.updates = 0
         self.diverged = False
         self.checkpoints: list[int] = []
+        # By step, the rollouts that went into its batch or were passed over for it.
+        self.rollouts: dict[int, int] = {}
 
     def go_on_from(self, step: int, losses: Sequence[float], curve: Sequence[float | None]) -> None:
         """Take in the steps of an earlier launch."""
@@ -59,6 +61,7 @@ class Outputs:
         for row in map(json.loads, self._new_lines(self._folder / "run_default/metrics.jsonl")):
             if _REWARD in row:
                 self._rewards[int(row["step"])] = row[_REWARD]
+                self.rollouts[int(row["step"])] = int(row.get("progress/rollouts", 0))
         # A value that is not finite is left out of its row.
         for row in map(json.loads, self._new_lines(self._folder / "metrics.jsonl")):
             if "optim/lr" in row:

@@ -64,6 +64,7 @@ class Relay:
         self._shim: socket.socket | None = None
         self._unread = b""
         self._rollouts: dict[int, _Rollout] = {}
+        self._ended_tokens: list[int] = []
 
     @property
     def settings(self) -> str:
@@ -74,14 +75,14 @@ class Relay:
         )
 
     @property
-    def tokens_in_flight(self) -> int:
-        """The sampled tokens of the rollouts that have not ended."""
-        return sum(rollout.tokens for rollout in self._rollouts.values())
-
-    @property
     def prompts(self) -> list[str]:
         """What the environment has put to the model."""
         return list(self._environment.prompts)
+
+    def tokens_after(self, rollouts: int) -> int:
+        """The sampled tokens of all but the first `rollouts` that ended."""
+        running = sum(rollout.tokens for rollout in self._rollouts.values())
+        return running + sum(self._ended_tokens[rollouts:])
 
     def is_called(self) -> bool:
         """Whether the shim has connected, which it does with its first rollout."""
@@ -144,6 +145,7 @@ class Relay:
         self._usage.check_rewards(results)
         for number, result in enumerate(results, first):
             rollout = self._rollouts.pop(number)
+            self._ended_tokens.append(rollout.tokens)
             if rollout.tokens and not result.error:
                 self.health = Health()
             else:
