@@ -118,7 +118,7 @@ class RunnerClient:
     def generate(self, request: GenerateRequest) -> list[Completion]:
         """Sample replies from a base model or from a job's trained model."""
         wait = MAX_WAIT_SECONDS if self._pod.rented_for else _LOCAL_WAIT_SECONDS
-        options = {"content": request.model_dump_json(), "params": {"wait": wait}}
+        options: dict[str, Any] = {"content": request.model_dump_json(), "params": {"wait": wait}}
         while (reply := self._call("POST", "/generate", **options)).status_code == 202:
             self._check()
         return _COMPLETIONS.validate_json(reply.content)

@@ -147,12 +147,12 @@ class _Stages:
 
     def sft(self, job: SftConfig, batches: Sequence[Batch], packs: Packs) -> None:
         packs.write(self.work / "sft" / ROWS_FOLDER, load_chat(job.base_model), self.interrupt)
-        given = job.max_steps, self.request.prime_rl, self.usage
-        self._run("sft", job, {}, lambda *run: SftMonitor(*given, *run, self.resume, batches))
+        given = job.max_steps, self.request.prime_rl, self.usage, self.resume
+        self._run("sft", job, {}, lambda outputs, run: SftMonitor(*given, outputs, run, batches))
 
     def rl(self, job: RlConfig, environment: JobEnvironment) -> None:
-        folder, given = self.work / "rl", (job.max_steps, self.request.prime_rl, self.usage)
-        shutil.copy(Path(__file__).with_name("shim.py"), folder / f"{SHIM_MODULE}.py")
+        given = job.max_steps, self.request.prime_rl, self.usage, self.resume
+        shutil.copy(Path(__file__).with_name("shim.py"), self.work / "rl" / f"{SHIM_MODULE}.py")
         environment.keep_prompts(self.resume.found.prompts if self.resume.found else ())
         with (
             # Apart, because the path of a socket must be short.
@@ -161,7 +161,7 @@ class _Stages:
         ):
             variables = {"TRAINSMITH_SHIM": relay.settings}
             self._run(
-                "rl", job, variables, lambda *run: RlMonitor(*given, *run, self.resume, job, relay)
+                "rl", job, variables, lambda out, run: RlMonitor(*given, out, run, job, relay)
             )
 
     def _run(

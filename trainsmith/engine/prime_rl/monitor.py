@@ -37,9 +37,9 @@ class Monitor(ABC):
     steps: int
     waits: PrimeRlConfig
     usage: JobUsage
+    resume: Resume
     outputs: Outputs
     launcher: Child
-    resume: Resume
     has_started: bool = field(default=False, init=False)
 
     def follow(self, report: Report, interrupt: Interrupt) -> Path | None:
