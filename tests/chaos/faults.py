@@ -53,7 +53,7 @@ HALF_SAVED = Point("checkpoint half saved (update)", "models", "before", r"/opti
 UNCOMMITTED = Point("before the commit (update)", "models", "before", r"/update\.json$")
 COMMITTED = Point("after the commit (update)", "models", "after", r"/update\.json$")
 # Late enough in a job for the loss of all its steps to show.
-MID_JOB = Point("job's checkpoint half saved", "runners", "before", r"\.checkpoint/latest$", nth=4)
+MID_JOB = Point("job's checkpoint half saved", "runners", "before", r"\.checkpoint/latest$", nth=3)
 _OTHER_POINTS = (
     Point("stored, not applied (agent)", "models", "after", r"-sampled\.json$"),
     Point("probed, not stored (probe)", "command", "before", r"-verdict\.json$"),

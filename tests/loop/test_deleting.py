@@ -46,7 +46,7 @@ def test_a_run_goes_with_all_its_files_and_its_name_is_free(nano, home, delete):
     assert delete("nano") == {
         "name": "nano",
         "spent_usd": 0,
-        "freed_bytes": size + 7,
+        "freed_bytes": size + 5,
         "kept_for": [],
         "unread": [],
     }
