@@ -22,6 +22,7 @@ from statistics import fmean
 
 import psutil
 
+from benchmarks.speed.comparison import in_turns
 from tests.support.command import Command, environment, started, survivors, trainsmith
 from trainsmith.runs.run import open_run
 from trainsmith.settings import load_config
@@ -67,10 +68,7 @@ def main(parts: Sequence[str], repeats: int | None, overrides: Sequence[str]) ->
 def compare(
     preset: str, folder: Path, overrides: Sequence[str], repeats: int | None, kills: bool
 ) -> None:
-    """Print each way's seconds for a step, and check that all did the same work.
-
-    The ways take turns, in rounds that change direction, since a shared machine's speed drifts.
-    """
+    """Print each way's seconds for a step, and check that all did the same work."""
     settings = [f"preset={preset}", "seed=0", "steps=1", *overrides]
     # So that the first way pays for no download and no cold disk.
     models = load_config(None, settings).job.base_models
@@ -82,8 +80,7 @@ def compare(
         ways["Temporal, 5 kills of mixed kinds"] = partial(durable, victims=ONE_OF_EACH)
         slow_ways["Temporal, 5 kills of everything"] = partial(durable, victims=[EVERYTHING] * 5)
         slow_ways["Plain loop, 5 kills"] = partial(plain, moments=MOMENTS)
-    rounds = range(repeats or REPEATS[preset])
-    order = [name for at in rounds for name in list(ways)[:: -1 if at % 2 else 1]] + [*slow_ways]
+    order = [name for _, name in in_turns(list(ways), repeats or REPEATS[preset])] + [*slow_ways]
     ways |= slow_ways
     found: dict[str, list[Measured]] = {name: [] for name in ways}
     homes = [folder / f"{preset}-{number}" for number in range(len(order))]

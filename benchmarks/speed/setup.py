@@ -19,6 +19,8 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks.speed.comparison import in_turns
+
 ROOT = Path(__file__).parents[2]
 _BY_PIP = """"$0" -m venv .venv
 .venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
@@ -92,10 +94,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2)
     found: dict[str, list[tuple[float, ...]]] = {way: [] for way in WAYS}
-    for repeat in range(parser.parse_args().repeats):
-        # The order changes direction, since a shared machine's speed drifts.
-        for way in list(WAYS)[:: -1 if repeat % 2 else 1]:
-            found[way].append(set_up(way))
+    for _, way in in_turns(list(WAYS), parser.parse_args().repeats):
+        found[way].append(set_up(way))
     print(f"| | {OURS} | {PIP} | Ratio |\n|---|---|---|---|")
     names = ("Seconds", "CPU seconds", "Disk with the caches, GB", "Peak memory, GB")
     for at, name in enumerate((*names, "Seconds of a short first run")):

@@ -1,8 +1,8 @@
 """The built-in engine: torch, on the CPU or CUDA, for any Hugging Face causal model.
 
 Its speed comes from keeping the cache across tool turns, computing a shared prompt once, taking
-logits only at sampled tokens, and making no backward pass for a tied group. Llama and Qwen3 on the
-CPU also skip padding and finished rows. A test compares it with a plain GRPO that does none of it.
+logits only at sampled tokens, and making no backward pass for a tied group. Llama and Qwen3 also
+skip padding. A test compares it with a plain GRPO that does none of it.
 """
 
 import copy
