@@ -105,8 +105,11 @@ def test_a_job_goes_on_after_ctrl_c_and_after_a_kill_of_everything(tmp_path):
     def saved():
         return len(logged(tmp_path, "checkpoint_saved"))
 
-    settings = "tasks.per_step=1 tasks.group_size=2 eval.items=20 checkpoints.job_seconds=0"
-    run = ("run", "--seed=1", "--steps=1", *(f"--set={each}" for each in settings.split()))
+    # The agent's jobs would end while the command is stopping.
+    settings = "fixed_job.steps=40 job.max_steps=40 job.max_sampled_tokens=999999 eval.items=20"
+    settings += " checkpoints.job_seconds=0 compute.pods=1"
+    run = ("teach", "sound", "--family=calc_chain", "--seed=1", f"--out={tmp_path / 'model'}")
+    run += tuple(f"--set={each}" for each in settings.split())
     with started(tmp_path, *run) as command:
         command.wait_until(lambda: saved() >= 2, pause=0.01)
         command.process.send_signal(signal.SIGINT)
@@ -117,7 +120,7 @@ def test_a_job_goes_on_after_ctrl_c_and_after_a_kill_of_everything(tmp_path):
         command.kill_all()
     with started(tmp_path, *run) as command:
         command.finish()
-    assert logged(tmp_path, "training_resumed")
+    assert len(logged(tmp_path, "training_resumed")) == 2
     assert (list(lost_steps(tmp_path)), left(tmp_path)) == ([], [])
 
 
