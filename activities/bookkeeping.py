@@ -92,7 +92,9 @@ class Bookkeeping:
             if (run.config.study.kind, ending.state) == ("baseline", "finished"):
                 run.calibration.commit(Calibration(found=untrained_scores(run.store, run.config)))
             if ending.state in {"finished", "cancelled"}:
-                remove_job_checkpoints(self.access.home, run.folder)
+                # A rerun may still be training when its run finishes.
+                own = f"{run.folder}/steps" if ending.state == "finished" else run.folder
+                remove_job_checkpoints(self.access.home, own)
             if ending.breaker:
                 run.trip.write(BreakerTrip(steps_done=run.steps_done))
             run.status.write(RunStatus(**ending.model_dump(exclude={"run"}), driver=run.driver))

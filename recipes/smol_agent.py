@@ -26,6 +26,7 @@ from trainsmith.jobs.probe import check_job
 from trainsmith.jobs.sft_data import Batch
 from trainsmith.jobs.stages import SftConfig
 from trainsmith.models.loading import ADAPTER, ADAPTER_CONFIG, BUNDLED, load_chat, load_model
+from trainsmith.models.projections import training_precision
 from trainsmith.models.sequences import Trajectory
 from trainsmith.models.tool_calls import ToolCall
 from trainsmith.sandbox.folders import CONFIG
@@ -87,7 +88,8 @@ def main() -> None:
     torch.manual_seed(arguments.seed)
     rng, model = random.Random(arguments.seed), with_lora(load_model(BASE), JOB)
     batches = [_batch(rng) for _ in range(STEPS)]
-    sft.train(model, JOB, batches, JobUsage(RunConfig().job), _show, never_interrupt)
+    dtype = training_precision(model, supervised=True)
+    sft.train(model, dtype, JOB, batches, JobUsage(RunConfig().job), _show, never_interrupt)
     arguments.out.mkdir(parents=True, exist_ok=True)
     weights = get_peft_model_state_dict(model)
     save_file({name: weight.half() for name, weight in weights.items()}, arguments.out / ADAPTER)

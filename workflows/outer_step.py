@@ -219,7 +219,7 @@ class OuterStep:
             if (child := await self._start(episode, family)) is None:
                 return
             self._playing[workflow_id] = True
-            if self._leases.halted:
+            if self._leases.halted or self._baseline_failed:
                 await halt(workflow_id)
             await child
         except ChildWorkflowError as error:

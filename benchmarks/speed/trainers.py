@@ -40,7 +40,8 @@ def built_in(model: Any, job: SftConfig, rows: list[ChatRow]) -> None:
     """The engine's loop, with the rendering of its rows."""
     batches = Batches(rows, load_chat(MODEL), job.batch_size, job.seq_len, job.data_seed)
     planned = list(islice(batches, job.max_steps))
-    sft.train(model, job, planned, JobUsage(LIMITS), lambda _: None, never_interrupt)
+    dtype = training_precision(model, supervised=True)
+    sft.train(model, dtype, job, planned, JobUsage(LIMITS), lambda _: None, never_interrupt)
 
 
 def trl(model: Any, job: SftConfig, rows: list[ChatRow]) -> None:

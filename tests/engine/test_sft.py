@@ -8,12 +8,13 @@ import torch
 from tests.support.jobs import quick_job
 from trainsmith import RunConfig, check_job
 from trainsmith.config import JobLimits, SandboxConfig
-from trainsmith.engine import TrainRequest, sft
+from trainsmith.engine import TrainRequest, grpo, sft
 from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Cancelled, never_interrupt
 from trainsmith.jobs.config import parse_job_config
 from trainsmith.jobs.sft_data import Batch, ChatRow, as_trajectory
 from trainsmith.jobs.sft_job import sft_config
+from trainsmith.models import projections
 from trainsmith.models.loading import load_chat, load_model
 
 TABLE = """\
@@ -87,6 +88,16 @@ def test_rl_goes_on_from_the_supervised_model(train, sandbox):
     assert weights.read_bytes() != alone
 
 
+def test_only_an_untrained_model_is_rounded_to_bfloat16(train, monkeypatch):
+    rl, types = quick_job(), []
+    for stage in (sft, grpo):
+        monkeypatch.setattr(stage, "train", lambda _, dtype, *rest: types.append(dtype))
+    monkeypatch.setattr(projections, "_has_bfloat16", lambda *_: True)
+    train(rl)
+    train(JOB | rl | {"config.toml": TABLE + rl["config.toml"]})
+    assert types == [torch.bfloat16, torch.bfloat16, torch.float32]
+
+
 def test_the_loss_and_gradient_are_those_of_transformers_on_the_assistants_tokens():
     chat, ours, theirs = load_chat("nano-small"), load_model("nano-small"), load_model("nano-small")
     talk = {"messages": [*ROWS[0]["messages"], said("user", "And 5?"), said("assistant", "odd")]}
@@ -101,7 +112,7 @@ def test_the_loss_and_gradient_are_those_of_transformers_on_the_assistants_token
 
     plain = 'optim.type = "sgd"\noptim.weight_decay = 0\noptim.max_norm = 1000\n'
     job, usage = parse_job_config(TABLE + plain, JobLimits())[0].sft, JobUsage(JobLimits())
-    sft.train(ours, job, [Batch(rows, [])], usage, lambda _: None, never_interrupt)
+    sft.train(ours, torch.float32, job, [Batch(rows, [])], usage, lambda _: None, never_interrupt)
     # The tolerances allow for bfloat16.
     assert usage.losses == [pytest.approx(loss.item(), rel=0.02)]
     pairs = zip(ours.parameters(), theirs.parameters(), strict=True)

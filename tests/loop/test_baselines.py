@@ -9,7 +9,9 @@ from tests.support.scripted import ScriptedPolicy, call
 from tests.support.steps import give_baselines
 from trainsmith.episode.agent.turns import TokenAgent, take_turn
 from trainsmith.episode.eval_sets import FRESH, eval_set_for
+from trainsmith.episode.fixed_jobs import fixed_job
 from trainsmith.episode.grade import grade_episode
+from trainsmith.episode.trial import run_trial
 from trainsmith.episode.untrained import measure_untrained
 from trainsmith.errors import Unmeasured, never_interrupt
 from trainsmith.loop.plans import work_left
@@ -151,3 +153,11 @@ def test_turns_beside_a_failed_baseline_do_not_keep_its_model_from_being_correct
     assert prompt.find()
     assert create_or_resume(home.store, {"job.base_models": [MODEL]}, "run").uid != run.uid
     assert prompt.find() is None
+
+
+def test_a_job_that_is_trained_like_teachs_is_not_shown_the_quoted_rows(home, rows, engine):
+    settings = NANO | {"job.max_trained_tokens": 300, "job.base_models": [MODEL]}
+    like = open_teach(home, settings, "sft", rows).step(0)[0].assignment
+    job = fixed_job(like, dict), MODEL, like.family, like.variant
+    trial = run_trial(engine, home.store, like.config, *job, like=like)
+    assert (like.edition, trial.eval_set.source) == (FRESH, "dev rows")

@@ -26,6 +26,7 @@ from trainsmith.jobs.config import JobConfig
 from trainsmith.jobs.stages import StageConfig
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.loading import load_chat
+from trainsmith.models.projections import training_precision
 from trainsmith.models.sequences import Completion, Generate, Prompt
 
 
@@ -48,14 +49,18 @@ class BuiltinEngine(TorchEngine):
         with closing(Checkpoints(folder, job, usage)) as checkpoints:
             given, in_rl = (report, interrupt, checkpoints), checkpoints.place is not None
             if (first := job.sft) and not in_rl:
+                dtype = training_precision(model, supervised=True, is_trained=bool(start))
                 model = _trained(
-                    model, first, lambda m: sft.train(m, first, batches, usage, *given)
+                    model, first, lambda m: sft.train(m, dtype, first, batches, usage, *given)
                 )
             if job.rl:
+                dtype = training_precision(model, supervised=False, is_trained=bool(start or first))
                 with self._environment(request, usage, interrupt, again=in_rl) as environment:
                     rng = random.Random(request.seed)
                     collector = Collector(environment, chat, job.rl, usage, rng)
-                    model = _trained(model, job.rl, lambda m: grpo.train(m, collector, *given))
+                    model = _trained(
+                        model, job.rl, lambda m: grpo.train(m, dtype, collector, *given)
+                    )
         return model
 
     @contextmanager

@@ -5,6 +5,7 @@ It has the trainable weights, the optimizer, torch's random state, what the job 
 """
 
 import json
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -73,7 +74,9 @@ class Checkpoints:
     ) -> None:
         """Save the job if that is due. RL gives its `place`, and `last` ends a stage."""
         if last and (place or not self._job.rl):
+            began = time.monotonic()
             self.close()
+            self._usage.add_seconds(began - time.monotonic())
             return
         if self._pace is None or not self._pace.is_due(stage_ends=last):
             return

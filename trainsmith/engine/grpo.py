@@ -14,17 +14,20 @@ from trainsmith.errors import Interrupt
 from trainsmith.jobs.stages import RlConfig
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.logprobs import Scorer
-from trainsmith.models.projections import training_precision
 from trainsmith.models.sequences import Trajectory
 from trainsmith.reward import advantages
 
 
 def train(
-    model: Any, collector: Collector, report: Report, interrupt: Interrupt, checkpoints: Checkpoints
+    model: Any,
+    dtype: torch.dtype,
+    collector: Collector,
+    report: Report,
+    interrupt: Interrupt,
+    checkpoints: Checkpoints,
 ) -> None:
     """Train `model` in place with GRPO, reporting after every step. Raises JobFault."""
     job, usage, optimizer = collector.job, collector.usage, Optimizer(model, collector.job)
-    dtype = training_precision(model, supervised=False)
     progress = _Progress(collector, checkpoints.place)
     if checkpoints.begin(model, optimizer):
         report(usage.training(progress.curve, progress.updates))

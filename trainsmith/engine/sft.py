@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+import torch
+
 from trainsmith.engine import Report, TrainRequest
 from trainsmith.engine.checkpoints import Checkpoints
 from trainsmith.engine.optimizer import Optimizer
@@ -13,7 +15,6 @@ from trainsmith.jobs.sft_data import Batch, Batches, read_rows
 from trainsmith.jobs.stages import SftConfig
 from trainsmith.models.loading import load_chat
 from trainsmith.models.logprobs import Scorer
-from trainsmith.models.projections import training_precision
 
 
 def plan(
@@ -36,6 +37,7 @@ def plan(
 
 def train(
     model: Any,
+    dtype: torch.dtype,
     job: SftConfig,
     batches: Sequence[Batch],
     usage: JobUsage,
@@ -49,7 +51,7 @@ def train(
         report(usage.training([], 0))
         usage.check_time()
     # After the checkpoint, which may change weights that take no gradient.
-    scorer = Scorer(model, training_precision(model, supervised=True))
+    scorer = Scorer(model, dtype)
     usage.begin()
     for step, batch in islice(enumerate(batches), len(usage.losses), None):
         tokens, loss = sum(len(row.sampled) for row in batch.rows), 0.0

@@ -16,18 +16,20 @@ _WIDE = 128
 _ROW_MULTIPLE = 16
 
 
-def training_precision(model: Any, supervised: bool) -> torch.dtype:
-    """The type in which a job multiplies. The weights that it trains stay in float32.
+def training_precision(model: Any, supervised: bool, is_trained: bool = False) -> torch.dtype:
+    """The type in which a stage multiplies. The weights that it trains stay in float32.
 
-    A merged model is always run in float32, since rounding would undo a gentle adapter's training.
+    A model that `is_trained` already needs float32, since rounding would undo a gentle training.
     """
+    return torch.bfloat16 if not is_trained and _has_bfloat16(model, supervised) else torch.float32
+
+
+def _has_bfloat16(model: Any, supervised: bool) -> bool:
     if model.device.type == "cuda":
-        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        is_wide = model.config.get_text_config().hidden_size >= _WIDE
-        # RL stays in float32, in which its sampler and its trainer agree.
-        has_bfloat16 = supervised and is_wide and torch.cpu.get_capabilities().get("avx512_bf16")
-    return torch.bfloat16 if has_bfloat16 else torch.float32
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    is_wide = model.config.get_text_config().hidden_size >= _WIDE
+    # A CPU's RL stays in float32, in which its sampler and its trainer agree.
+    return supervised and is_wide and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def mixed_precision(model: Any, dtype: torch.dtype) -> torch.autocast:
