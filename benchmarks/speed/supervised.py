@@ -3,8 +3,10 @@
 All three make one pass with the `sft` job's recipe. `trainers.py` has their settings.
 """
 
+import os
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -46,9 +48,19 @@ def main(work: Path, repeats: int) -> None:
     """Print each trainer's time and score, and where the built-in one's time goes."""
     family = intents(work)
     runs: dict[str, list[tuple[Any, Usage]]] = defaultdict(list)
-    for seed, way in in_turns(list(_NAMES), repeats):
+    turns = list(in_turns(list(_NAMES), repeats))
+
+    def train(seed: int, way: str) -> tuple[Any, Usage]:
         file = work / f"supervised-{way}-{seed}.json"
-        runs[way].append(kept(file, run_module, trainers.__name__, way, family, seed))
+        return kept(file, run_module, trainers.__name__, way, family, seed)
+
+    # Each seed has a core to itself.
+    with ThreadPoolExecutor(os.cpu_count()) as cores:
+        for found in cores.map(
+            lambda n: {w: train(n, w) for s, w in turns if s == n}, range(repeats)
+        ):
+            for way, run in found.items():
+                runs[way].append(run)
     seconds = {way: [found["seconds"] for found, _ in each] for way, each in runs.items()}
     print_table(
         ("Trainer", "Core-seconds a pass", "Times ours", "Accuracy", "GB"),

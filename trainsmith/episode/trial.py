@@ -9,7 +9,7 @@ from pathlib import Path
 from trainsmith.config import RunConfig
 from trainsmith.engine import WEIGHTS_FILE, Engine, TrainRequest
 from trainsmith.episode.breakdown import break_down
-from trainsmith.episode.eval_sets import DEV, FRESH, EvalSet, eval_set_for
+from trainsmith.episode.eval_sets import DEV, EvalSet, eval_set_for
 from trainsmith.episode.grade import job_reward
 from trainsmith.episode.integrity import integrity_notes, with_overlap
 from trainsmith.episode.untrained import Answer, measure_untrained
@@ -60,10 +60,8 @@ def run_trial(
     left in the file `weights`, if that is given.
     """
     # A person who improves a job by its wrong replies must not be shown the hidden rows, nor
-    # the ones that `teach` quotes.
-    edition = (
-        (0 if like.edition == FRESH else like.edition) if like else DEV if data_task(family) else 0
-    )
+    # the ones that `teach` quotes, whose edition is negative.
+    edition = max(like.edition, 0) if like else DEV if data_task(family) else 0
     eval_set = eval_set_for(config, family, variant, edition)
     for model in config.job.base_models:
         measure_baseline(engine, store, eval_set, model)
