@@ -53,8 +53,8 @@ def pytest_configure(config):
     variables = tinker_variables(nowhere) | runpod_variables(nowhere) | s3_variables(nowhere)
     variables |= {"WANDB_BASE_URL": nowhere, "WANDB_ERROR_REPORTING": "false"}
     variables |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_TOKEN_PATH": os.devnull}
-    # torch's idle threads would spin on cores that other tests need.
-    variables["OMP_WAIT_POLICY"] = "passive"
+    # torch's threads would spin, or wait for each other, on cores that other tests need.
+    variables |= {"OMP_WAIT_POLICY": "passive", "OMP_NUM_THREADS": "1"}
     for name, value in variables.items():
         patch.setenv(name, value)
     warm.install()

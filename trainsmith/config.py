@@ -344,7 +344,7 @@ class EvalConfig(Section):
     spare_turns: int = Field(
         1, ge=0, description="Turns beyond those that the longest question needs"
     )
-    batch_size: Count = Field(200, description="Questions sampled together")
+    batch_size: Count = Field(200, description="Questions of `max_context_tokens` sampled together")
 
 
 class RewardConfig(Section):

@@ -32,12 +32,6 @@ KINDS = {"llama": {"attention_bias": True}, "qwen3": {}, "qwen2": {}}
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.08}
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    """Beside other tests, two threads spend their time waiting for each other."""
-    torch.set_num_threads(1)
-
-
 def wide_model(kind, lora=False):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SHAPE, **KINDS[kind]))

@@ -101,7 +101,7 @@ class Usage(NamedTuple):
 
 
 def measured(home: Path, command: list[str]) -> tuple[str, Usage]:
-    """Any program's standard output, and what it used, sampled once a second."""
+    """Any program's standard output, and what it used. Frequent samples would slow it down."""
     began, peak, cpu = time.monotonic(), 0, dict[int, float]()
     with TemporaryFile("w+") as output:
         process = psutil.Popen(command, env=environment(home), stdout=output)
@@ -113,7 +113,8 @@ def measured(home: Path, command: list[str]) -> tuple[str, Usage]:
                         size += each.memory_full_info().pss
                         cpu[each.pid] = sum(each.cpu_times()[:2])
             peak = max(peak, size)
-            time.sleep(1)
+            with suppress(psutil.TimeoutExpired):
+                process.wait(4)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)

@@ -179,7 +179,9 @@ async def test_with_the_controller_gone_the_pods_end_themselves(controller, runp
 async def test_pods_that_keep_failing_stop_the_buying_and_show_their_log(controller, runpod, home):
     runpod.odds["never_boots"] = 1
     async with controller.serving():
-        cause = await cause_of(await controller.start(episodes=2, **{"compute.boot_seconds": 1}))
+        # With room for more, the jobs might ask for theirs before the baselines' have failed.
+        settings = {"compute.boot_seconds": 1, "compute.pods": 2}
+        cause = await cause_of(await controller.start(episodes=2, **settings))
         assert "3 pods in a row did not start" in cause
         assert "no space left on the host" in cause
         assert (len(runpod.pods), runpod.existing) == (3, [])

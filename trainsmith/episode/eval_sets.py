@@ -26,6 +26,8 @@ from trainsmith.utils.seeds import derive_seed, digest
 # The dev items, which give feedback. Those that go with edition N are the edition DEV - N.
 DEV = -2
 _REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
+# Each token of a batch reads all the weights, so short rows are sampled so many at once.
+_SHORT_ROWS = 200
 
 
 class EvalSet:
@@ -155,7 +157,7 @@ class DataEvalSet(EvalSet):
         return f"{self._split} rows"
 
     def settings(self, model: str) -> EvalConfig:
-        """Sample greedily, with room for the longest answer, and fewer rows at once if long."""
+        """Sample greedily, with room for the longest answer, in batches of a steady number of tokens."""
         chat, config = load_chat(model), self._config.eval
         longest = max(len(chat.reply(text)) for text in self._long_replies)
         room = max(config.max_turn_tokens, longest + longest // 4)
@@ -166,7 +168,7 @@ class DataEvalSet(EvalSet):
             "temperature": 0,
             "max_turn_tokens": room,
             "max_context_tokens": int(context),
-            "batch_size": min(config.batch_size, fitting),
+            "batch_size": min(max(config.batch_size, _SHORT_ROWS), fitting),
         }
         return config.model_copy(update=changes)
 
