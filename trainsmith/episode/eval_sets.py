@@ -157,7 +157,7 @@ class DataEvalSet(EvalSet):
         return f"{self._split} rows"
 
     def settings(self, model: str) -> EvalConfig:
-        """Sample greedily, with room for the longest answer, in batches of a steady number of tokens."""
+        """Sample greedily, with room for the longest answer, and as many rows at once as fit."""
         chat, config = load_chat(model), self._config.eval
         longest = max(len(chat.reply(text)) for text in self._long_replies)
         room = max(config.max_turn_tokens, longest + longest // 4)
