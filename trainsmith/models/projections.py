@@ -26,7 +26,7 @@ def training_precision(model: Any, supervised: bool, is_trained: bool = False) -
 
 def _has_bfloat16(model: Any, supervised: bool) -> bool:
     if model.device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     is_wide = model.config.get_text_config().hidden_size >= _WIDE
     # A CPU's RL stays in float32, in which its sampler and its trainer agree.
     return supervised and is_wide and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
