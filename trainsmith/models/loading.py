@@ -9,6 +9,7 @@ from typing import Any
 
 from trainsmith.errors import UsageError
 from trainsmith.models.chat import ChatFormat
+from trainsmith.utils.seeds import file_sha256
 
 BUNDLED = Path(__file__).parent
 # The files of a LoRA adapter, as peft names them.
@@ -51,8 +52,7 @@ def fingerprint(name: str) -> str:
     whole = hashlib.sha256()
     for path in sorted(folder.iterdir()):
         if path.suffix in {".safetensors", ".json", ".jinja"}:
-            with path.open("rb") as file:
-                whole.update(hashlib.file_digest(file, "sha256").digest())
+            whole.update(bytes.fromhex(file_sha256(path)))
     return whole.hexdigest()
 
 

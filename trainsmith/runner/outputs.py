@@ -3,7 +3,6 @@
 Beside them lie the checkpoints of the jobs that have not finished.
 """
 
-import hashlib
 import shutil
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from trainsmith.store import Slot
 from trainsmith.store.folder import FolderStore
 from trainsmith.store.retry import with_retries
 from trainsmith.types import Training
+from trainsmith.utils.seeds import file_sha256
 
 log = structlog.get_logger()
 
@@ -141,5 +141,4 @@ def _outcome(folder: Path) -> Slot[Training]:
 
 
 def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest().encode()
+    return file_sha256(path).encode()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from pathlib import Path
 
 # Seeds travel as JSON numbers, which the Temporal UI and jq read as doubles.
 SEED_BITS = 53
@@ -26,3 +27,9 @@ def provider_seed(seed: int) -> int:
 def random_seed() -> int:
     """A new seed that nobody can guess."""
     return secrets.randbits(SEED_BITS)
+
+
+def file_sha256(path: Path) -> str:
+    """The SHA-256 of a file, in hexadecimal."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

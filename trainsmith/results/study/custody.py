@@ -4,7 +4,6 @@ The store gives it up only once the folder's copy is on disk and its hash is rec
 that still has that copy can then supply another.
 """
 
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from trainsmith.errors import UsageError
 from trainsmith.results.export.model import EXPORTED_WEIGHTS
 from trainsmith.runs.records import Delivery
 from trainsmith.runs.run import Run
+from trainsmith.utils.seeds import file_sha256
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ def hand_over(run: Run, folder: Path) -> None:
         except OSError as error:
             log.warning("model_kept_in_store", folder=str(folder), cause=str(error))
             return
-        _record(run, folder, _sha256(weights))
+        _record(run, folder, file_sha256(weights))
         drop_weights(run)
 
 
@@ -68,13 +68,8 @@ def _record(run: Run, folder: Path, sha256: str) -> None:
 
 def _has_weights(folder: Path, delivery: Delivery) -> bool:
     with suppress(OSError):
-        return _sha256(folder / EXPORTED_WEIGHTS) == delivery.sha256
+        return file_sha256(folder / EXPORTED_WEIGHTS) == delivery.sha256
     return False
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _flush(folder: Path) -> None:
