@@ -2,7 +2,8 @@
 
 `factory` chooses between `builtin` and `prime_rl`, which share `base` and count against a job's
 limits in `usage`. The built-in engine trains with `sft` and then with `grpo`, which collects
-`rollouts`. It saves `checkpoints` in a `tensor_file`, and both engines keep the same `pace`.
+`rollouts`. It saves `checkpoints` in a `tensor_file`. Both engines save in a `checkpoint_folder`,
+at the same `pace`.
 """
 
 from collections.abc import Callable

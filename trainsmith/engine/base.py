@@ -6,19 +6,18 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import safetensors.torch
 import torch
-import xxhash
 
 from trainsmith.config import ComputeConfig
 from trainsmith.engine import GenerateRequest, Report, TrainRequest
+from trainsmith.engine.checkpoint_folder import CheckpointFolder
 from trainsmith.engine.usage import JobUsage
 from trainsmith.errors import Interrupt, JobFault, never_interrupt
 from trainsmith.jobs.config import JobConfig
@@ -29,43 +28,6 @@ from trainsmith.sandbox.folders import CONFIG
 from trainsmith.sandbox.host import Sandbox
 from trainsmith.store.retry import RETRY_SECONDS, with_retries
 from trainsmith.types import Problem, Training
-from trainsmith.utils.seeds import digest
-
-# Raise it when a checkpoint's contents change, or the steps that follow from them.
-_CHECKPOINT_FORMAT = 1
-_GUESSED_BYTES_PER_SECOND = 1e9
-
-
-@dataclass
-class CheckpointFolder:
-    """Where a job keeps its work, of which a crash may lose `seconds`."""
-
-    path: Path
-    seconds: float
-    request: TrainRequest
-    start: Path | None
-
-    @cached_property
-    def mark(self) -> str:
-        """What a checkpoint must bear to be this job's: a digest of all that decides its steps."""
-        request = self.request.model_dump(include={"files", "seed", "limits", "start"})
-        weights = xxhash.xxh3_64()
-        if self.start:
-            with self.start.open("rb") as file:
-                while part := file.read(2**24):
-                    weights.update(part)
-        return digest(_CHECKPOINT_FORMAT, request, weights.hexdigest())
-
-    @staticmethod
-    def guess_seconds(size: int) -> float:
-        """How long that many bytes may take to write."""
-        return size / _GUESSED_BYTES_PER_SECOND
-
-    def clear(self) -> None:
-        """Delete all that it holds."""
-        for path in list(self.path.glob("*")):
-            with suppress(OSError):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 class TorchEngine(ABC):

@@ -16,7 +16,8 @@ from typing import Any
 import torch
 
 from trainsmith.engine import GenerateRequest, Report, TrainRequest, grpo, sft
-from trainsmith.engine.base import CheckpointFolder, TorchEngine
+from trainsmith.engine.base import TorchEngine
+from trainsmith.engine.checkpoint_folder import CheckpointFolder
 from trainsmith.engine.checkpoints import Checkpoints
 from trainsmith.engine.optimizer import with_lora
 from trainsmith.engine.rollouts import Collector

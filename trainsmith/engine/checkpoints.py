@@ -8,13 +8,14 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import structlog
 import torch
 
 from trainsmith.engine import CHECKPOINT_FILE
-from trainsmith.engine.base import CheckpointFolder
+from trainsmith.engine.checkpoint_folder import CheckpointFolder
 from trainsmith.engine.optimizer import Optimizer
 from trainsmith.engine.pace import Pace
 from trainsmith.engine.rollouts import Place
@@ -48,7 +49,10 @@ class Checkpoints:
         self._pace: Pace | None = None
         self._found: _Tensors | None = None
         self.place: Place | None = None
-        if found := self._find():
+        for draft in folder.path.glob(".*"):
+            with suppress(OSError):
+                draft.unlink()
+        if found := folder.find(self._read):
             record, self._found = found
             self.place = record.place
             usage.restore(record.used)
@@ -94,20 +98,11 @@ class Checkpoints:
         self._usage.add_seconds(-(seconds := self._pace.saved()))
         log.info("checkpoint_saved", step=self._step(record.place), seconds=round(seconds, 3))
 
-    def _find(self) -> tuple[_Record, _Tensors] | None:
-        for draft in self._folder.path.glob(".*"):
-            with suppress(OSError):
-                draft.unlink()
-        try:
-            tensors = read_tensors(self._folder.path / CHECKPOINT_FILE)
-            record = _Record.model_validate(json.loads(tensors["record"].numpy().tobytes()))
-            if record.mark != self._folder.mark:
-                raise ValueError("it is of another request, or of another format")
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError, KeyError) as error:
-            log.warning("checkpoint_ignored", cause=str(error)[:300])
-            return None
+    def _read(self, file: Path) -> tuple[_Record, _Tensors]:
+        tensors = read_tensors(file)
+        record = _Record.model_validate(json.loads(tensors["record"].numpy().tobytes()))
+        if record.mark != self._folder.mark:
+            raise ValueError("it is of another request, or of another format")
         return record, tensors
 
     def _restore(self, tensors: _Tensors, model: Any, optimizer: Optimizer) -> None:

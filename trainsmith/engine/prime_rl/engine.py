@@ -17,7 +17,8 @@ import torch
 
 from trainsmith.config import ComputeConfig
 from trainsmith.engine import GenerateRequest, Report, TrainRequest, sft
-from trainsmith.engine.base import CheckpointFolder, TorchEngine
+from trainsmith.engine.base import TorchEngine
+from trainsmith.engine.checkpoint_folder import CheckpointFolder
 from trainsmith.engine.prime_rl.commands import END_SECONDS, POLL_SECONDS, Command, Commands, log_of
 from trainsmith.engine.prime_rl.monitor import Monitor, RlMonitor, SftMonitor
 from trainsmith.engine.prime_rl.outputs import Outputs

@@ -14,7 +14,7 @@ from typing import Any
 import structlog
 
 from trainsmith.engine import CHECKPOINT_FILE, pace
-from trainsmith.engine.base import CheckpointFolder
+from trainsmith.engine.checkpoint_folder import CheckpointFolder
 from trainsmith.engine.prime_rl import VERSION, pacer
 from trainsmith.engine.prime_rl.commands import Command
 from trainsmith.engine.prime_rl.outputs import OUTPUT_FOLDER, STEP_FOLDERS, WEIGHTS_FOLDER
@@ -47,7 +47,7 @@ class Resume:
     def __init__(self, folder: CheckpointFolder) -> None:
         self.folder, self._store = folder, FolderStore(folder.path)
         self._mark = digest(folder.mark, VERSION, _BOOT.exists() and _BOOT.read_text())
-        self.found = self._find()
+        self.found = folder.find(self._read)
         if self.found is None:
             folder.clear()
 
@@ -94,15 +94,9 @@ class Resume:
         }
         return {pacer.SETTINGS_VARIABLE: json.dumps(settings)}
 
-    def _find(self) -> Saved | None:
-        try:
-            if (text := self._store.get(CHECKPOINT_FILE)) is None:
-                return None
-            if (saved := Saved.model_validate(json.loads(text))).mark != self._mark:
-                raise ValueError("it is of another request or format, or from before a reboot")
-        except (OSError, ValueError) as error:
-            log.warning("checkpoint_ignored", cause=str(error)[:300])
-            return None
+    def _read(self, file: Path) -> Saved:
+        if (saved := Saved.model_validate(json.loads(file.read_bytes()))).mark != self._mark:
+            raise ValueError("it is of another request or format, or from before a reboot")
         return saved
 
 
