@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.public_data import TASKS
-from tests.support.command import Usage, measured, trainsmith
+from benchmarks.usage import Usage, measured
+from tests.support.command import environment, trainsmith
 
 
 def run_part(main: Callable[[Path, int], None], description: str | None) -> None:
@@ -41,18 +42,9 @@ def in_turns(ways: Sequence[str], repeats: int) -> Iterator[tuple[int, str]]:
 def run_module(module: str, *arguments: object) -> tuple[Any, Usage]:
     """The JSON that a module prints, and what its process used."""
     with TemporaryDirectory() as home:
-        output, usage = measured(Path(home), [sys.executable, "-m", module, *map(str, arguments)])
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        output, usage = measured(command, environment(Path(home)))
     return json.loads(output), usage
-
-
-def kept(
-    file: Path, measure: Callable[..., tuple[Any, Usage]], *arguments: object
-) -> tuple[Any, Usage]:
-    """A measurement, which is taken only if `file` lacks it, so that a benchmark can go on."""
-    if not file.exists():
-        file.write_text(json.dumps(measure(*arguments)))
-    found, usage = json.loads(file.read_text())
-    return found, Usage(*usage)
 
 
 def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> str:

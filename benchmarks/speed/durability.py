@@ -22,8 +22,9 @@ from statistics import fmean
 
 import psutil
 
-from benchmarks.speed.comparison import in_turns
-from tests.support.command import Command, environment, started, survivors, trainsmith
+from benchmarks.speed.comparison import in_turns, listed, print_table, ratio
+from benchmarks.usage import SAMPLE_SECONDS
+from tests.support.command import Command, environment, memory_of, started, survivors, trainsmith
 from trainsmith.runs.run import open_run
 from trainsmith.settings import load_config
 from trainsmith.utils.processes import repeatable_environment
@@ -39,8 +40,7 @@ ONE_OF_EACH = (MODELS, RUNNER, SERVER, EVERYTHING, MODELS)
 _NAME, _PLAIN, _TEMPORAL = "step", "Plain loop", "Temporal"
 _STEP = f"store/runs/{_NAME}/steps/000"
 _BIKES = Path(__file__).parents[2] / "docs/examples/bikes"
-# Reading a large process's memory takes CPU time from the step.
-_MEMORY_SECONDS, _LONGEST_SECONDS = 2, 7200
+_LONGEST_SECONDS = 7200
 _LOAD = "import sys, trainsmith.models.loading as m; [m.load_model(n) for n in sys.argv[1:]]"
 
 
@@ -87,9 +87,8 @@ def compare(
     for name, home in zip(order, homes, strict=True):
         found[name].append(step := ways[name](home, settings))
         print(f"{preset}, {name}: {step.seconds:.1f} s", file=sys.stderr, flush=True)
-    print(f"\n| A `{preset}` step | Seconds | Ratio | Spread | Peak GB |\n|---|---|---|---|---|")
-    for name, steps in found.items():
-        print(_row(name, steps, found[_PLAIN]))
+    rows = [_row(name, steps, found[_PLAIN]) for name, steps in found.items()]
+    print_table((f"A `{preset}` step", "Seconds", "Ratio", "GB"), rows)
     server = fmean(step.server_seconds for step in found[_TEMPORAL])
     print(f"Temporal's target is {TARGETS[preset]}. Its server took {server:.1f} s of CPU.")
     first, *others = map(_work, homes)
@@ -152,20 +151,11 @@ class _Watch:
         while not reached():
             if process.poll() is not None or time.monotonic() > self._began + _LONGEST_SECONDS:
                 raise RuntimeError(f"the step did not get that far.\n{why()}")
-            if time.monotonic() >= self._sampled + _MEMORY_SECONDS:
+            if time.monotonic() >= self._sampled + SAMPLE_SECONDS:
                 self._sampled = time.monotonic()
-                self.step.peak_bytes = max(self.step.peak_bytes, _memory(process))
+                self.step.peak_bytes = max(self.step.peak_bytes, memory_of(process))
             time.sleep(0.05)
         self.step.seconds = time.monotonic() - self._began
-
-
-def _memory(process: psutil.Process) -> int:
-    size = 0
-    with suppress(psutil.Error):
-        for each in (process, *process.children(recursive=True)):
-            with suppress(psutil.Error):
-                size += each.memory_full_info().pss
-    return size
 
 
 def _bikes(folder: Path) -> str:
@@ -189,14 +179,11 @@ def _ended(home: Path, episodes: int) -> Callable[[], bool]:
     return lambda: len(list(home.glob(f"{_STEP}/*/result.json"))) >= episodes
 
 
-def _row(name: str, steps: list[Measured], base: list[Measured]) -> str:
-    """The spread is of the ratios within each round."""
-    ratios = [own.seconds / its.seconds for own, its in zip(steps, base, strict=False)]
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}" if len(ratios) > 1 and name != _PLAIN else ""
-    ratio = fmean(step.seconds for step in steps) / fmean(step.seconds for step in base)
-    seconds = ", ".join(f"{step.seconds:.1f}" for step in steps)
-    peak = max(step.peak_bytes for step in steps) / 1e9
-    return f"| {name} | {seconds} | {ratio:.2f} | {spread} | {peak:.1f} |"
+def _row(name: str, steps: list[Measured], base: list[Measured]) -> tuple[str, ...]:
+    """A way that ran once is held against the plain loop's mean."""
+    seconds, others = ([step.seconds for step in each] for each in (steps, base))
+    times = ratio(seconds, others if len(steps) == len(base) else [fmean(others)])
+    return name, listed(seconds, 1), times, f"{max(step.peak_bytes for step in steps) / 1e9:.1f}"
 
 
 if __name__ == "__main__":

@@ -13,14 +13,14 @@ from benchmarks.public_data import TASKS
 from benchmarks.speed.comparison import (
     gigabytes,
     in_turns,
-    kept,
     listed,
     print_table,
     ratio,
     run_part,
 )
 from benchmarks.speed.teaching import teach
-from tests.support.command import Usage, trainsmith
+from benchmarks.usage import Usage, kept
+from tests.support.command import trainsmith
 
 # The fewest training rows that get no more passes than any larger file does.
 _TRAIN_ROWS, _TEST_ROWS = 670, 100

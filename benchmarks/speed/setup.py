@@ -9,17 +9,11 @@ import os
 import shutil
 import subprocess
 import sys
-import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
-import psutil
-
-from benchmarks.speed.comparison import in_turns
+from benchmarks.speed.comparison import in_turns, listed, print_table, ratio
+from benchmarks.usage import measured
 
 ROOT = Path(__file__).parents[2]
 _BY_PIP = """"$0" -m venv .venv
@@ -35,45 +29,6 @@ FIRST_RUN = [".venv/bin/trainsmith", "run", "--seed=0", *(f"--set={each}" for ea
 _INHERITED = ("TEMPORAL_", "TRAINSMITH_", "PYTHONPATH", "PIP_CACHE_DIR", "UV_CACHE_DIR", "MAKE")
 
 
-class Cost(NamedTuple):
-    """`cpu_seconds` is the whole machine's, and `memory` the peak of the summed PSS, in GB."""
-
-    seconds: float
-    cpu_seconds: float
-    memory: float
-
-
-def cost_of(
-    command: Sequence[str], folder: Path, variables: Mapping[str, str], every: float = 1
-) -> Cost:
-    """Run a command, with its output on standard error, and sample its memory `every` seconds."""
-    began, busy, peak = time.monotonic(), _busy_seconds(), 0
-    process = subprocess.Popen(command, cwd=folder, env=variables, stdout=sys.stderr)
-    while process.poll() is None:
-        size = 0
-        with suppress(psutil.Error):
-            for each in [first := psutil.Process(process.pid), *first.children(recursive=True)]:
-                with suppress(psutil.Error):
-                    size += each.memory_full_info().pss
-        peak = max(peak, size)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(every)
-    if process.returncode:
-        raise SystemExit(f"{' '.join(command)} ended with status {process.returncode}")
-    return Cost(time.monotonic() - began, _busy_seconds() - busy, peak / 1e9)
-
-
-def _busy_seconds() -> float:
-    spent = psutil.cpu_times()
-    return spent.user + spent.nice + spent.system
-
-
-def spread(values: Sequence[float], digits: int = 0) -> str:
-    """The mean, and the range if there are several."""
-    mean, low, high = (f"{each(values):.{digits}f}" for each in (fmean, min, max))
-    return f"{mean} ({low} to {high})" if len(values) > 1 else mean
-
-
 def set_up(way: str) -> tuple[float, ...]:
     """Its seconds, CPU seconds, disk and memory, and the seconds of the first run."""
     with TemporaryDirectory() as name:
@@ -83,10 +38,10 @@ def set_up(way: str) -> tuple[float, ...]:
             shutil.copy(ROOT / file, copy / file)
         variables = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED)}
         variables["XDG_CACHE_HOME"] = str(cache)
-        cost = cost_of(WAYS[way], copy, variables)
+        _, cost = measured(WAYS[way], variables, copy)
         used = subprocess.check_output(["du", "-skc", copy / ".venv", cache], text=True).split()[-2]
-        first = cost_of(FIRST_RUN, copy, variables)
-    return cost.seconds, cost.cpu_seconds, int(used) * 1024 / 1e9, cost.memory, first.seconds
+        _, first = measured(FIRST_RUN, variables, copy)
+    return cost.seconds, cost.cpu_seconds, int(used) * 1024 / 1e9, cost.bytes / 1e9, first.seconds
 
 
 def main() -> None:
@@ -96,15 +51,12 @@ def main() -> None:
     found: dict[str, list[tuple[float, ...]]] = {way: [] for way in WAYS}
     for _, way in in_turns(list(WAYS), parser.parse_args().repeats):
         found[way].append(set_up(way))
-    print(f"| | {OURS} | {PIP} | Ratio |\n|---|---|---|---|")
-    names = ("Seconds", "CPU seconds", "Disk with the caches, GB", "Peak memory, GB")
+    names, rows = ("Seconds", "CPU seconds", "Disk with the caches, GB", "Peak memory, GB"), []
     for at, name in enumerate((*names, "Seconds of a short first run")):
         ours, theirs = ([figures[at] for figures in found[way]] for way in (OURS, PIP))
-        ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
         digits = 2 if name.endswith("GB") else 0
-        print(
-            f"| {name} | {spread(ours, digits)} | {spread(theirs, digits)} | {spread(ratios, 2)} |"
-        )
+        rows.append((name, listed(ours, digits), listed(theirs, digits), ratio(ours, theirs)))
+    print_table(("", OURS, PIP, "Ratio"), rows)
 
 
 if __name__ == "__main__":

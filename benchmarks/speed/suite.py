@@ -6,42 +6,40 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
-from benchmarks.speed.setup import ROOT, cost_of, spread
+from benchmarks.speed.comparison import gigabytes, listed, print_table, ratio
+from benchmarks.speed.setup import ROOT
+from benchmarks.usage import Usage, measured
 
 TARGET_SECONDS = 8 * 60
-# Reading the memory of some 40 processes takes time from the tests.
-_SAMPLE_SECONDS = 5
 
 
-def run_tests(paths: list[str]) -> dict[str, float]:
-    """One run's figures. It ends the benchmark if a test fails."""
+def run_tests(paths: list[str]) -> tuple[str, Usage]:
+    """How many tests passed, and what they used. It ends the benchmark if a test fails."""
     with TemporaryDirectory() as folder:
         report = Path(folder, "junit.xml")
         command = ["make", "test", f"ARGS=--quiet --junitxml={report} {' '.join(paths)}"]
-        cost = cost_of(command, ROOT, os.environ, _SAMPLE_SECONDS)
+        _, usage = measured(command, os.environ, ROOT)
         (counts,) = ElementTree.parse(report).iter("testsuite")
-    skipped = int(counts.attrib["skipped"])
-    return {
-        "Tests passed": int(counts.attrib["tests"]) - skipped,
-        "Tests skipped": skipped,
-        "Seconds": cost.seconds,
-        "CPU seconds": cost.cpu_seconds,
-        "Peak memory, GB": cost.memory,
-        f"Ratio to the target of {TARGET_SECONDS} s": cost.seconds / TARGET_SECONDS,
-    }
+    tests, skipped = int(counts.attrib["tests"]), int(counts.attrib["skipped"])
+    return f"{tests - skipped} passed, {skipped} skipped", usage
 
 
 def main() -> None:
     """Run the tests, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", help="a part of the tests")
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=2)
     given = parser.parse_args()
-    runs = [run_tests(given.paths) for _ in range(given.repeats)]
-    print("| | `make test` |\n|---|---|")
-    for name in runs[0]:
-        digits = 2 if name.startswith(("Peak", "Ratio")) else 0
-        print(f"| {name} | {spread([run[name] for run in runs], digits)} |")
+    counts, usages = zip(*(run_tests(given.paths) for _ in range(given.repeats)), strict=True)
+    seconds = [usage.seconds for usage in usages]
+    cells = (
+        counts[0],
+        listed(seconds),
+        ratio(seconds, [TARGET_SECONDS] * len(seconds)),
+        listed([usage.cpu_seconds for usage in usages]),
+        gigabytes(usages),
+    )
+    print_table(("Tests", "Seconds", f"Ratio to {TARGET_SECONDS} s", "CPU seconds", "GB"), [cells])
 
 
 if __name__ == "__main__":

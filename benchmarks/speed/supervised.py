@@ -19,7 +19,6 @@ from benchmarks.speed.comparison import (
     gigabytes,
     in_turns,
     intents,
-    kept,
     listed,
     print_table,
     ratio,
@@ -27,7 +26,7 @@ from benchmarks.speed.comparison import (
     run_part,
 )
 from benchmarks.teach.baselines import MODEL, read_task
-from tests.support.command import Usage
+from benchmarks.usage import Usage, kept
 from trainsmith.jobs.sft_data import Batches
 from trainsmith.models.loading import load_chat
 from trainsmith.models.projections import projection, training_precision

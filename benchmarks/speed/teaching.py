@@ -16,7 +16,6 @@ from benchmarks.speed.comparison import (
     gigabytes,
     in_turns,
     intents,
-    kept,
     listed,
     print_table,
     ratio,
@@ -24,7 +23,8 @@ from benchmarks.speed.comparison import (
     run_part,
 )
 from benchmarks.teach import baselines
-from tests.support.command import PROGRAM, Usage, measured
+from benchmarks.usage import Usage, kept, measured
+from tests.support.command import PROGRAM, environment
 
 _SCRIPT, _TEACH = "Plain PEFT, one pass", "`teach sft`"
 _SCORERS = {"generate": "`generate`", "built_in": "Built-in"}
@@ -61,7 +61,7 @@ def teach(family: Path, seed: int, *settings: str) -> tuple[float, Usage]:
         shutil.rmtree(folder, ignore_errors=True)
     options = [f"--family={family}", f"--out={model}", f"--seed={seed}", "--json"]
     options += (f"--set={each}" for each in settings)
-    output, usage = measured(home, [PROGRAM, "teach", "sft", *options])
+    output, usage = measured([PROGRAM, "teach", "sft", *options], environment(home))
     return json.loads(output)["best"]["fresh"], usage
 
 

@@ -15,7 +15,8 @@ import psutil
 
 from benchmarks.public_data import TASKS
 from benchmarks.teach.baselines import MODEL, PEFT_EPOCHS, SHOTS, read_task
-from tests.support.command import PROGRAM, Usage, measured, trainsmith
+from benchmarks.usage import Usage, kept, measured
+from tests.support.command import PROGRAM, environment, trainsmith
 from tests.support.serving import missing
 from trainsmith.episode.breakdown import interval
 from trainsmith.tasks.data.task import DataTask
@@ -57,7 +58,7 @@ def _rows(way: str, task: DataTask, family: Path) -> Iterator[list[object]]:
     if way == "in_llama_cpp" and (reason := missing()):
         print(f"Not served: {reason}.")
         return
-    found, usage = _measure(way, family)
+    found, usage = kept(family.with_name(f"{way}.json"), _measure, way, family)
     if way == "teach":
         best = found["best"]
         yield ["untrained", *_score(best["fresh_untrained"][MODEL], len(rows)), *"----"]
@@ -71,19 +72,16 @@ def _rows(way: str, task: DataTask, family: Path) -> Iterator[list[object]]:
 
 def _measure(way: str, family: Path) -> tuple[Any, Usage]:
     work = family.parent
-    if not (kept := work / f"{way}.json").exists():
-        model = str(work / "model")
-        if way == "teach":
-            if (work / "home/store").exists():
-                raise SystemExit(f"a resumed teach would seem faster than it is; delete {work}")
-            command = [PROGRAM, "teach", "sft", f"--family={family}", "--out", model, "--json"]
-        else:
-            command = [sys.executable, "-m", "benchmarks.teach.baselines", way, str(family)]
-            command += [model] if way.startswith("in_") else []
-        output, usage = measured(work / "home", command)
-        kept.write_text(json.dumps([json.loads(output), usage]))
-    found, figures = json.loads(kept.read_text())
-    return found, Usage(*figures)
+    model = str(work / "model")
+    if way == "teach":
+        if (work / "home/store").exists():
+            raise SystemExit(f"a resumed teach would seem faster than it is; delete {work}")
+        command = [PROGRAM, "teach", "sft", f"--family={family}", "--out", model, "--json"]
+    else:
+        command = [sys.executable, "-m", "benchmarks.teach.baselines", way, str(family)]
+        command += [model] if way.startswith("in_") else []
+    output, usage = measured(command, environment(work / "home"))
+    return json.loads(output), usage
 
 
 def _is_exact(answer: str, reply: str) -> bool:

@@ -8,8 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
@@ -20,6 +19,21 @@ def environment(home: Path) -> dict[str, str]:
     """Never the user's own server."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith("TEMPORAL_")}
     return kept | {"TRAINSMITH_HOME": str(home)}
+
+
+def tree_of(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        return [process, *process.children(recursive=True)]
+    return []
+
+
+def memory_of(process: psutil.Process, kind: str = "pss") -> int:
+    """In bytes, summed over it and its children."""
+    size = 0
+    for each in tree_of(process):
+        with suppress(psutil.Error):
+            size += getattr(each.memory_full_info() if kind == "pss" else each.memory_info(), kind)
+    return size
 
 
 class Command:
@@ -36,9 +50,7 @@ class Command:
         return self._output.read_text()
 
     def tree(self) -> list[psutil.Process]:
-        with suppress(psutil.NoSuchProcess):
-            return [self.process, *self.process.children(recursive=True)]
-        return []
+        return tree_of(self.process)
 
     def child(self, module: str) -> psutil.Process:
         """The one that runs `module`."""
@@ -61,12 +73,8 @@ class Command:
         """Watch until it ends. PSS and RSS in bytes, summed over the tree once a second."""
         proportional = resident = 0
         while self.process.poll() is None:
-            sizes = []
-            for process in self.tree():
-                with suppress(psutil.Error):
-                    sizes.append(process.memory_full_info())
-            proportional = max(proportional, sum(size.pss for size in sizes))
-            resident = max(resident, sum(size.rss for size in sizes))
+            proportional = max(proportional, memory_of(self.process))
+            resident = max(resident, memory_of(self.process, "rss"))
             time.sleep(1)
         return proportional, resident
 
@@ -90,35 +98,6 @@ def started(home: Path, *arguments: str, **variables: str) -> Iterator[Command]:
     finally:
         if command.process.poll() is None:
             command.kill_all()
-
-
-class Usage(NamedTuple):
-    """Of a program and its children. `bytes` is the peak of their summed PSS."""
-
-    seconds: float
-    cpu_seconds: float
-    bytes: int
-
-
-def measured(home: Path, command: list[str]) -> tuple[str, Usage]:
-    """Any program's standard output, and what it used. Frequent samples would slow it down."""
-    began, peak, cpu = time.monotonic(), 0, dict[int, float]()
-    with TemporaryFile("w+") as output:
-        process = psutil.Popen(command, env=environment(home), stdout=output)
-        while process.poll() is None:
-            size = 0
-            with suppress(psutil.NoSuchProcess):
-                for each in (process, *process.children(recursive=True)):
-                    with suppress(psutil.Error):
-                        size += each.memory_full_info().pss
-                        cpu[each.pid] = sum(each.cpu_times()[:2])
-            peak = max(peak, size)
-            with suppress(psutil.TimeoutExpired):
-                process.wait(4)
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        output.seek(0)
-        return output.read(), Usage(time.monotonic() - began, sum(cpu.values()), peak)
 
 
 def survivors(processes: Iterable[psutil.Process], seconds: float = 5) -> list[psutil.Process]:
