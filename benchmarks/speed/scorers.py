@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.teach import baselines
 from trainsmith.config import EvalConfig
-from trainsmith.episode.eval_sets import evaluate
+from trainsmith.episode.eval_sets import SHORT_ROWS, evaluate
 from trainsmith.models.decoding import Decoder
 from trainsmith.models.loading import load_chat, load_model, load_tokenizer
 from trainsmith.tasks.data.task import DataTask
@@ -21,10 +21,11 @@ _BATCH = 50
 
 
 def built_in(model: Any, name: str, task: DataTask) -> list[str]:
-    """The eval's own loop, with its scoring."""
+    """The eval's own loop, with its scoring and `teach`'s batches."""
     chat = load_chat(name)
     decoder = Decoder(model, chat.stop_tokens, temperature=0)
-    score = evaluate(task, task.splits.test, chat, decoder.generate, EvalConfig(), seed=0)
+    config = EvalConfig(batch_size=SHORT_ROWS)
+    score = evaluate(task, task.splits.test, chat, decoder.generate, config, seed=0)
     return [each.reply for each in score.replies]
 
 

@@ -26,8 +26,9 @@ from trainsmith.utils.seeds import derive_seed, digest
 # The dev items, which give feedback. Those that go with edition N are the edition DEV - N.
 DEV = -2
 _REPLIES_MEASURED, _LONGEST_CONTEXT = 500, 32_768
-# Each token of a batch reads all the weights, so short rows are sampled so many at once.
-_SHORT_ROWS = 200
+# Each token of a batch reads all the weights, so short rows are sampled at least so many at once.
+# On a CPU, 200 were 3% faster, and their cache took 0.85 GB more with SmolLM2-135M.
+SHORT_ROWS = 64
 
 
 class EvalSet:
@@ -168,7 +169,7 @@ class DataEvalSet(EvalSet):
             "temperature": 0,
             "max_turn_tokens": room,
             "max_context_tokens": int(context),
-            "batch_size": min(max(config.batch_size, _SHORT_ROWS), fitting),
+            "batch_size": min(max(config.batch_size, SHORT_ROWS), fitting),
         }
         return config.model_copy(update=changes)
 
