@@ -32,6 +32,10 @@ LONGEST = (
     *("system/test_teach_data", "cheating/test_cheating", "workflows/test_episodes"),
     *("stored/test_interrupted", "workflows/test_rounds", "workflows/test_schedules"),
     *("system/test_mcp", "system/test_steering", "system/test_reruns", "results/test_report"),
+    # These mostly wait, which costs nothing while others keep the cores busy.
+    *("policy/test_tinker_faults", "store/test_store", "compute/test_runpod"),
+    *("sandbox/test_sandbox", "workflows/test_pod_pool", "workers/test_single"),
+    *("workers/test_web_ui", "billing/test_budget", "loop/test_checkpoints"),
 )
 # The folders and files whose programs do their own imports, as a user's do.
 COLD = {"acceptance", "conformance", "cheating", "sandbox", "utils", "test_run_command"}

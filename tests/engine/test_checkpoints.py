@@ -15,7 +15,7 @@ import torch
 
 from tests.support.prime_rl import base_tensors
 from tests.support.resumed_jobs import LORA, RL_LORA, request_for, rl_job, sft_job
-from trainsmith.engine import CHECKPOINT_FILE, Start, base, pace, tensor_file
+from trainsmith.engine import CHECKPOINT_FILE, Start, checkpoint_folder, pace, tensor_file
 from trainsmith.engine.tensor_file import TensorWriter, read_tensors
 from trainsmith.episode.train import JobClock
 from trainsmith.errors import Cancelled, never_interrupt
@@ -120,7 +120,7 @@ def test_a_damaged_or_foreign_checkpoint_is_ignored(trainer, monkeypatch, harm):
     flipped = whole[:500_000] + bytes([whole[500_000] ^ 1]) + whole[500_001:]
     trainer.file.write_bytes({"flipped": flipped, "cut": whole[:-9], "empty": b""}.get(harm, whole))
     if harm == "format":
-        monkeypatch.setattr(base, "_CHECKPOINT_FORMAT", 0)
+        monkeypatch.setattr(checkpoint_folder, "_CHECKPOINT_FORMAT", 0)
     assert trainer.go_on(request) == trainer.whole(request)
     assert trainer.steps == [1, 2, 3]
 

@@ -21,6 +21,8 @@ from trainsmith_cli.main import main
 from workers.workflow_setup import replayer
 
 SEEDS = range(int(os.environ.get("TRAINSMITH_FAULT_SEEDS") or 1))
+# The ledger also counts the create and delete calls, a large share of a pod of seconds.
+CALL_SECONDS = 0.5
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -34,8 +36,7 @@ async def full_pool(runpod):
     await eventually(lambda: len(runpod.training) == 16, seconds=90)
 
 
-async def assert_all_settled(runpod, home, call_seconds=0.5):
-    """The ledger also counts the create and delete calls, a large share of a pod of seconds."""
+async def assert_all_settled(runpod, home, call_seconds=CALL_SECONDS):
     await eventually(lambda: not ledger_total(home.store)[1], seconds=60)
     assert [pod for pod in runpod.existing if pod.ended_by != "its owner"] == []
     calls = sum(pod.cost for pod in runpod.pods.values()) * call_seconds / 3600
@@ -173,7 +174,7 @@ async def test_with_the_controller_gone_the_pods_end_themselves(controller, runp
     total, holds = ledger_total(home.store)
     assert (runpod.existing, holds) == ([], {})
     # Nobody saw when they ended, so each is charged for all 1.5 s of its watchdog's grace.
-    assert 0.98 * runpod.bill() <= total <= runpod.bill() + 16 * 1.5 * 0.1 + 0.5
+    assert 0.98 * runpod.bill() <= total <= runpod.bill() + 16 * (1.5 + CALL_SECONDS) * 0.1
 
 
 async def test_pods_that_keep_failing_stop_the_buying_and_show_their_log(controller, runpod, home):
