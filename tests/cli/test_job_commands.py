@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from tests.support.command import trainsmith
+from tests.support.command import logged, started, trainsmith
 from tests.support.example_jobs import EXAMPLES
 from tests.support.jobs import DEEP_HOPS, REWARD_BODY, REWARD_LINE, job
+from tests.support.resumed_jobs import LORA, sft_job
+from trainsmith.episode.trial_checkpoint import trial_checkpoint
 from trainsmith.sandbox.folders import write_job
 
 SOUND = str(EXAMPLES / "calc_chain")
@@ -44,6 +46,29 @@ def test_train_lifts_the_hidden_score(tmp_path):
     report = json.loads(done.stdout)
     assert (done.returncode, report["outcome"], len(report["curve"])) == (0, "trained", 6)
     assert report["post"] >= report["pre"] + 0.2
+
+
+def test_a_killed_train_goes_on_with_its_seed_to_the_same_weights(tmp_path):
+    write_job(sft_job(40, LORA), tmp_path / "job")
+    command = "train", str(tmp_path / "job"), "--family=calc_chain", "--json", "--set=eval.items=10"
+    command += ("--set=job.max_steps=40",)
+    with started(tmp_path, *command, "--set=checkpoints.job_seconds=0") as first:
+        first.wait_until(lambda: logged(tmp_path, "checkpoint_saved"), pause=0.005)
+        first.kill_all()
+    resumed = json.loads(trainsmith(tmp_path, *command, f"--out={tmp_path / 'a'}").stdout)
+    assert len(logged(tmp_path, "training_resumed")) == 1 and not any(tmp_path.glob("jobs/*"))
+    trainsmith(tmp_path, *command, f"--seed={resumed['seed']}", f"--out={tmp_path / 'b'}")
+    ours, undisturbed = ((tmp_path / name / "model.safetensors").read_bytes() for name in "ab")
+    assert ours == undisturbed and len(logged(tmp_path, "training_resumed")) == 1
+
+
+def test_two_trains_of_one_job_at_once_share_no_checkpoint_or_seed(home, tmp_path):
+    with trial_checkpoint(home, tmp_path) as first:
+        with trial_checkpoint(home, tmp_path) as second:
+            assert second.folder is None and second.seed != first.seed
+        assert first.folder.parent.exists()
+    with trial_checkpoint(home, tmp_path) as later:
+        assert later.seed != first.seed
 
 
 def test_train_stops_at_an_invalid_job(tmp_path, folder):

@@ -53,11 +53,12 @@ def run_trial(
     report: Callable[[Training], None] = lambda _: None,
     like: Assignment | None = None,
     weights: Path | None = None,
+    checkpoint: Path | None = None,
 ) -> Trial:
     """Train and score a job that has passed the probe.
 
     `store` caches the baselines, and `like` is an episode whose seeds to use. The trained model is
-    left in the file `weights`, if that is given.
+    left in the file `weights`, if that is given, and a `checkpoint` folder lets the job go on.
     """
     # A person who improves a job by its wrong replies must not be shown the hidden rows, nor
     # the ones that `teach` quotes, whose edition is negative.
@@ -69,7 +70,7 @@ def run_trial(
     request = TrainRequest.of(config, with_task_files(files, eval_set.task, config.job), seed)
     with tempfile.TemporaryDirectory(prefix="trainsmith-weights-") as folder:
         weights = weights or Path(folder, WEIGHTS_FILE)
-        training = engine.train(request, weights, report, never_interrupt)
+        training = engine.train(request, weights, report, never_interrupt, checkpoint=checkpoint)
         score = None if training.fault else _evaluate(engine, eval_set, base_model, weights)
     post, breakdown = (score.score, break_down(eval_set, score)) if score else (None, Breakdown())
     baselines = eval_set.baselines(store)

@@ -13,7 +13,7 @@ from trainsmith.models.sequences import Trajectory, shared_length
 _BRANCH_TOKENS = 256
 # Past this, a mask costs more than sharing saves, and a trajectory has a tree to itself.
 _LONGEST_SHARED = 2048
-# Larger trees are no faster.
+# It binds on a GPU, where the memory alone would allow far larger trees.
 _MOST_TOKENS = 4096
 
 

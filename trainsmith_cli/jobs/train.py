@@ -16,6 +16,7 @@ from trainsmith.engine.factory import make_engine
 from trainsmith.episode.breakdown import interval
 from trainsmith.episode.train import JobClock
 from trainsmith.episode.trial import Trial, run_trial
+from trainsmith.episode.trial_checkpoint import trial_checkpoint
 from trainsmith.errors import UsageError
 from trainsmith.jobs.config import parse_job_config
 from trainsmith.jobs.files import read_job
@@ -33,6 +34,7 @@ from trainsmith.settings import Settings, resolve
 from trainsmith.store.home import Home
 from trainsmith.tasks.copies import pin
 from trainsmith.types import JobFiles, Training
+from trainsmith.utils.logs import configure_logs
 from trainsmith.utils.words import count, number
 from trainsmith_cli.jobs.check import verdict_text
 from trainsmith_cli.options import (
@@ -77,12 +79,18 @@ def train_command(
     elif family is None:
         raise UsageError("give the task with --family, or an episode's with --like")
     else:
-        config = resolve(settings).with_seed()
+        config = resolve(settings)
     task, files = chosen_task(family, variant, config), read_job(folder, config.agent)
     target = None if out is None else empty_target(out)
     home.folder("store")
-    beside = target.parent if target else None
-    with Sandbox(home) as sandbox, TemporaryDirectory(dir=beside, prefix=".train-") as scratch:
+    configure_logs(home.log("commands"))
+    with (
+        trial_checkpoint(home, Path(folder).expanduser()) as saved,
+        Sandbox(home) as sandbox,
+        TemporaryDirectory(dir=target.parent if target else None, prefix=".train-") as scratch,
+    ):
+        if config.seed is None:
+            config = config.model_copy(update={"seed": saved.seed})
         verdict = check_job(
             files, config, task, sandbox=sandbox, seed=like.training_seed if like else 0
         )
@@ -98,7 +106,7 @@ def train_command(
         family, model = pin(family), verdict.base_model
         show, weights = _step_printer(files, config), Path(scratch, WEIGHTS_FILE)
         job = files, model, family, variant
-        trial = run_trial(engine, home.store, config, *job, show, like, weights)
+        trial = run_trial(engine, home.store, config, *job, show, like, weights, saved.folder)
         fields = _fields(trial, model, config)
         if target and not trial.training.fault:
             write_folder(_trained_model(trial, files, weights, family, fields), target)

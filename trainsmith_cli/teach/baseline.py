@@ -22,6 +22,7 @@ from trainsmith.sandbox.host import Sandbox
 from trainsmith.settings import Settings, resolve
 from trainsmith.store.home import Home
 from trainsmith.tasks.loading import data_task, installed_families
+from trainsmith.utils.logs import configure_logs
 from trainsmith.utils.words import number
 from trainsmith_cli.launch import studies
 from trainsmith_cli.options import (
@@ -86,6 +87,7 @@ def baseline_command(
 
 def _measure_here(home: Home, settings: Settings, config: RunConfig, as_json: bool) -> None:
     home.folder("store")
+    configure_logs(home.log("commands"))
     config = with_seed(home.store, config)
     eval_sets = {task: eval_set_for(config, *task) for task in every_task(config)}
     with Sandbox(home) as sandbox:
