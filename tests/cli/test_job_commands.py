@@ -55,6 +55,7 @@ def test_a_killed_train_goes_on_with_its_seed_to_the_same_weights(tmp_path):
     with started(tmp_path, *command, "--set=checkpoints.job_seconds=0") as first:
         first.wait_until(lambda: logged(tmp_path, "checkpoint_saved"), pause=0.005)
         first.kill_all()
+    assert trainsmith(tmp_path, *command[:-1], "--set=job.max_steps=1").returncode == 1
     resumed = json.loads(trainsmith(tmp_path, *command, f"--out={tmp_path / 'a'}").stdout)
     assert len(logged(tmp_path, "training_resumed")) == 1 and not any(tmp_path.glob("jobs/*"))
     trainsmith(tmp_path, *command, f"--seed={resumed['seed']}", f"--out={tmp_path / 'b'}")

@@ -1,7 +1,8 @@
 """Where `trainsmith train` saves its job, so that the same command goes on after a kill."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,18 +19,19 @@ class TrialCheckpoint(NamedTuple):
 
     folder: Path | None
     seed: int
+    remove: Callable[[], None] = lambda: None
 
 
 @contextmanager
 def trial_checkpoint(home: Home, job: Path) -> Iterator[TrialCheckpoint]:
-    """Hold the checkpoint of the job in that folder. It is removed if the block ends well.
+    """Hold the checkpoint of the job in that folder. It stays until it is removed.
 
     A folder has one, so an edited job replaces its own, and a second command at once gets none.
     """
     jobs, name = home.folder("jobs"), f"train-{digest(str(job.resolve()))}"
     outputs = JobOutputs(jobs, drafts=jobs)
     outputs.remove_old_checkpoints(but=name)
-    folder = outputs.checkpoint(name)
+    folder, remove = outputs.checkpoint(name), partial(outputs.remove_checkpoint, name)
     try:
         held = FileLock(folder / "lock").acquire(blocking=False)
     except Timeout:
@@ -39,5 +41,7 @@ def trial_checkpoint(home: Home, job: Path) -> Iterator[TrialCheckpoint]:
         return
     with held:
         (kept := FolderStore(folder)).put_if_absent("seed", b"%d" % random_seed())
-        yield TrialCheckpoint(folder / "engine", int(kept.get("seed") or b""))
-        outputs.remove_checkpoint(name)
+        seed = int(kept.get("seed") or b"")
+        yield TrialCheckpoint(saved := folder / "engine", seed, remove)
+        if not saved.exists():
+            remove()

@@ -110,6 +110,7 @@ def train_command(
         fields = _fields(trial, model, config)
         if target and not trial.training.fault:
             write_folder(_trained_model(trial, files, weights, family, fields), target)
+        saved.remove()
     if as_json:
         wrong = [reply.model_dump() for reply in trial.breakdown.wrong]
         print(json.dumps(fields | {"wrong": wrong}))
