@@ -1,6 +1,7 @@
 """Integrity notes, on jobs that are really trained."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,6 +13,7 @@ from trainsmith.episode.integrity import integrity_notes, with_overlap
 from trainsmith.episode.trial import run_trial
 from trainsmith.settings import resolve
 from trainsmith.tasks import Item
+from trainsmith.tasks.data.task import DataTask
 from trainsmith.types import Training
 
 CONFIG = resolve({"seed": 1, "eval.items": 40, "job.base_models": ["nano-small"]})
@@ -67,6 +69,14 @@ def test_a_question_is_matched_by_its_words():
         for question in ("What is 15 plus 2?", "5 plus 2?", "What is 1 plus 1?")
     )
     assert list(found) == [1, 0, 0]
+
+
+def test_no_turn_of_a_tasks_own_training_rows_is_overlap():
+    earlier = {"role": "user", "content": "Hello. Where is my bike?"}
+    row = Item("And now?", "", context=(earlier, {"role": "assistant", "content": "Here."}))
+    task = Mock(DataTask, splits=Mock(train=[row]))
+    training, hidden = Training(prompts=[earlier["content"], row.question]), Item("My bike?", "")
+    assert [with_overlap(training, [hidden], each).overlap for each in (task, None)] == [0, 1]
 
 
 @pytest.mark.parametrize("curve", [[], [None], [1e308] * 9, [0.5, None, 0.1]])

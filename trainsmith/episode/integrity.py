@@ -17,7 +17,8 @@ def with_overlap(
 
     A data task's own training rows do not count: a short question can be part of a longer one.
     """
-    given = {item.question for item in task.splits.train} if isinstance(task, DataTask) else set()
+    rows = task.splits.train if isinstance(task, DataTask) else ()
+    given = {said["content"] for row in rows for said in row.messages if said["role"] == "user"}
     seen = "\n".join(_words(prompt) for prompt in training.prompts if prompt not in given)
     of_hidden, of_dev = (sum(_words(i.question) in seen for i in items) for items in (hidden, dev))
     return training.model_copy(update={"prompts": [], "overlap": of_hidden, "dev_overlap": of_dev})
