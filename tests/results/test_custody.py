@@ -9,9 +9,11 @@ import pytest
 from trainsmith.episode.grade import grade_episode
 from trainsmith.episode.trained_models import keep_weights
 from trainsmith.errors import UsageError, never_interrupt
+from trainsmith.loop.setup import create_or_resume
 from trainsmith.loop.update import update_agent
 from trainsmith.models.loading import locate
 from trainsmith.results.export import model_folder
+from trainsmith.results.study import delivery
 from trainsmith.results.study.delivery import deliver_model
 from trainsmith.runs.records import AppliedTurn, Checkpoint, OpeningPrompt, TrainedModel
 from trainsmith.runs.run import open_ref
@@ -87,3 +89,22 @@ def test_the_store_keeps_its_copy_until_the_folder_is_on_disk(run, tmp_path, mon
     assert stored(run)
     shutil.rmtree(tmp_path / "a")
     assert (deliver_model(run, tmp_path / "a") / WEIGHTS).exists() and not stored(run)
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_hand_over_that_was_cut_short_ends_if_the_folder_is_whole(
+    run, tmp_path, monkeypatch, changed
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(delivery, "hand_over", lambda *_: None)
+        folder = deliver_model(run, tmp_path / "a")
+    if changed:
+        (folder / WEIGHTS).write_bytes(b"trained further")
+    deliver_model(run, folder)
+    assert bool(stored(run)) == changed and not any(tmp_path.glob(".*"))
+
+
+def test_a_teach_cannot_be_extended_to_choose_another_model(run):
+    with pytest.raises(UsageError, match="cannot be extended"):
+        create_or_resume(run.store, {"steps": 2}, run.name)
+    assert create_or_resume(run.store, {}, run.name).config.steps == 1

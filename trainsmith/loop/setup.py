@@ -212,6 +212,12 @@ def _endpoint_never_played(run: Run) -> bool:
 
 
 def _refuse_changes(run: Run, config: RunConfig) -> None:
+    # A later step could choose another model than the one that was scored and handed back.
+    if config.study.kind == "teach" and config.steps > run.config.steps:
+        raise UsageError(
+            f"{run.name} is a `teach`, which cannot be extended. For more tries, run `teach` with "
+            "more --attempts"
+        )
     changed = {k: v for k, v in differences(run.config, config).items() if k not in CHANGEABLE}
     if changed and not (
         changed.keys() <= set(_CHANGEABLE_UNTIL_PLAYED) and _endpoint_never_played(run)

@@ -91,10 +91,8 @@ def train_agent(
         print(plain(f"Changed: {key} was {old!r}, and is now {new!r}."))
     if is_finished(run):
         more, seconds = run.config.steps + 1, None
-        print(
-            f"{name} was finished before. Extend it with --steps {more} or more, or start "
-            "another with --name."
-        )
+        hint = f" Extend it with --steps {more} or more, or start another with --name."
+        print(f"{name} was finished before.{'' if run.config.study.kind == 'teach' else hint}")
     else:
         began = time.monotonic()
         if not follow_run(home, run, no_workers, fork_server):

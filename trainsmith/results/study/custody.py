@@ -4,9 +4,12 @@ The store gives it up only once the folder's copy is on disk and its hash is rec
 that still has that copy can then supply another.
 """
 
+import filecmp
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import structlog
 
@@ -22,9 +25,7 @@ log = structlog.get_logger()
 
 def hand_over(run: Run, folder: Path) -> None:
     """Record that `folder` was just given the model, and drop the store's copy."""
-    weights = folder / EXPORTED_WEIGHTS
-    # A bucket is no part of the home, and serves machines that cannot see the folder.
-    if Path(run.store.url(run.folder)).is_dir() and weights.is_file():
+    if _in_the_home(run) and (weights := folder / EXPORTED_WEIGHTS).is_file():
         try:
             _flush(folder)
         except OSError as error:
@@ -34,8 +35,11 @@ def hand_over(run: Run, folder: Path) -> None:
         drop_weights(run)
 
 
-def confirm(run: Run, folder: Path) -> None:
-    """Check a folder that was given the model before, and note its place in case it has moved."""
+def confirm(run: Run, folder: Path, write: Callable[[Path], object]) -> None:
+    """Check a folder that was given the model before, and note its place in case it has moved.
+
+    If the hand-over was cut short, `write` makes a second folder to check that one against.
+    """
     if delivery := run.delivery.find():
         if not _has_weights(folder, delivery):
             raise UsageError(
@@ -44,6 +48,12 @@ def confirm(run: Run, folder: Path) -> None:
             )
         _record(run, folder, delivery.sha256)
         drop_weights(run)
+    elif _in_the_home(run):
+        # Where it cannot be checked, the store keeps its copy.
+        with suppress(OSError), TemporaryDirectory(dir=folder.parent, prefix=".teach-") as scratch:
+            write(second := Path(scratch, folder.name))
+            if filecmp.cmp(folder / EXPORTED_WEIGHTS, second / EXPORTED_WEIGHTS, shallow=False):
+                hand_over(run, folder)
 
 
 def exported_weights(run: Run) -> Path | None:
@@ -58,6 +68,11 @@ def exported_weights(run: Run) -> Path | None:
         "weights are changed or gone. If you moved that folder, give its new place as --out. To "
         f"train the model again, first run `trainsmith delete {run.name}`"
     )
+
+
+def _in_the_home(run: Run) -> bool:
+    """A bucket is no part of the home, and serves machines that cannot see the folder."""
+    return Path(run.store.url(run.folder)).is_dir()
 
 
 def _record(run: Run, folder: Path, sha256: str) -> None:

@@ -1,6 +1,7 @@
 """Hands back the model that `teach` chose."""
 
 import json
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,8 +24,13 @@ def deliver_model(run: Run, folder: str | Path) -> Path:
     the pod; the rest is the base model's.
     """
     if already_delivered(run, folder):
-        confirm(run, target := Path(folder).expanduser().resolve())
-        return target
+        confirm(run, target := Path(folder).expanduser().resolve(), partial(_write, run))
+    else:
+        hand_over(run, target := _write(run, folder))
+    return target
+
+
+def _write(run: Run, folder: str | Path) -> Path:
     found, target = teach_findings(run), empty_target(folder)
     if found["best"] is None:
         raise TrainsmithError(
@@ -54,7 +60,6 @@ def deliver_model(run: Run, folder: str | Path) -> Path:
         )
         write_folder(model, target)
     drop_weights(run, but=trained)
-    hand_over(run, target)
     return target
 
 
