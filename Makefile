@@ -99,6 +99,6 @@ models: $(DEV)
 	$(BIN)/python -m recipes.nano
 	$(BIN)/python -m recipes.smol_agent
 
-constraints:
+constraints: $(BENCH)
 	{ echo '# Exact versions that the tests ran with. Regenerate with `make constraints`.'; \
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//; /^atheris/d'; } > constraints.txt
