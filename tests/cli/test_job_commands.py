@@ -51,11 +51,10 @@ def test_train_lifts_the_hidden_score(tmp_path):
 def test_a_killed_train_goes_on_with_its_seed_to_the_same_weights(tmp_path):
     write_job(sft_job(40, LORA), tmp_path / "job")
     command = "train", str(tmp_path / "job"), "--family=calc_chain", "--json", "--set=eval.items=10"
-    command += ("--set=job.max_steps=40",)
     with started(tmp_path, *command, "--set=checkpoints.job_seconds=0") as first:
         first.wait_until(lambda: logged(tmp_path, "checkpoint_saved"), pause=0.005)
         first.kill_all()
-    assert trainsmith(tmp_path, *command[:-1], "--set=job.max_steps=1").returncode == 1
+    assert "invalid" in trainsmith(tmp_path, *command, "--set=job.base_models=nano-large").stdout
     resumed = json.loads(trainsmith(tmp_path, *command, f"--out={tmp_path / 'a'}").stdout)
     assert len(logged(tmp_path, "training_resumed")) == 1 and not any(tmp_path.glob("jobs/*"))
     trainsmith(tmp_path, *command, f"--seed={resumed['seed']}", f"--out={tmp_path / 'b'}")
