@@ -9,9 +9,7 @@ finished work may be begun again, no process left, and no planted key found in a
 resume within 30 s of a kill; what is finished in the first 1.5 s does not count. Jobs save every
 step here, so a kill may have one step trained again, but no more.
 
-The five seeds take about 30 minutes on 2 cores. Work resumed after a median of 2.0 s when the model
-worker was killed, 5.7 s for the runners, 2.0 s for the server, 10.1 s for the command and 12.1 s
-for everything at once. With `--overlap` one seed has run, under 23 faults, and passed too.
+The five seeds take about 30 minutes on 2 cores.
 """
 
 import argparse
